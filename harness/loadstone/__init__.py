@@ -1,0 +1,45 @@
+"""Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
+
+from loadstone.api import catalog, data, init, run
+from loadstone.config.units import Duration
+from loadstone.errors import InputError, LoadstoneError, RunError
+from loadstone.plugins.cache import cached, fingerprint
+from loadstone.plugins.checkpoint import Checkpoint
+from loadstone.plugins.dataset import Dataset
+from loadstone.plugins.download import Download
+from loadstone.plugins.extras import require
+from loadstone.plugins.model import Description, Model, Placement, Resources
+from loadstone.plugins.options import InputFile, NameOrFolder, Options
+from loadstone.plugins.signature import Arrays, Signature, Tensor
+from loadstone.plugins.wordpiece import WordPiece
+from loadstone.results.result import Result, Summary
+
+__all__ = [
+    "Arrays",
+    "Checkpoint",
+    "Dataset",
+    "Description",
+    "Download",
+    "Duration",
+    "InputError",
+    "InputFile",
+    "LoadstoneError",
+    "Model",
+    "NameOrFolder",
+    "Options",
+    "Placement",
+    "Resources",
+    "Result",
+    "RunError",
+    "Signature",
+    "Summary",
+    "Tensor",
+    "WordPiece",
+    "cached",
+    "catalog",
+    "data",
+    "fingerprint",
+    "init",
+    "require",
+    "run",
+]

@@ -1,0 +1,3 @@
+from loadstone.cli.app import main
+
+main()

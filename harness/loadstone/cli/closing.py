@@ -1,0 +1,72 @@
+"""The table and verdict at the end of a run."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from loadstone.config.units import figure
+from loadstone.results.result import Result, Summary
+
+_LATENCIES = ("p50", "p90", "p99")
+_UNWRAPPED_WIDTH = 140
+
+
+def headline(result: Result) -> str:
+    if result.accuracy:
+        metrics = {name: value for name, value in result.accuracy.items() if name != "coverage" or value < 100}
+        return ", ".join(f"{name} {value:.5g}" for name, value in metrics.items()) or "all answered; no metric"
+    if result.score is None:
+        return ""
+    percentile = f"p{result.settings['percentile']:g} estimate " if result.score.unit == "ms" else ""
+    return f"{percentile}{figure(result.score.value)} {result.score.unit}"
+
+
+def show_summary(console: Console, summary: Summary) -> None:
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    if summary.results:
+        console.print(_table(summary.results))
+    for result in summary.results:
+        if result.scenario == "Server" and result.mode == "performance" and result.valid:
+            settings = result.settings
+            console.print(
+                f"Server held p{settings['percentile']:g} within {figure(settings['latency_bound_ms'])} ms at "
+                f"{figure(settings['qps'])} queries a second, which need not be its peak.",
+                soft_wrap=True,
+            )
+    _show_warnings(console, summary.results)
+    for result in summary.results:
+        for reason in result.reasons:
+            console.print(f"{result.scenario} {result.mode}: {reason.message}", style="red", soft_wrap=True)
+            console.print(f"  Fix: {reason.fix}", soft_wrap=True)
+    verdict = "VALID" if summary.valid else "INVALID"
+    console.print(f"{verdict}. Results are in {summary.folder}", style="bold", soft_wrap=True)
+
+
+def _table(results: list[Result]) -> Table:
+    table = Table("Scenario", "Mode", "Verdict", "Result", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in (*(f"{name} ms" for name in _LATENCIES), "Samples"):
+        table.add_column(title, justify="right")
+    for column in table.columns:
+        column.overflow = "fold"
+    for result in results:
+        # Offline and accuracy runs queue samples on purpose, so their latencies say nothing of the model.
+        timed = result.latency_ms if result.mode == "performance" and result.scenario != "Offline" else None
+        counts = result.counts
+        table.add_row(
+            result.scenario,
+            result.mode,
+            Text("valid", "green") if result.valid else Text("INVALID", "red"),
+            headline(result) or "-",
+            *(figure(timed[name]) if timed else "-" for name in _LATENCIES),
+            "-" if counts is None else f"{counts.ok:,} of {counts.issued:,}" if counts.failed else f"{counts.ok:,}",
+        )
+    return table
+
+
+def _show_warnings(console: Console, results: list[Result]) -> None:
+    for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
+        having = [result.scenario for result in results if warning in result.warnings]
+        scope = "" if len(having) == len(results) else f"{', '.join(dict.fromkeys(having))}: "
+        console.print(f"warning: {scope}{warning}", style="yellow", soft_wrap=True)

@@ -1,0 +1,68 @@
+"""Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
+
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from loadstone.cli.closing import headline, show_summary
+from loadstone.config.units import rough_duration
+from loadstone.results.records import Counters
+from loadstone.results.result import Result, Summary
+from loadstone.supervisor.progress import Progress
+
+_PLAIN_SECONDS = 10.0
+# Drawing costs CPU that the model could have had.
+_LIVE_SECONDS = 0.5
+
+
+class Display(Progress):
+    def __init__(self, *, json: bool) -> None:
+        self._json = json
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live: Live | None = None
+
+    def note(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self._console.print(f"warning: {text}", style="yellow", soft_wrap=True)
+
+    def begin(self, title: str, seconds: float | None) -> None:
+        self._title, self._seconds = title, seconds
+        self._began = self._shown = time.monotonic()
+        if self._console.is_terminal:
+            self._live = Live(title, console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+            self._live.start(refresh=True)
+
+    def advance(self, counters: Counters) -> None:
+        now = time.monotonic()
+        if now - self._shown < (_LIVE_SECONDS if self._live else _PLAIN_SECONDS):
+            return
+        self._shown, elapsed = now, now - self._began
+        clock = f"{elapsed:.0f} s" + (f" of about {rough_duration(self._seconds)}" if self._seconds else "")
+        tally = f"{counters.issued:,} issued, {counters.ended:,} done, {counters.issued - counters.ended:,} outstanding"
+        text = f"{clock}; {tally}" + (f", {counters.failed:,} failed" if counters.failed else "")
+        if self._live is None:
+            self.note(f"{self._title}: {text}")
+            return
+        line = Table.grid(padding=(0, 1))
+        line.add_row(self._title, ProgressBar(self._seconds, elapsed, width=12), text)
+        self._live.update(line, refresh=True)
+
+    def end(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def result(self, result: Result) -> None:
+        self.note(
+            f"{result.scenario} {result.mode}: {'valid' if result.valid else 'INVALID'}. {headline(result)}".strip()
+        )
+        if self._json:
+            print(result.model_dump_json(), flush=True)
+
+    def summary(self, summary: Summary) -> None:
+        show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)

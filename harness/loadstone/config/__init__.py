@@ -1,0 +1,1 @@
+"""From YAML, presets and flags to one checked config."""

@@ -1,0 +1,59 @@
+"""A config section that picks a plugin by `kind` and holds its options."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import PlainSerializer, PlainValidator
+
+from loadstone.errors import InputError
+from loadstone.plugins.cache import fingerprint
+from loadstone.plugins.options import key_error
+from loadstone.plugins.registry import DATASETS, MODELS, Family
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Holds the options as written, so that it can be sent to a process that has yet to import the plugin."""
+
+    family: Family
+    kind: str
+    written: dict[str, Any]
+
+    @property
+    def plugin(self) -> Any:
+        return self.family.find(self.kind)
+
+    def options(self) -> Any:
+        return self.plugin.Options.model_validate(self.written)
+
+    def create(self) -> Any:
+        return self.plugin(self.options())
+
+    def dump(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self.options().model_dump(mode="json")}
+
+    def fingerprint(self) -> str:
+        """For a plugin that gives no digest of its own: its options and, if it is a file, its code."""
+        file, colon, name = self.kind.rpartition(":")
+        return fingerprint(Path(file) if colon else None, {**self.dump(), "kind": name})
+
+
+def _chooser(family: Family) -> PlainValidator:
+    def choose(value: Any) -> Choice:
+        section = {"kind": value} if isinstance(value, str) else value
+        if not isinstance(section, dict) or not isinstance(section.get("kind"), str):
+            raise ValueError(f"needs a `kind`: {', '.join(family.names())}, or my_file.py:MyClass.")
+        options = {key: option for key, option in section.items() if key != "kind"}
+        choice = Choice(family, family.absolute(section["kind"]), options)
+        try:
+            choice.options()
+        except InputError as error:
+            raise key_error("kind", str(error)) from error
+        return choice
+
+    return PlainValidator(choose)
+
+
+ModelChoice: TypeAlias = Annotated[Choice, _chooser(MODELS), PlainSerializer(Choice.dump)]
+DatasetChoice: TypeAlias = Annotated[Choice, _chooser(DATASETS), PlainSerializer(Choice.dump)]

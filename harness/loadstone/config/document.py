@@ -1,0 +1,98 @@
+"""A config before validation: plain data that knows where each value was written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from loadstone.config.scenarios import scenario_name
+from loadstone.errors import InputError
+
+Key: TypeAlias = tuple[str, ...]
+
+# Sections that may be written as a single word, and the key that the word stands for.
+_SHORTHAND = {"model": "kind", "dataset": "kind", "rules": "round"}
+
+
+@dataclass
+class Document:
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[Key, str] = field(default_factory=dict)
+
+    def set(self, key: Key, value: Any, place: str) -> None:
+        """Write one value. None removes it."""
+        if len(key) > 1 and key[0] == "scenarios":
+            key = (key[0], scenario_name(key[1]), *key[2:])
+        section = self.values
+        for depth, part in enumerate(key[:-1]):
+            if section.get(part) is None:
+                section[part] = {}
+                self.places[key[: depth + 1]] = place
+            section = section[part]
+            if not isinstance(section, dict):
+                raise InputError(f"{place}: {'.'.join(key[: depth + 1])} is a value and has no keys. Set it whole.")
+        if value is None:
+            section.pop(key[-1], None)
+        else:
+            section[key[-1]] = plain(value)
+        self.places = {known: at for known, at in self.places.items() if known[: len(key)] != key}
+        self.places[key] = place
+        self.expand_shorthand()
+
+    def expand_shorthand(self) -> None:
+        """Put each section in its long form, so that flags can reach into it."""
+        for section, key in _SHORTHAND.items():
+            if isinstance(self.values.get(section), str | float):
+                self.values[section] = {key: self.values[section]}
+        scenarios = self.values.get("scenarios")
+        if isinstance(scenarios, str):
+            scenarios = [scenarios]
+        if isinstance(scenarios, list):
+            scenarios = {str(name): {} for name in scenarios}
+        if not isinstance(scenarios, dict):
+            return
+        self.values["scenarios"] = {scenario_name(name): value for name, value in scenarios.items()}
+        if len(self.values["scenarios"]) < len(scenarios):
+            raise self.error(("scenarios",), f"{list(scenarios)} names a scenario twice. Keep one.")
+        for known, place in list(self.places.items()):
+            if len(known) > 1 and known[0] == "scenarios":
+                self.places.setdefault((known[0], scenario_name(known[1]), *known[2:]), place)
+
+    def error(self, key: Key, message: str) -> InputError:
+        written = next((key[:depth] for depth in range(len(key), 0, -1) if key[:depth] in self.places), None)
+        place = self.places[written] if written else self.name
+        return InputError(f"{place}: {'.'.join(key)}: {message}" if key else f"{place}: {message}")
+
+    def explain(self, invalid: ValidationError) -> InputError:
+        return InputError("\n".join(str(self.error(*_problem(problem))) for problem in invalid.errors()))
+
+
+def plain(value: Any) -> Any:
+    """A copy that the document may edit."""
+    if isinstance(value, Mapping):
+        return {key: plain(inner) for key, inner in value.items()}
+    return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+def _problem(problem: ErrorDetails) -> tuple[Key, str]:
+    key = tuple(str(part) for part in problem["loc"])
+    context = problem.get("ctx", {})
+    match problem["type"]:
+        case "key":
+            return (*key, str(context["key"])), context["message"]
+        case "value_error":
+            return key, str(context["error"])
+        case "missing":
+            return key, "is required. Add it."
+        case "model_type" | "dict_type":
+            return key, f"{_shown(problem['input'])} is not a section. Write `key: value` pairs under it."
+    wanted = problem["msg"].replace("Input should be", "It should be").split(", unable to")[0]
+    return key, f"{_shown(problem['input'])} is not allowed. {wanted}."
+
+
+def _shown(value: Any) -> str:
+    text = "an empty value" if value is None else f"{value:g}" if isinstance(value, float) else repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,0 +1,79 @@
+"""The whole config."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from loadstone.config.choice import DatasetChoice, ModelChoice
+from loadstone.config.rules import Rules
+from loadstone.config.scenarios import Scenarios
+from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration
+from loadstone.plugins.options import InputFile, Options, any_path
+
+Mode = Literal["performance", "accuracy"]
+WHOLE_SAMPLE = "sample"
+
+
+def _count_or_sample(value: Any, as_count: ValidatorFunctionWrapHandler) -> Any:
+    # Held as 0.
+    return 0 if value == WHOLE_SAMPLE else as_count(value)
+
+
+class Bind(Options):
+    inputs: dict[str, str] = Field(default_factory=dict)
+    """For each model input that needs it, the data set's name for the same array."""
+    outputs: dict[str, str] = Field(default_factory=dict)
+    """For each output that the data set reads, the model's name for it."""
+
+
+class EngineOptions(Options):
+    instances: Auto[Annotated[Count, Field(le=512)]] = None
+    """Threads that run the model and share its weights. `auto` suits the scenario, cores and GPUs."""
+    max_batch: Annotated[Auto[Count], WrapValidator(_count_or_sample)] = None
+    """The most items in a batch, or `sample` to run each sample whole and alone. `auto` is the model's choice."""
+    max_wait: Auto[Duration] = None
+    """How long a sample may wait for batch mates. `auto` is 0s: a batch is whatever has queued up."""
+
+
+class Watchdog(Options):
+    no_progress: PositiveDuration = 60.0
+    """Stop when samples are outstanding and none has ended for this long."""
+    setup: PositiveDuration = 3600.0
+    """Stop when one untimed step, such as loading the model or scoring, takes this long."""
+
+
+class Config(Options):
+    dataset: DatasetChoice | None = None
+    """The samples: `kind`, and that data set's options."""
+    model: ModelChoice | None = None
+    """The system under test: `kind`, and that model's options."""
+    bind: Bind = Bind()
+    engine: EngineOptions = EngineOptions()
+    mode: Literal["performance", "accuracy", "both"] = "performance"
+    """Which LoadGen modes to run in each scenario."""
+    scenarios: Scenarios = Scenarios()
+    accuracy: dict[str, Percent] = Field(default_factory=dict)
+    """Floors in percent, such as `{f1: 80}`. Missing one fails the verdict."""
+    rules: Rules | None = None
+    user_conf: InputFile | None = None
+    """An MLPerf user.conf. It beats this file, and flags beat it."""
+    watchdog: Watchdog = Watchdog()
+    out: Annotated[Path, BeforeValidator(any_path)] | None = None
+    """The result folder. Without it, a new one under `results/`."""
+
+    @property
+    def modes(self) -> list[Mode]:
+        return ["accuracy", "performance"] if self.mode == "both" else [self.mode]
+
+    def document(self) -> dict[str, Any]:
+        """Plain data that loads back as this config from any folder, less where the results went."""
+        document = self.model_dump(mode="json", exclude={"out", "user_conf"})
+        if self.engine.max_batch == 0:
+            document["engine"]["max_batch"] = WHOLE_SAMPLE
+        return _without_blanks(document)
+
+
+def _without_blanks(section: dict[str, Any]) -> dict[str, Any]:
+    tidy = {key: _without_blanks(value) if isinstance(value, dict) else value for key, value in section.items()}
+    return {key: value for key, value in tidy.items() if value is not None}

@@ -1,0 +1,99 @@
+"""MLPerf's user.conf. We read it ourselves, because LoadGen drops or misreads lines without a word."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loadstone.config.scenarios import NAMES, scenario_name
+from loadstone.config.text_files import read_text
+from loadstone.errors import InputError, suggest
+
+_STREAMS = ("SingleStream", "MultiStream")
+# For each user.conf key, the config key that it sets in each scenario.
+_KEYS: dict[str, dict[str, str]] = {
+    "min_duration": dict.fromkeys(NAMES, "min_duration"),
+    "max_duration": dict.fromkeys(NAMES, "max_duration"),
+    "min_query_count": dict.fromkeys(NAMES, "min_queries"),
+    "performance_sample_count_override": dict.fromkeys(NAMES, "performance_samples"),
+    "target_qps": {"Offline": "expected_qps", "Server": "qps"},
+    "target_latency": {"Server": "latency_bound"} | dict.fromkeys(_STREAMS, "expected_latency"),
+    "target_latency_percentile": dict.fromkeys((*_STREAMS, "Server"), "percentile"),
+    "samples_per_query": {"MultiStream": "samples_per_query"},
+}
+_MILLISECONDS = {"min_duration", "max_duration", "latency_bound", "expected_latency"}
+_FRACTIONAL = {"expected_qps", "qps", "expected_latency", "percentile"}
+_ZERO_IS_UNSET = {"max_duration", "min_queries", "performance_samples"}
+_NOT_SUPPORTED = re.compile(
+    "mode|max_query_count|max_async_queries|accuracy_(sample_count_override|log_.*)|performance_issue_.*"
+    "|coalesce_queries|sample_concatenate_permutation|print_timestamps|.*token_latenc.*|t(tft|pot)_latency"
+)
+_LINE = re.compile(r"(?P<model>[^\s=]+)\.(?P<scenario>[^\s.=]+)\.(?P<key>[^\s.=]+)(?P<equals>\s*=\s*)(?P<value>\S+)")
+
+
+@dataclass(frozen=True)
+class Setting:
+    scenario: str
+    key: str
+    value: Any
+    place: str
+
+
+def read_user_conf(path: Path, model: str | None, scenarios: list[str]) -> tuple[list[Setting], list[str]]:
+    """The settings for these scenarios, and a warning for each line that is not applied as it looks."""
+    lines: dict[tuple[str, str, str], tuple[str, str]] = {}
+    warnings = []
+    for number, text in enumerate(read_text(path).splitlines(), 1):
+        place = f"{path}:{number}"
+        content, _, comment = text.partition("#")
+        if comment and (content.strip() or (not comment[0].isspace() and len(comment.split()) > 1)):
+            warnings.append(f"{place}: LoadGen would reject the file for this comment. Give it its own `# ` line.")
+        if not content.strip():
+            continue
+        line = _LINE.fullmatch(content.strip())
+        if line is None:
+            raise InputError(f"{place}: cannot read '{content.strip()}'. Write `model.Scenario.key = number`.")
+        if fault := _why_dropped(line, model):
+            warnings.append(f"{place}: '{content.strip()}' is not applied: {fault}")
+        else:
+            lines[line["model"], line["scenario"], line["key"]] = (line["value"], place)
+
+    settings = []
+    for scenario in scenarios:
+        # LoadGen's order of precedence.
+        scopes = [(model or "*", scenario), ("*", scenario), (model or "*", "*"), ("*", "*")]
+        for conf_key, keys in _KEYS.items():
+            found = next((lines[*scope, conf_key] for scope in scopes if (*scope, conf_key) in lines), None)
+            if found and scenario in keys:
+                settings.append(Setting(scenario, keys[scenario], _value(keys[scenario], *found), found[1]))
+    return settings, warnings
+
+
+def _why_dropped(line: re.Match[str], model: str | None) -> str | None:
+    key, scenario = line["key"], line["scenario"]
+    if not (line["equals"][0].isspace() and line["equals"][-1].isspace()):
+        return "LoadGen needs a space on both sides of `=`."
+    if scenario not in (*NAMES, "*"):
+        return f"LoadGen knows no scenario '{scenario}'. {suggest(scenario_name(scenario), NAMES)}"
+    if line["model"] not in (model, "*"):
+        return f"LoadGen's name for this model is '{model}'." if model else "only `*` matches this model."
+    if _NOT_SUPPORTED.fullmatch(key):
+        return f"Loadstone sets `{key}` itself."
+    if key.endswith("_rng_seed"):
+        return "LoadGen ignores seeds in a user.conf. Choose a round with `rules`."
+    if key not in _KEYS:
+        return f"LoadGen knows no key '{key}'. {suggest(key, _KEYS)}"
+    if scenario != "*" and scenario not in _KEYS[key]:
+        return f"`{key}` has no effect in {scenario}."
+    return None
+
+
+def _value(key: str, text: str, place: str) -> Any:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
+        raise InputError(f"{place}: '{text}' is not a number. Write digits only; times are in milliseconds.")
+    number = float(text)
+    if key not in _FRACTIONAL and (not re.fullmatch(r"(0|[1-9]\d*)(\.0*)?", text)):
+        raise InputError(f"{place}: LoadGen would misread '{text}'. Write a plain whole number: {number:.0f}.")
+    if number == 0 and key in _ZERO_IS_UNSET:
+        return None
+    return f"{text}ms" if key in _MILLISECONDS else number

@@ -1,0 +1,1 @@
+"""Runs samples on model instances: queue, merge, split, reassemble."""

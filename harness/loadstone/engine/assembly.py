@@ -1,0 +1,35 @@
+"""Puts a split sample's answers back together."""
+
+import threading
+from typing import TypeAlias
+
+import numpy as np
+
+from loadstone.target import Answer
+
+
+class Assembly:
+    def __init__(self, parts: int) -> None:
+        self._answers: dict[int, Answer] = {}
+        self._parts = parts
+        self._failed = False
+        self._lock = threading.Lock()
+
+    def add(self, number: int, answer: Answer) -> Answer | None:
+        """The whole sample's answer, once this is its last part. It has that part's timings."""
+        with self._lock:
+            self._answers[number] = answer
+            if len(self._answers) < self._parts:
+                return None
+        outputs = [self._answers[part][1] for part in range(self._parts)]
+        whole = {name: np.concatenate([part[name] for part in outputs]) for name in outputs[0]}
+        return (answer[0], whole, *answer[2:])
+
+    def fail(self) -> bool:
+        """True for the first failure only, so that the sample ends once."""
+        with self._lock:
+            first, self._failed = not self._failed, True
+            return first
+
+
+Part: TypeAlias = tuple[Assembly, int]

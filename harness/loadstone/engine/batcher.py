@@ -1,0 +1,137 @@
+"""The queue in front of the instances. It sorts, splits and gathers samples into batches."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from enum import Enum
+from queue import Empty, SimpleQueue
+from time import perf_counter_ns
+from typing import TypeAlias
+
+import numpy as np
+
+from loadstone.engine.assembly import Assembly, Part
+from loadstone.plugins.signature import Arrays
+
+# A ticket, its arrays, their item count, its arrival time, and which part of a split sample it is.
+Piece: TypeAlias = tuple[int, Arrays, int, int, Part | None]
+_Query: TypeAlias = tuple[int, Sequence[Arrays], int]
+
+# A huge query is taken this many samples at a time, which bounds memory and still sorts well.
+WINDOW = 4096
+
+
+class _Signal(Enum):
+    FLUSH = 1
+    CLOSE = 2
+
+
+class Batcher:
+    """Instances take turns in `take`, so batching needs no thread of its own and no extra hand-over."""
+
+    def __init__(
+        self,
+        max_batch: int,
+        max_wait: float,
+        length: Callable[[Arrays], int] | None,
+        per_sample: frozenset[str],
+    ) -> None:
+        self._max_batch = max_batch
+        self._max_wait = round(max_wait * 1e9)
+        self._length = length
+        self._per_sample = per_sample
+        self._inbox: SimpleQueue[_Query | _Signal] = SimpleQueue()
+        self._windows: Iterator[_Query] | None = None
+        self._ready: deque[Piece] = deque()
+        self._turn = threading.Lock()
+        self._flushed = False
+        self._closed = False
+
+    def put(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        self._inbox.put((first_ticket, samples, perf_counter_ns()))
+
+    def flush(self) -> None:
+        self._inbox.put(_Signal.FLUSH)
+
+    def close(self) -> None:
+        self._inbox.put(_Signal.CLOSE)
+
+    def take(self) -> list[Piece]:
+        """Block for the next batch. An empty one means that the batcher is closed."""
+        ready = self._ready
+        with self._turn:
+            while not ready:
+                if self._closed:
+                    return []
+                self._refill(None)
+            batch = [ready.popleft()]
+            room = self._max_batch - batch[0][2]
+            while room > 0:
+                if ready:
+                    room -= ready[0][2]
+                    if room >= 0:
+                        batch.append(ready.popleft())
+                elif self._closed or not self._refill(batch[0][3] + self._max_wait):
+                    break
+            return batch
+
+    def _refill(self, deadline: int | None) -> bool:
+        """Handle one more window or signal, unless the deadline passes first."""
+        if self._windows is not None:
+            if window := next(self._windows, None):
+                self._admit(*window)
+                return True
+            self._windows = None
+        if deadline is None or not self._inbox.empty():
+            entry = self._inbox.get()
+        elif self._flushed or (wait := deadline - perf_counter_ns()) <= 0:
+            return False
+        else:
+            try:
+                entry = self._inbox.get(timeout=wait / 1e9)
+            except Empty:
+                return False
+        if not isinstance(entry, tuple):
+            self._flushed, self._closed = True, entry is _Signal.CLOSE
+            return True
+        self._flushed = False
+        first, samples, arrived = entry
+        if len(samples) <= WINDOW:
+            self._admit(first, samples, arrived)
+        else:
+            starts = range(0, len(samples), WINDOW)
+            self._windows = ((first + start, samples[start : start + WINDOW], arrived) for start in starts)
+        return True
+
+    def _admit(self, first_ticket: int, samples: Sequence[Arrays], arrived: int) -> None:
+        numbered: Iterator[tuple[int, Arrays]] | list[tuple[int, Arrays]] = enumerate(samples, first_ticket)
+        if (length := self._length) and len(samples) > 1:
+            numbered = list(numbered)
+            # Longest first, so that the instances finish together. A sample that cannot be
+            # measured is left for `predict` to fail.
+            with suppress(Exception):
+                numbered = sorted(numbered, key=lambda entry: -length(entry[1]))
+        for ticket, sample in numbered:
+            if self._per_sample:
+                sample = self._repeat_per_item(sample)
+            items = len(next(iter(sample.values())))
+            if items > self._max_batch > 0:
+                self._split(ticket, sample, items, arrived)
+            else:
+                self._ready.append((ticket, sample, items, arrived, None))
+
+    def _repeat_per_item(self, sample: Arrays) -> Arrays:
+        items = max(map(len, sample.values()))
+        return {
+            name: np.broadcast_to(array, (items, *array.shape[1:])) if name in self._per_sample else array
+            for name, array in sample.items()
+        }
+
+    def _split(self, ticket: int, sample: Arrays, items: int, arrived: int) -> None:
+        starts = range(0, items, self._max_batch)
+        assembly = Assembly(len(starts))
+        for number, start in enumerate(starts):
+            stop = min(items, start + self._max_batch)
+            arrays = {name: array[start:stop] for name, array in sample.items()}
+            self._ready.append((ticket, arrays, stop - start, arrived, (assembly, number)))

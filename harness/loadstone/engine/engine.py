@@ -1,0 +1,162 @@
+"""The target that runs a model in this process."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.engine.batcher import Batcher, Piece
+from loadstone.engine.instance import Predict, checked_outputs, open_instance, overrides
+from loadstone.engine.sizing import EngineSettings
+from loadstone.errors import explain
+from loadstone.machine import Core, core_groups
+from loadstone.plugins.model import Model, Placement, Resources
+from loadstone.plugins.signature import Arrays, Signature
+from loadstone.target import UNKNOWN, Answer, Sink, Status
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        signature: Signature,
+        resources: Resources,
+        settings: EngineSettings,
+        *,
+        isolate_failures: bool = False,
+    ) -> None:
+        """With `isolate_failures`, the samples of a failed batch are run again one by one."""
+        self._model = model
+        self._signature = signature
+        self._isolate_failures = isolate_failures
+        self._batcher = Batcher(
+            settings.max_batch if signature.batched else 1,
+            settings.max_wait,
+            model.length if overrides(model, "length") else None,
+            frozenset(name for name, tensor in signature.inputs.items() if tensor.per_sample),
+        )
+        self._threads: list[threading.Thread] = []
+        pinned = resources.parallel and resources.devices == ("cpu",) and settings.instances > 1
+        groups = core_groups(settings.instances) if pinned else None
+        for number in range(settings.instances):
+            device = resources.devices[number % len(resources.devices)]
+            opened: Future[None] = Future()
+            arguments = (
+                Placement(device, settings.threads, settings.instances),
+                groups and groups[number],
+                opened,
+            )
+            thread = threading.Thread(target=self._work, args=arguments, name=f"instance-{number}", daemon=True)
+            self._threads.append(thread)
+            thread.start()
+            opened.result()
+
+    def start(self, sink: Sink) -> None:
+        self._sink = sink
+
+    def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        self._batcher.put(first_ticket, samples)
+
+    def flush(self) -> None:
+        self._batcher.flush()
+
+    def close(self) -> None:
+        """Finish what is queued, then end the instances."""
+        self._batcher.close()
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self, placement: Placement, cores: Core | None, opened: Future[None]) -> None:
+        try:
+            if cores:
+                os.sched_setaffinity(0, cores)
+            predict = open_instance(self._model, self._signature, placement)
+        except BaseException as error:
+            opened.set_exception(error)
+            return
+        opened.set_result(None)
+        while batch := self._batcher.take():
+            self._run(predict, batch)
+
+    def _run(self, predict: Predict, batch: list[Piece]) -> None:
+        started = perf_counter_ns()
+        if len(batch) == 1:
+            inputs, items = dict(batch[0][1]), batch[0][2]
+        elif merged := _merge(batch):
+            inputs, items = merged, len(next(iter(merged.values())))
+        else:
+            for group in _by_layout(batch):
+                self._run(predict, group)
+            return
+        fed = perf_counter_ns()
+        try:
+            outputs = checked_outputs(predict(inputs), items, self._signature)
+        except BaseException as error:
+            for piece in batch:
+                if self._isolate_failures and len(batch) > 1:
+                    self._run(predict, [piece])
+                else:
+                    self._fail(piece, error)
+            return
+        feed, compute = fed - started, perf_counter_ns() - fed
+
+        answers = []
+        start = 0
+        for piece in batch:
+            ticket, _, count, arrived, part = piece
+            own = outputs if count == items else _rows(outputs, start, start + count)
+            start += count
+            answer = (ticket, own, UNKNOWN, UNKNOWN, started - arrived, feed, compute, items)
+            if part is None:
+                answers.append(answer)
+            elif whole := self._assemble(piece, answer):
+                answers.append(whole)
+        if answers:
+            self._sink.answered(answers)
+
+    def _assemble(self, piece: Piece, answer: Answer) -> Answer | None:
+        assert piece[4] is not None
+        assembly, number = piece[4]
+        # Copied, since a model may reuse its output buffers before the other parts arrive.
+        kept = {name: array.copy() for name, array in answer[1].items()}
+        try:
+            return assembly.add(number, (answer[0], kept, *answer[2:]))
+        except (KeyError, ValueError) as error:
+            self._fail(piece, error)
+            return None
+
+    def _fail(self, piece: Piece, error: BaseException) -> None:
+        part = piece[4]
+        if part is None or part[0].fail():
+            self._sink.failed(piece[0], Status.MODEL_ERROR, explain(error))
+
+
+def _rows(outputs: Arrays, start: int, stop: int) -> Arrays:
+    rows = {}
+    for name, array in outputs.items():
+        rows[name] = array[start:stop]
+    return rows
+
+
+def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
+    """One batch, or None if the pieces differ in names, types or shapes."""
+    samples = [piece[1] for piece in batch]
+    if len(set(map(len, samples))) > 1:
+        return None
+    try:
+        return {name: np.concatenate([sample[name] for sample in samples], casting="no") for name in samples[0]}
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _by_layout(batch: list[Piece]) -> list[list[Piece]]:
+    groups: dict[object, list[Piece]] = {}
+    for piece in batch:
+        layout = frozenset((name, array.dtype, array.shape[1:]) for name, array in piece[1].items())
+        groups.setdefault(layout, []).append(piece)
+    return list(groups.values()) if len(groups) > 1 else [[piece] for piece in batch]

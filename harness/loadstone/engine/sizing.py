@@ -1,0 +1,58 @@
+"""Turns the `engine` section's `auto` values into numbers."""
+
+import math
+from dataclasses import dataclass
+
+from loadstone.config.scenarios import MultiStream, Offline, Scenario, SingleStream
+from loadstone.config.schema import WHOLE_SAMPLE, EngineOptions
+from loadstone.errors import InputError
+from loadstone.plugins.model import Resources
+
+# Between one core an instance, best for throughput, and all cores on one, best for latency.
+_SERVER_CORES_PER_INSTANCE = 4
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    instances: int = 1
+    threads: int = 1
+    # 0 runs each sample whole and alone.
+    max_batch: int = 0
+    max_wait: float = 0.0
+
+    def shown(self) -> dict[str, object]:
+        return {
+            "instances": self.instances,
+            "threads": self.threads,
+            "max_batch": self.max_batch or WHOLE_SAMPLE,
+            "max_wait_ms": self.max_wait * 1000,
+        }
+
+
+def size_engine(options: EngineOptions, model: Resources, cores: int, scenario: Scenario | None) -> EngineSettings:
+    """With no scenario, as on a node, the engine is sized as for Server."""
+    instances = options.instances or _instances(model, cores, scenario)
+    max_batch = options.max_batch
+    if max_batch is None:
+        max_batch = model.best_batch or model.batch_limit or 0
+        if max_batch and isinstance(scenario, MultiStream) and instances > 1:
+            # Otherwise the first instance takes the whole query and the others idle.
+            max_batch = min(max_batch, math.ceil(scenario.samples_per_query / instances))
+    elif model.batch_limit and max_batch > model.batch_limit:
+        raise InputError(
+            f"engine.max_batch is {max_batch}, but with these options the model takes at most "
+            f"{model.batch_limit} a batch. Set engine.max_batch: auto."
+        )
+    return EngineSettings(instances, max(1, cores // instances), max_batch, options.max_wait or 0.0)
+
+
+def _instances(model: Resources, cores: int, scenario: Scenario | None) -> int:
+    if not model.parallel or isinstance(scenario, SingleStream):
+        return 1
+    if model.devices != ("cpu",):
+        return len(model.devices)
+    if isinstance(scenario, Offline):
+        return cores
+    if isinstance(scenario, MultiStream):
+        return min(cores, scenario.samples_per_query)
+    return max(1, cores // _SERVER_CORES_PER_INSTANCE)

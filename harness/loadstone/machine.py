@@ -1,0 +1,66 @@
+"""The cores and memory that this process may really use, containers included."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import psutil
+
+# The logical CPUs of one physical core.
+Core: TypeAlias = frozenset[int]
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def core_count() -> int:
+    """Physical cores, since a second hardware thread adds little to matrix work; capped by any quota."""
+    count = len(_allowed_cores()) or psutil.cpu_count(logical=False) or 1
+    return max(1, math.floor(min(count, _cpu_quota())))
+
+
+def core_groups(groups: int) -> list[Core] | None:
+    """The cores dealt into even groups, or None where pinning is impossible or would crowd others."""
+    cores = _allowed_cores()
+    if len(cores) < groups or len(cores) != core_count():
+        return None
+    bounds = [len(cores) * group // groups for group in range(groups + 1)]
+    return [frozenset().union(*cores[bounds[group] : bounds[group + 1]]) for group in range(groups)]
+
+
+def available_memory() -> int:
+    available = int(psutil.virtual_memory().available)
+    for limit_file, stat_file, key in [
+        ("memory.max", "memory.stat", "anon"),
+        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+    ]:
+        limit, stat = _words(_CGROUP / limit_file), _words(_CGROUP / stat_file)
+        if limit and limit[0].isdigit() and key in stat:
+            available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
+    return available
+
+
+def _allowed_cores() -> list[Core]:
+    if not hasattr(os, "sched_getaffinity"):
+        return []
+    by_core: dict[str, set[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = _words(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+        by_core.setdefault(siblings[0] if siblings else str(cpu), set()).add(cpu)
+    return [frozenset(cpus) for cpus in by_core.values()]
+
+
+def _cpu_quota() -> float:
+    words = _words(_CGROUP / "cpu.max") or (
+        _words(_CGROUP / "cpu/cpu.cfs_quota_us") + _words(_CGROUP / "cpu/cpu.cfs_period_us")
+    )
+    if len(words) == 2 and words[0].isdigit():
+        return int(words[0]) / int(words[1])
+    return math.inf
+
+
+def _words(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text().split()
+    return []

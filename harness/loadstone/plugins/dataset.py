@@ -1,0 +1,58 @@
+"""What a data set plugin (a QSL) implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from loadstone.plugins import options as schema
+from loadstone.plugins.download import Download
+from loadstone.plugins.model import Description
+from loadstone.plugins.signature import Arrays
+
+
+class Dataset(ABC):
+    """Override `__len__` and `sample`. Everything else is optional."""
+
+    Options: ClassVar[type[schema.Options]] = schema.Options
+    # The MLPerf benchmark that `rules` assumes for this data.
+    benchmark: ClassVar[str | None] = None
+    # What `loadstone data` fetches.
+    download: ClassVar[Download | None] = None
+    # The keys that `score` returns, which `accuracy` may put floors under.
+    metrics: tuple[str, ...] = ()
+    # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.
+    outputs: tuple[str, ...] = ()
+    # Set to say why results on this data are no measure of quality, such as "the inputs are generated".
+    caveat: str | None = None
+    # The most samples to hold in memory at once. None holds all.
+    resident: int | None = None
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def open(self, model: Description) -> None:  # noqa: B027
+        """Read and check the files. Raise InputError for anything wrong with them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def sample(self, index: int) -> Arrays:
+        """One sample, preprocessed, with a leading axis that counts its items. Never timed."""
+
+    def load(self, indices: Sequence[int]) -> Iterable[Arrays]:
+        """Override to prepare many samples at once."""
+        return map(self.sample, indices)
+
+    def reply(self, index: int, outputs: Arrays) -> bytes:
+        """The bytes that LoadGen gets for an answer. Timed. Raising marks the answer as a bad reply."""
+        return b"".join([array.tobytes() for array in outputs.values()])
+
+    def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
+        """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`."""
+        return {}
+
+    def fingerprint(self) -> str | None:
+        """A digest of the data, so that results on different data are told apart."""
+        return None

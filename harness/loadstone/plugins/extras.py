@@ -1,0 +1,14 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from loadstone.errors import InputError
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuse with the install command unless the modules are there. Imports nothing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"this needs {' and '.join(missing)}, from Loadstone's '{extra}' extra. "
+            f'In a Loadstone checkout, run: pip install ".[{extra}]"'
+        )

@@ -1,0 +1,86 @@
+"""What a model plugin (a SUT) implements."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, Field
+
+from loadstone.plugins import options as schema
+from loadstone.plugins.signature import Arrays, Signature
+from loadstone.plugins.wordpiece import WordPiece
+
+
+class Description(BaseModel, frozen=True):
+    """All that a data set may know about a model."""
+
+    name: str
+    signature: Signature = Field(default_factory=Signature)
+    tokenizer: WordPiece | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where a model runs and how it likes its work. The engine's `auto` settings come from here."""
+
+    devices: tuple[str, ...] = ("cpu",)
+    # Instances may run at once and keep cores busy, so `auto` shares the cores among them.
+    parallel: bool = False
+    # The most efficient batch, in items. None runs each sample whole and alone.
+    best_batch: int | None = None
+    # No batch may hold more items than this.
+    batch_limit: int | None = None
+    # What the model's own `auto` options became.
+    resolved: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One instance's share of the machine."""
+
+    device: str
+    threads: int
+    instances: int
+
+
+class Model:
+    """Override `predict`, or `submit` for an asynchronous SDK. Everything else is optional."""
+
+    Options: ClassVar[type[schema.Options]] = schema.Options
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def describe(self) -> Description:
+        """Say what the model takes and gives, without loading weights or a framework."""
+        return Description(name=type(self).__name__)
+
+    def resources(self) -> Resources:
+        """Check that the model can run here, and raise InputError if not. Called before `load`."""
+        return Resources()
+
+    def load(self) -> None:
+        """Load the weights, which all instances share."""
+
+    def fingerprint(self) -> str | None:
+        """A digest of the loaded weights, so that results from different ones are told apart."""
+        return None
+
+    def instance(self, placement: Placement) -> Callable[[Arrays], Arrays] | None:
+        """Called on each instance's own thread. Return a function to use there in place of `predict`."""
+        return None
+
+    def check(self, sample: Arrays) -> None:
+        """Raise InputError if a sample that fits the signature still cannot be run. Never timed locally."""
+
+    def length(self, sample: Arrays) -> int:
+        """Override to have a query's samples sorted by this, so that similar ones share a batch."""
+        return 0
+
+    def predict(self, batch: Arrays) -> Arrays:
+        """Return named arrays with one row for each item of the batch. Leave the batch unchanged."""
+        raise TypeError(f"{type(self).__name__} must define predict(batch) or submit(batch, done)")
+
+    def submit(self, batch: Arrays, done: Callable[[Arrays | BaseException], None]) -> None:
+        """Start a batch, then call `done` from any thread with the outputs or an exception."""
+        done(self.predict(batch))

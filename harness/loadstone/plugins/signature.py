@@ -1,0 +1,84 @@
+"""Named arrays, and the description of those that a model takes and gives."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+
+from loadstone.errors import InputError, suggest
+from loadstone.plugins.options import Options
+
+# A sample or a batch. The leading axis of every array counts items.
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+_DTYPES = ["bool", "float16", "float32", "float64"] + [
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+]
+
+
+class Tensor(Options):
+    shape: tuple[int, ...] = ()
+    """One item's shape, without the batch axis. -1 is any length."""
+    dtype: str = "float32"
+    """A NumPy type name."""
+    per_sample: bool = False
+    """The input belongs to the whole sample: it arrives once, and the engine repeats it for each item."""
+
+    @field_validator("dtype")
+    @classmethod
+    def _known_dtype(cls, dtype: str) -> str:
+        if dtype not in _DTYPES:
+            raise ValueError(f"unknown type '{dtype}'. {suggest(dtype, _DTYPES)}")
+        return dtype
+
+    @field_validator("shape")
+    @classmethod
+    def _possible_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if any(size < 1 and size != -1 for size in shape):
+            raise ValueError(f"{list(shape)} is not a shape. Sizes are 1 or more, or -1 for any length.")
+        return shape
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(wanted in (-1, size) for wanted, size in zip(self.shape, shape, strict=True))
+        )
+
+    def zeros(self, items: int = 1) -> NDArray[Any]:
+        return np.zeros((items, *(abs(size) for size in self.shape)), self.dtype)
+
+
+class Signature(Options):
+    """Empty `inputs` or `outputs` mean that any are possible."""
+
+    inputs: dict[str, Tensor] = Field(default_factory=dict)
+    outputs: dict[str, Tensor] = Field(default_factory=dict)
+    batched: bool = True
+    """False for a model with no batch axis, which gets one item at a time without that axis."""
+
+    def check(self, sample: Arrays) -> None:
+        """Raise InputError unless the sample has exactly these inputs, with one count of items."""
+        inputs = self.inputs
+        if inputs and sample.keys() != inputs.keys():
+            raise InputError(f"the model takes the inputs {list(inputs)}, but got {list(sample)}.")
+        counts = set()
+        for name, array in sample.items():
+            if array.ndim == 0:
+                raise InputError(f"input '{name}' is a scalar, but needs a leading axis that counts items.")
+            tensor = inputs.get(name)
+            if tensor is not None and array.dtype != tensor.dtype:
+                raise InputError(f"input '{name}' is {array.dtype}, but the model takes {tensor.dtype}.")
+            if tensor is not None and not tensor.fits(array.shape[1:]):
+                raise InputError(
+                    f"input '{name}' has shape {list(array.shape)}, but the model takes "
+                    f"{[-1, *tensor.shape]}, where the first axis counts items and -1 is any length."
+                )
+            if tensor is None or not tensor.per_sample:
+                counts.add(len(array))
+            elif len(array) != 1:
+                raise InputError(f"input '{name}' belongs to the whole sample, so its first axis must be 1.")
+        if len(counts) != 1 or 0 in counts:
+            sizes = {name: len(array) for name, array in sample.items()}
+            raise InputError(f"a sample needs one or more items, the same number in each input, but has {sizes}.")

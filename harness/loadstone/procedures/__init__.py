@@ -1,0 +1,1 @@
+"""Procedures choose the next trial from the results so far."""

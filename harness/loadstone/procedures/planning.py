@@ -1,0 +1,120 @@
+"""From a config and a calibration to trials, with their predicted cost. Nothing here runs anything."""
+
+from dataclasses import replace
+
+from loadstone.config.rules import BENCHMARKS, LATEST_ROUND, SEEDS
+from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server, Stream
+from loadstone.config.schema import Config, Mode
+from loadstone.config.units import byte_size, duration_text, rough_duration
+from loadstone.engine.sizing import EngineSettings
+from loadstone.errors import InputError, suggest
+from loadstone.procedures.calibration import Calibration
+from loadstone.results.conditions import round_down, round_up
+from loadstone.results.early_stopping import queries_needed
+from loadstone.results.records import ROW
+from loadstone.trial import OFFLINE_SLACK, Trial
+from loadstone.worker.messages import Workload
+
+# Room for a target that is faster in the run than in its calibration.
+_OFFLINE_MARGIN = 1.2
+_STREAM_MARGIN = 0.6
+# LoadGen's schedule and our records together, in both processes.
+_BYTES_PER_QUERY = 320
+_BYTES_PER_SAMPLE = 400
+
+
+def check_workload(config: Config, workload: Workload) -> None:
+    """Refuse a config that this data set cannot satisfy."""
+    for metric in config.accuracy:
+        if metric not in workload.metrics:
+            raise InputError(f"accuracy.{metric}: the data set has no such metric. {suggest(metric, workload.metrics)}")
+    if config.rules and config.rules.benchmark:
+        needed = BENCHMARKS[config.rules.benchmark].samples
+        if workload.samples != needed:
+            raise InputError(
+                f"rules: {config.rules.benchmark} needs its whole data set of {needed:,} samples, but this one has "
+                f"{workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit, or remove `rules`."
+            )
+    for scenario in config.scenarios.chosen():
+        if (scenario.performance_samples or 0) > workload.samples:
+            raise InputError(
+                f"scenarios.{scenario.name}.performance_samples is {scenario.performance_samples:,}, but the data "
+                f"set has {workload.samples:,} samples. Set it to auto."
+            )
+
+
+def outline(config: Config, scenario: Scenario, workload: Workload, target: EngineSettings) -> Trial:
+    """The scenario's performance trial, with only what the config says."""
+    trial = Trial(
+        scenario=scenario.name,
+        mode="performance",
+        target=target,
+        seeds=SEEDS[config.rules.round if config.rules else LATEST_ROUND],
+        total_samples=workload.samples,
+        performance_samples=scenario.performance_samples or workload.resident,
+        min_duration=scenario.min_duration,
+        min_queries=scenario.min_queries or 1,
+    )
+    if isinstance(scenario, Offline):
+        return replace(trial, qps=scenario.expected_qps)
+    assert isinstance(scenario, Stream | Server)
+    # One slow query is allowed for: the streams need that, and in Server one hiccup then spoils nothing.
+    min_queries = scenario.min_queries or queries_needed(scenario.percentile, 1)
+    trial = replace(trial, percentile=scenario.percentile, min_queries=min_queries)
+    if isinstance(scenario, Server):
+        return replace(trial, qps=scenario.qps, latency_bound=scenario.latency_bound)
+    per_query = scenario.samples_per_query if isinstance(scenario, MultiStream) else 1
+    return replace(trial, expected_latency=scenario.expected_latency, samples_per_query=per_query)
+
+
+def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:
+    """Fill in what the outline left on auto."""
+    trial = replace(trial, mode=mode)
+    if trial.scenario == "Offline":
+        return replace(trial, qps=trial.qps or round(calibration.rate * _OFFLINE_MARGIN, 6))
+    if trial.scenario == "Server":
+        # Latency is not judged in accuracy mode, so there the rate is as high as the target allows.
+        found = calibration.qps if mode == "performance" else round_down(calibration.rate)
+        return replace(trial, qps=trial.qps or found)
+    return replace(trial, expected_latency=trial.expected_latency or round_down(_STREAM_MARGIN / calibration.rate))
+
+
+def predicted_seconds(trial: Trial, rate: float) -> float:
+    if trial.scenario == "Server":
+        assert trial.qps
+        queries = (
+            trial.total_samples if trial.mode == "accuracy" else max(trial.min_queries, trial.qps * trial.min_duration)
+        )
+        return queries / min(trial.qps, rate)
+    if trial.mode == "accuracy":
+        return trial.total_samples / trial.samples_per_query / rate
+    if trial.scenario == "Offline":
+        return max(trial.min_queries, OFFLINE_SLACK * trial.min_duration * (trial.qps or 0)) / rate
+    return max(trial.min_duration, trial.min_queries / rate)
+
+
+def check_fit(trial: Trial, seconds: float | None, max_duration: float | None, memory: int, disk: int) -> None:
+    """Refuse a trial that cannot fit in the memory, on the disk or in its time limit."""
+    section, samples = f"scenarios.{trial.scenario}", trial.scheduled_samples()
+    queries = 1 if trial.scenario == "Offline" else samples // trial.samples_per_query
+    needs = [
+        ("memory", queries * _BYTES_PER_QUERY + samples * _BYTES_PER_SAMPLE, memory),
+        ("disk space", samples * (ROW.itemsize + 8), disk),
+    ]
+    for resource, needed, available in needs:
+        if needed > available:
+            share = 0.8 * max(1, available) / needed
+            if trial.min_queries * trial.samples_per_query > samples * share:
+                remedy = f"Lower {section}.min_queries and min_duration"
+            else:
+                remedy = f"Set {section}.min_duration: {duration_text(round_down(trial.min_duration * share))}"
+            raise InputError(
+                f"{trial.scenario} would schedule {samples:,} samples, which need about {byte_size(needed)} of "
+                f"{resource}, and {byte_size(available)} is free. {remedy}, or free some {resource}."
+            )
+    if seconds and max_duration and seconds > max_duration:
+        raise InputError(
+            f"{trial.scenario} would take about {rough_duration(seconds)}, but {section}.max_duration is "
+            f"{duration_text(max_duration)}. Set it to {duration_text(round_up(1.3 * seconds))}, or lower "
+            "min_duration and min_queries."
+        )

@@ -1,0 +1,67 @@
+"""Child processes that cannot outlive their parent, and leave no children of their own."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+_LIFELINE = "LOADSTONE_LIFELINE"
+
+
+class Child:
+    """A Python module run in its own session, where the terminal's Ctrl-C does not reach."""
+
+    def __init__(self, module: str, descriptors: Sequence[int], environment: Mapping[str, str] | None = None) -> None:
+        """The descriptors are inherited, and their numbers are the module's arguments."""
+        watched, self._lifeline = os.pipe()
+        self.process = subprocess.Popen(
+            # -P keeps the working folder off sys.path, where a `datasets` folder would hide a package.
+            [sys.executable, "-P", "-u", "-m", module, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            # A plugin's prints must not mix with --json.
+            stdout=2,
+            pass_fds=[watched, *descriptors],
+            env={**os.environ, **(environment or {}), _LIFELINE: str(watched)},
+            start_new_session=True,
+        )
+        os.close(watched)
+
+    def ending(self) -> str | None:
+        """How the process ended, or None while it runs."""
+        code = self.process.poll()
+        if code is None:
+            return None
+        if code >= 0:
+            return f"exited with code {code}"
+        names = {number.value: number.name for number in signal.Signals}
+        return f"was ended by {names.get(-code, f'signal {-code}')}"
+
+    def kill(self) -> None:
+        if self._lifeline < 0:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self._lifeline)
+        self._lifeline = -1
+
+
+def follow_parent() -> None:
+    """Call this first in a Child. When the parent is gone, however that came about, the whole group dies."""
+    lifeline = int(os.environ.pop(_LIFELINE))
+    os.set_inheritable(lifeline, False)
+    if hasattr(fcntl, "F_SETSIG"):
+        # Linux sends the signal itself, so this works even while a model holds the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()

@@ -1,0 +1,89 @@
+"""Figures from a trial's records and from LoadGen's log."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.results.loadgen_logs import DetailLog
+from loadstone.results.records import Columns
+from loadstone.results.result import Counts, Score
+from loadstone.target import UNKNOWN, Status
+from loadstone.trial import Trial
+
+PERCENTILES = (50, 90, 95, 99, 99.9)
+
+
+def counts(records: Columns) -> Counts:
+    ok = int(np.count_nonzero(records["status"] == Status.OK))
+    return Counts(issued=len(records["status"]), ok=ok, failed=len(records["status"]) - ok)
+
+
+def errors(records: Columns) -> dict[str, int]:
+    tally = np.bincount(records["status"])
+    return {Status(status).cause: int(count) for status, count in enumerate(tally) if count and status != Status.OK}
+
+
+def duration(records: Columns) -> float | None:
+    last = int(records["done"].max(initial=0))
+    return last / 1e9 if last else None
+
+
+def latencies(records: Columns, *, per_query: bool = False) -> NDArray[Any]:
+    """Of answered samples, or of wholly answered queries, in nanoseconds and in the order of issue."""
+    answered, waits = records["status"] == Status.OK, records["done"] - records["issued"]
+    if per_query and len(waits):
+        starts = np.flatnonzero(np.diff(records["query"], prepend=-1))
+        answered, waits = np.logical_and.reduceat(answered, starts), np.maximum.reduceat(waits, starts)
+    return np.asarray(waits[answered])
+
+
+def percentile(ordered: NDArray[Any], percent: float) -> float:
+    """By LoadGen's rule: an observed value, never an interpolated one."""
+    return float(ordered[min(len(ordered) - 1, int(len(ordered) * (percent / 100)))])
+
+
+def latency_ms(nanoseconds: NDArray[Any]) -> dict[str, float] | None:
+    if not len(nanoseconds):
+        return None
+    ordered = np.sort(nanoseconds) / 1e6
+    tail = {f"p{percent}": percentile(ordered, percent) for percent in PERCENTILES}
+    return {"mean": float(ordered.mean()), **tail, "max": float(ordered[-1])}
+
+
+def loadgen_latency_ms(log: DetailLog, *, per_query: bool) -> dict[str, float]:
+    scope, tail_scope = ("query_", "per_query_") if per_query else ("", "")
+    keys = {
+        "mean": f"result_mean_{scope}latency_ns",
+        **{f"p{percent}": f"result_{percent:.2f}_percentile_{tail_scope}latency_ns" for percent in PERCENTILES},
+        "max": f"result_max_{scope}latency_ns",
+    }
+    return {name: log.values[key] / 1e6 for name, key in keys.items()}
+
+
+def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
+    stream = f"p{trial.percentile or 0:g} latency, early-stopping estimate"
+    key, name, unit, scale = {
+        "Offline": ("result_samples_per_second", "throughput", "samples/s", 1),
+        "Server": ("result_completed_samples_per_sec", "completed rate", "samples/s", 1),
+        "SingleStream": ("early_stopping_latency_ss", stream, "ms", 1e6),
+        "MultiStream": ("early_stopping_latency_ms", stream, "ms", 1e6),
+    }[trial.scenario]
+    # With too few queries for an estimate, LoadGen logs zero.
+    return Score(name=name, value=log.values[key] / scale, unit=unit) if log.values.get(key) else None
+
+
+def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | None] | None:
+    """Where an answered sample's time went, on average. The known parts add up to its mean latency."""
+    answered = records["status"] == Status.OK
+    if not answered.any():
+        return None
+
+    def mean(column: str) -> float | None:
+        values = records[column][answered]
+        return None if (values == UNKNOWN).any() else float(values.mean()) / 1e6
+
+    total = float(latencies(records).mean()) / 1e6
+    inside = {name: mean(name) for name in ("queue", "feed", "compute")}
+    lag = max(0.0, log.values["result_mean_latency_ns"] / 1e6 - total) if log else None
+    return {"issue_lag": lag, **inside, "reply": max(0.0, total - sum(part or 0 for part in inside.values()))}

@@ -1,0 +1,178 @@
+"""The result folder. Each file appears whole or not at all."""
+
+import itertools
+import json
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import yaml
+
+from loadstone.config.scenarios import NAMES
+from loadstone.errors import InputError, RunError
+from loadstone.results.records import Columns
+from loadstone.results.result import FORMAT_VERSION, Reason, Result, Summary
+
+_OWN_ENTRIES = ("summary.json", "config.yaml", "system.json", "report.html", "trials", *NAMES)
+# Held during a run and given up when the disk fills, so that the result can still say so.
+_RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024
+_FULL_BYTES = 16 * 1024
+
+
+def is_full(folder: Path) -> bool:
+    return free_bytes(folder) < _FULL_BYTES
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def disk_full_reason(folder: Path) -> Reason:
+    return Reason(
+        code="disk_full",
+        message=f"The disk that holds {folder} is full.",
+        fix="Free some space, or choose another disk with --out.",
+    )
+
+
+def check_destination(path: Path, *, overwrite: bool) -> None:
+    """Refuse early, and change nothing."""
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, so results cannot go in {path}. Choose another --out.")
+    if nearest != path or not any(path.iterdir()):
+        return
+    if not _holds_results(path):
+        raise InputError(f"{path} holds files that are not Loadstone results. Choose a new or empty --out.")
+    if not overwrite:
+        raise InputError(f"{path} already holds results. Choose another --out, or add --overwrite.")
+
+
+def _holds_results(path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return {"format_version", "command", "results"} <= set(json.loads((path / "summary.json").read_bytes()))
+    return False
+
+
+class ResultFolder:
+    def __init__(self, command: str, out: Path | None, name: str) -> None:
+        """Earlier results in `out` are removed, so call check_destination first."""
+        self._command = command
+        self._results: dict[Path, Result] = {}
+        self._trials = itertools.count(1)
+        self.path = out or Path.cwd() / "results"
+        try:
+            self.path = _emptied(out) if out else _new_folder(self.path, name)
+            self._write_summary(valid=False)
+            (self.path / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
+        except OSError as error:
+            raise self._cannot_write(error) from error
+
+    def write_context(self, config: dict[str, Any], system: dict[str, Any]) -> None:
+        text = yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True)
+        try:
+            _write(self.path / "config.yaml", lambda file: file.write(text.encode()))
+            _write_json(self.path / "system.json", system)
+        except OSError as error:
+            self._release_reserve()
+            raise self._cannot_write(error) from error
+
+    def scenario_folder(self, scenario: str, mode: str) -> Path:
+        return self.path / scenario / mode
+
+    def trial_folder(self) -> Path:
+        return self.path / "trials" / f"{next(self._trials):03}"
+
+    def write_result(self, folder: Path, result: Result) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(folder / "result.json", lambda file: file.write(result.model_dump_json(indent=2).encode() + b"\n"))
+
+    def file_trial(self, folder: Path, result: Result, records: Columns) -> Result:
+        """Returns the result as filed, which is invalid if the disk had no room for it."""
+        try:
+            _write(folder / "queries.npz", lambda file: np.savez(file, allow_pickle=False, **records))
+            self.write_result(folder, result)
+        except OSError:
+            reasons = [
+                disk_full_reason(folder),
+                *(reason for reason in result.reasons if reason.code != "disk_full"),
+            ]
+            result = result.model_copy(update={"valid": False, "reasons": reasons})
+            self._release_reserve()
+            with suppress(OSError):
+                self.write_result(folder, result)
+        return result
+
+    def add(self, result: Result) -> None:
+        """Count a scenario's result in the summary."""
+        folder = self.scenario_folder(result.scenario, result.mode)
+        self._results[folder] = result
+        # `finish` tries again, with the reserve to help it.
+        with suppress(OSError):
+            self._write_summary(valid=False)
+
+    def finish(self, *, completed: bool) -> Summary:
+        self._release_reserve()
+        valid = completed and all(result.valid for result in self._results.values())
+        try:
+            for folder, result in self._results.items():
+                self.write_result(folder, result)
+            self._write_summary(valid=valid)
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        return Summary(command=self._command, valid=valid, folder=self.path, results=list(self._results.values()))
+
+    def _write_summary(self, *, valid: bool) -> None:
+        paths = [(folder / "result.json").relative_to(self.path).as_posix() for folder in self._results]
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "command": self._command,
+            "valid": valid,
+            "results": paths,
+        }
+        _write_json(self.path / "summary.json", summary)
+
+    def _release_reserve(self) -> None:
+        (self.path / _RESERVE).unlink(missing_ok=True)
+
+    def _cannot_write(self, error: OSError) -> RunError:
+        return RunError(f"cannot write to {self.path}: {error.strerror}. Free some space, or choose another --out.")
+
+
+def _emptied(path: Path) -> Path:
+    path.mkdir(parents=True, exist_ok=True)
+    for name in _OWN_ENTRIES:
+        if (path / name).is_dir():
+            shutil.rmtree(path / name)
+        (path / name).unlink(missing_ok=True)
+    return path
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    path, copies = parent / stem, itertools.count(2)
+    while True:
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            path = parent / f"{stem}-{next(copies)}"
+        else:
+            return path
+
+
+def _write_json(path: Path, content: Any) -> None:
+    _write(path, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
+
+
+def _write(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("wb") as file:
+            fill(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

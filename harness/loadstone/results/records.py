@@ -1,0 +1,72 @@
+"""A fixed-width row for each sample, in memory that the worker writes and the supervisor reads."""
+
+import mmap
+import os
+import struct
+import tempfile
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.target import UNKNOWN, Status
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+
+# The two halves of a row are written at different times, by different threads.
+_AT_ISSUE = [("query", "i"), ("index", "i"), ("items", "i"), ("issued", "q")]
+_AT_END = [("status", "b"), ("done", "q"), ("node", "h"), ("sent", "q")]
+_AT_END += [("queue", "q"), ("feed", "q"), ("compute", "q"), ("batch", "i")]
+ISSUE_HALF = struct.Struct("<" + "".join(code for _, code in _AT_ISSUE))
+END_HALF = struct.Struct("<" + "".join(code for _, code in _AT_END))
+ROW = np.dtype([(name, f"<i{struct.calcsize(code)}") for name, code in _AT_ISSUE + _AT_END])
+
+# The file starts with three 64-bit counters.
+ISSUED, ENDED, FAILED = range(3)
+HEADER_BYTES = 24
+
+
+@dataclass(frozen=True)
+class Counters:
+    issued: int
+    ended: int
+    failed: int
+
+
+class RecordFile:
+    """The supervisor's side. The file has no name and, on Linux, never touches a disk."""
+
+    def __init__(self) -> None:
+        if hasattr(os, "memfd_create"):
+            self.descriptor = os.memfd_create("loadstone-records")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.descriptor = os.dup(file.fileno())
+        self.reset(0)
+
+    def reset(self, rows: int) -> None:
+        os.ftruncate(self.descriptor, 0)
+        os.ftruncate(self.descriptor, HEADER_BYTES + rows * ROW.itemsize)
+
+    def counters(self) -> Counters:
+        return Counters(*struct.unpack("=3q", os.pread(self.descriptor, HEADER_BYTES, 0)))
+
+    def columns(self, unfinished: Status) -> Columns:
+        """The rows so far, with times from the first issue. Samples that never ended get `unfinished`."""
+        with mmap.mmap(self.descriptor, 0) as memory:
+            rows = np.frombuffer(memory, ROW, self.counters().issued, HEADER_BYTES)
+            columns = {name: rows[name].copy() for name, _ in _AT_ISSUE + _AT_END}
+            del rows
+        pending = columns["done"] == 0
+        for name, _ in _AT_END:
+            columns[name][pending] = unfinished if name == "status" else UNKNOWN
+        start = columns["issued"][:1].sum()
+        for name in ("issued", "sent", "done"):
+            columns[name][columns[name] != UNKNOWN] -= start
+        # LoadGen does not tell a callback when its query was due.
+        columns["scheduled"] = np.full(len(pending), UNKNOWN, np.int64)
+        return columns
+
+    def close(self) -> None:
+        os.close(self.descriptor)

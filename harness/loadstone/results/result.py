@@ -1,0 +1,65 @@
+"""The content of `result.json` and `summary.json`, format 1."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FORMAT_VERSION = 1
+
+TrialStatus = Literal["complete", "interrupted", "crashed"]
+
+
+class Reason(BaseModel, frozen=True):
+    code: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}"
+
+
+class Score(BaseModel, frozen=True):
+    name: str
+    value: float
+    unit: str
+
+
+class Counts(BaseModel, frozen=True):
+    issued: int
+    ok: int
+    failed: int
+
+
+class Result(BaseModel, frozen=True):
+    """One trial. Whatever is unknown is None."""
+
+    format_version: int = FORMAT_VERSION
+    scenario: str
+    mode: str
+    purpose: str | None = None
+    status: TrialStatus
+    valid: bool
+    reasons: list[Reason]
+    warnings: list[str] = Field(default_factory=list)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    score: Score | None = None
+    counts: Counts | None = None
+    errors: dict[str, int] = Field(default_factory=dict)
+    duration_s: float | None = None
+    throughput: float | None = None
+    latency_ms: dict[str, float] | None = None
+    latency_source: Literal["loadgen", "records"] | None = None
+    breakdown_ms: dict[str, float | None] | None = None
+    accuracy: dict[str, float] | None = None
+    nodes: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class Summary(BaseModel, frozen=True):
+    """One command's outcome. In `summary.json`, `results` holds the relative path of each `result.json`."""
+
+    command: str
+    valid: bool
+    folder: Path
+    results: list[Result]

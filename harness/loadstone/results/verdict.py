@@ -1,0 +1,212 @@
+"""Weighs all that is known about a trial into one result."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from loadstone.config.units import figure
+from loadstone.plugins.cache import fingerprint
+from loadstone.results import figures
+from loadstone.results.conditions import performance_reasons
+from loadstone.results.loadgen_logs import DetailLog
+from loadstone.results.records import Columns
+from loadstone.results.result import Reason, Result, TrialStatus
+from loadstone.target import Status
+from loadstone.trial import Trial
+from loadstone.worker.messages import Failure
+
+# Above this share of the latency, the harness is part of what was measured.
+_HARNESS_SHARE = 0.2
+_FIXES = {
+    Status.MODEL_ERROR: "Mend the model, or the input that it fails on.",
+    Status.BAD_REPLY: "Check that the model gives the outputs that the data set reads; bind.outputs renames them.",
+}
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What the procedure knew before the trial."""
+
+    # Why a trial that is not a result was run, such as "calibration".
+    purpose: str | None = None
+    floors: Mapping[str, float] = field(default_factory=dict)
+    # Calibrated samples a second.
+    capacity: float | None = None
+    # Saved with the trial's own settings.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Evidence:
+    trial: Trial
+    expectations: Expectations
+    fingerprints: Mapping[str, str]
+    status: TrialStatus = "complete"
+    stopped_by: Reason | None = None
+    failures: list[Failure] = field(default_factory=list)
+    log: DetailLog | None = None
+    accuracy: dict[str, float] | None = None
+
+
+def judge(evidence: Evidence, records: Columns) -> Result:
+    trial, expectations = evidence.trial, evidence.expectations
+    counts, duration = figures.counts(records), figures.duration(records)
+    clean = evidence.status == "complete" and not counts.failed
+    # LoadGen counts a failed sample as an answered one, so its figures hold only when there is none.
+    timed_log = evidence.log if clean and trial.mode == "performance" else None
+    per_query = trial.scenario == "MultiStream"
+
+    reasons = [evidence.stopped_by] if evidence.stopped_by else []
+    reasons += _failure_reasons(evidence, records)
+    if timed_log:
+        reasons += performance_reasons(trial, timed_log, records, expectations.capacity)
+    if evidence.log:
+        reasons += _log_reasons(trial, evidence.log)
+    if evidence.accuracy:
+        reasons += _accuracy_reasons(evidence.accuracy, expectations.floors)
+
+    breakdown = figures.breakdown_ms(records, timed_log)
+    if timed_log:
+        latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
+    else:
+        latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
+    settings = _settings(trial)
+    return Result(
+        scenario=trial.scenario,
+        mode=trial.mode,
+        purpose=expectations.purpose,
+        status=evidence.status,
+        valid=clean and not reasons,
+        reasons=reasons,
+        warnings=[
+            *expectations.warnings,
+            *(_harness_warnings(trial, breakdown, records) if timed_log else ()),
+        ],
+        settings={**settings, **expectations.settings},
+        fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
+        score=figures.loadgen_score(trial, timed_log) if timed_log else None,
+        counts=counts,
+        errors=figures.errors(records),
+        duration_s=duration,
+        throughput=counts.ok / duration if duration else None,
+        latency_ms=latency,
+        latency_source=None if latency is None else "loadgen" if timed_log else "records",
+        breakdown_ms=breakdown,
+        accuracy=evidence.accuracy,
+    )
+
+
+def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
+    reason = Reason(
+        code="unfinished",
+        message="The trial is still running, or Loadstone was killed before it could record the end.",
+        fix="Run it again to the end.",
+    )
+    return Result(
+        scenario=trial.scenario,
+        mode=trial.mode,
+        purpose=purpose,
+        status="crashed",
+        valid=False,
+        reasons=[reason],
+        settings=_settings(trial),
+    )
+
+
+def _settings(trial: Trial) -> dict[str, Any]:
+    return {
+        "min_duration_s": trial.min_duration,
+        "min_queries": trial.min_queries,
+        "qps" if trial.scenario == "Server" else "expected_qps": trial.qps,
+        "expected_latency_ms": trial.expected_latency and trial.expected_latency * 1000,
+        "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
+        "percentile": trial.percentile,
+        "samples_per_query": None if trial.scenario == "Offline" else trial.samples_per_query,
+        "total_samples": trial.total_samples,
+        "performance_samples": trial.performance_samples,
+        "seeds": asdict(trial.seeds),
+        "engine": trial.target.shown(),
+    }
+
+
+def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
+    for failure in evidence.failures:
+        count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
+        yield Reason(
+            code="failed_samples",
+            message=f"{count:,} of {len(records['status']):,} samples failed ({failure.status.cause}), "
+            f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
+            fix=_FIXES[failure.status],
+        )
+
+
+def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
+    for error in dict.fromkeys(log.errors):
+        # Running out of queries also makes the run too short, which is reported with its fix.
+        if "Ran out of generated queries" not in error or log.values.get("result_min_duration_met"):
+            yield Reason(
+                code="loadgen_error",
+                message=f"LoadGen logged an error: {error}",
+                fix="See mlperf_log_detail.txt for the context, and run again.",
+            )
+    for key, requested in _requested(trial).items():
+        effective = log.values.get(f"effective_{key}")
+        # The log keeps six digits of a float.
+        near = isinstance(requested, float) and effective is not None and abs(effective / requested - 1) < 1e-4
+        if effective != requested and not near:
+            yield Reason(
+                code="settings_differ",
+                message=f"LoadGen ran with {key} = {effective}, but {requested} was requested.",
+                fix="Reinstall mlcommons-loadgen at the version in constraints.txt, and run again.",
+            )
+
+
+def _requested(trial: Trial) -> dict[str, Any]:
+    requested = {
+        "scenario": trial.scenario,
+        "test_mode": "AccuracyOnly" if trial.mode == "accuracy" else "PerformanceOnly",
+        "min_duration_ms": round(trial.min_duration * 1000),
+        "performance_sample_count": trial.performance_samples,
+        "target_qps": trial.qps and float(trial.qps),
+        "target_latency_ns": trial.latency_bound and round(trial.latency_bound * 1e9),
+        "target_latency_percentile": trial.percentile and trial.percentile / 100,
+        **asdict(trial.seeds),
+    }
+    if trial.scenario != "Offline":
+        requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
+    return {key: value for key, value in requested.items() if value is not None}
+
+
+def _accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]) -> Iterator[Reason]:
+    if accuracy["coverage"] < 100:
+        yield Reason(
+            code="coverage",
+            message=f"The accuracy log covers {accuracy['coverage']:.5g}% of the samples, and must cover all.",
+            fix="See mlperf_log_detail.txt for why, and run again.",
+        )
+    for metric, floor in floors.items():
+        # Written so that a missing or NaN score fails.
+        if not (value := accuracy.get(metric, float("nan"))) >= floor:
+            yield Reason(
+                code="accuracy_floor",
+                message=f"{metric} is {value:.5g}, under the floor of {floor:.7g}.",
+                fix=f"Use a more accurate model or precision, or lower accuracy.{metric} to under {value:.5g}.",
+            )
+
+
+def _harness_warnings(trial: Trial, breakdown: Mapping[str, float | None] | None, records: Columns) -> Iterator[str]:
+    if breakdown is None:
+        return
+    if trial.scenario == "Offline":
+        busy = float((records["compute"] * records["items"] / records["batch"]).sum()) / 1e9
+        share = 1 - busy / (trial.target.instances * (figures.duration(records) or 1))
+        subject = "the instances' time went to the harness or to waiting for it"
+    else:
+        parts = {name: part or 0 for name, part in breakdown.items()}
+        # A lone query has nothing to queue behind, so its wait is the hand-over between threads.
+        handover = parts["queue"] if trial.scenario == "SingleStream" and not trial.target.max_wait else 0
+        share = (parts["issue_lag"] + parts["feed"] + parts["reply"] + handover) / sum(parts.values())
+        subject = "the mean latency was spent in the harness"
+    if share > _HARNESS_SHARE:
+        yield f"{figure(100 * share)}% of {subject}, so the model alone is faster than this result."

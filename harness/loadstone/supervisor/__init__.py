@@ -1,0 +1,1 @@
+"""Starts the worker and watches over its trials."""

@@ -1,0 +1,54 @@
+"""The seam between a driver, which says when samples are due, and whatever answers them."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Protocol, TypeAlias
+
+from loadstone.plugins.signature import Arrays
+
+UNKNOWN = -1
+
+# A thread that wants the GIL waits this long for it. Python's own 5 ms would show in every latency.
+SWITCH_INTERVAL = 0.0002
+
+# ticket, outputs, node, time sent, then the queue, feed and compute durations (ns) and the batch size.
+# A plain tuple, because one is built for every sample and a named one costs eight times as much.
+Answer: TypeAlias = tuple[int, Arrays, int, int, int, int, int, int]
+
+
+class Status(IntEnum):
+    """How a sample ended. The numbers are stored in `queries.npz`."""
+
+    OK = 0
+    ABANDONED = 1
+    TIMEOUT = 2
+    MODEL_ERROR = 3
+    BAD_REPLY = 4
+    CONNECTION = 5
+    HTTP_ERROR = 6
+    OVERLOADED = 7
+
+    @property
+    def cause(self) -> str:
+        return self.name.lower()
+
+
+class Sink(Protocol):
+    """Hears exactly once about each ticket, from any thread."""
+
+    def answered(self, answers: Sequence[Answer]) -> None: ...
+
+    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None: ...
+
+
+class Target(Protocol):
+    def start(self, sink: Sink) -> None:
+        """Get ready for a trial whose outcomes go to `sink`. Nothing is outstanding at this point."""
+
+    def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        """Take one query's samples, whose tickets count up from `first_ticket`. Never blocks."""
+
+    def flush(self) -> None:
+        """No more samples will come for now, so stop waiting for batch mates."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,71 @@
+"""One LoadGen test, as plain data."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from loadstone.config.rules import Seeds
+from loadstone.config.schema import Mode
+from loadstone.engine.sizing import EngineSettings
+
+# LoadGen sizes an Offline query this much above the expected rate.
+OFFLINE_SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Trial:
+    scenario: str
+    mode: Mode
+    target: EngineSettings
+    seeds: Seeds
+    total_samples: int
+    performance_samples: int
+    min_duration: float = 0.0
+    min_queries: int = 1
+    # Server's arrival rate, or Offline's expected throughput.
+    qps: float | None = None
+    expected_latency: float | None = None
+    latency_bound: float | None = None
+    percentile: float | None = None
+    samples_per_query: int = 1
+    # Server stops issuing when more queries than this are outstanding.
+    max_outstanding: int = 0
+
+    def loadgen_settings(self) -> dict[str, Any]:
+        """The fields of LoadGen's TestSettings, less the scenario and mode."""
+        settings: dict[str, Any] = {
+            **asdict(self.seeds),
+            "min_duration_ms": round(self.min_duration * 1000),
+            "min_query_count": self.min_queries,
+            "performance_sample_count_override": self.performance_samples,
+        }
+        if self.scenario == "Offline":
+            return settings | {"offline_expected_qps": self.qps or 1}
+        fraction = (self.percentile or 99) / 100
+        if self.scenario == "Server":
+            return settings | {
+                "server_target_qps": self.qps,
+                "server_target_latency_ns": round((self.latency_bound or 0) * 1e9),
+                "server_target_latency_percentile": fraction,
+                "server_max_async_queries": self.max_outstanding,
+                "server_coalesce_queries": True,
+            }
+        stream = "single_stream" if self.scenario == "SingleStream" else "multi_stream"
+        return settings | {
+            f"{stream}_expected_latency_ns": max(1, round((self.expected_latency or 1) * 1e9)),
+            f"{stream}_target_latency_percentile": fraction,
+            "multi_stream_samples_per_query": self.samples_per_query,
+        }
+
+    def scheduled_samples(self) -> int:
+        """An upper bound on the samples that LoadGen generates before it starts."""
+        if self.mode == "accuracy":
+            chunks = math.ceil(self.total_samples / self.performance_samples)
+            return self.total_samples + chunks * self.samples_per_query
+        if self.scenario == "Offline":
+            return max(self.min_queries, math.ceil(OFFLINE_SLACK * (self.min_duration + 0.001) * (self.qps or 1)))
+        if self.scenario == "Server":
+            mean = self.min_duration * (self.qps or 0)
+            return max(self.min_queries, math.ceil(mean * 1.001 + 10 * math.sqrt(mean))) + 50
+        queries = 2.01 * (self.min_duration + 0.001) / (self.expected_latency or 1)
+        return (max(self.min_queries, math.ceil(queries)) + 2) * self.samples_per_query

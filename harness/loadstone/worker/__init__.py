@@ -1,0 +1,1 @@
+"""The process that holds the data, the target and LoadGen."""

@@ -1,0 +1,41 @@
+"""The data set as a driver sees it: bound samples in memory, and reply bytes."""
+
+from collections.abc import Callable, Sequence
+
+from loadstone.config.schema import Bind
+from loadstone.errors import InputError
+from loadstone.plugins.dataset import Dataset
+from loadstone.plugins.signature import Arrays, Signature
+from loadstone.worker.binding import Binding
+
+
+class Library:
+    def __init__(self, dataset: Dataset, bind: Bind, signature: Signature, check: Callable[[Arrays], None]) -> None:
+        if len(dataset) == 0:
+            raise InputError("the data set has no samples. Check dataset.path.")
+        self.dataset = dataset
+        self.samples: dict[int, Arrays] = {}
+        self.items: dict[int, int] = {}
+        self._check = check
+        self._binding = Binding(bind, signature, list(dataset.sample(0)), dataset.outputs)
+        self.reply = self._renamed_reply if self._binding.output_names else dataset.reply
+
+    def load(self, indices: Sequence[int]) -> None:
+        """Hold just these samples. Those already in memory stay, so that trials share the work."""
+        wanted = set(indices)
+        for index in self.samples.keys() - wanted:
+            del self.samples[index], self.items[index]
+        missing = sorted(wanted - self.samples.keys())
+        for index, sample in zip(missing, self.dataset.load(missing), strict=True):
+            try:
+                bound = self._binding.inputs(sample)
+                self._check(bound)
+            except InputError as error:
+                raise InputError(
+                    f"sample {index} does not suit the model: {error} Check `dataset` and `bind`."
+                ) from error
+            self.samples[index] = bound
+            self.items[index] = max(map(len, bound.values()))
+
+    def _renamed_reply(self, index: int, outputs: Arrays) -> bytes:
+        return self.dataset.reply(index, self._binding.outputs(outputs))

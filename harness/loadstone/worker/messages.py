@@ -1,0 +1,73 @@
+"""What the supervisor and the worker say to each other. A request gets one Done or Refused."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from loadstone.config.schema import Config
+from loadstone.errors import LoadstoneError
+from loadstone.plugins.model import Resources
+from loadstone.target import Status
+from loadstone.trial import Trial
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Check all that can be checked without loading weights. Gives a Workload."""
+
+    config: Config
+
+
+@dataclass(frozen=True)
+class Load:
+    """Load the weights. Gives the fingerprints."""
+
+
+@dataclass(frozen=True)
+class RunTrial:
+    trial: Trial
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Score:
+    """Score the accuracy log in the folder. Gives the metrics and the coverage."""
+
+    folder: Path
+
+
+Request = Prepare | Load | RunTrial | Score
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    samples: int
+    resident: int
+    metrics: tuple[str, ...]
+    caveat: str | None
+    resources: Resources = field(default_factory=Resources)
+
+
+@dataclass(frozen=True)
+class Done:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Refused:
+    error: LoadstoneError
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The first failed sample of each cause on each node."""
+
+    status: Status
+    node: int
+    message: str
