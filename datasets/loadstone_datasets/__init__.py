@@ -1,0 +1,1 @@
+"""Data set plugins and their scorers."""

@@ -1,0 +1,1 @@
+"""SQuAD v1.1, featurised and scored as MLPerf does."""

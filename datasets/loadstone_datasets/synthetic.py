@@ -1,0 +1,55 @@
+"""Seeded random inputs."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from loadstone import Arrays, Dataset, Description, InputError, Options, Tensor
+
+_RESIDENT_BYTES = 1 << 30
+
+
+class SyntheticOptions(Options):
+    count: int = Field(1024, ge=1, lt=2**31, strict=True)
+    """The number of distinct samples."""
+    inputs: dict[str, Tensor] = Field(default_factory=dict)
+    """Each input's `shape` and `dtype`, such as `{x: {shape: [2], dtype: float32}}`. Without it, the model's own."""
+    seed: int = Field(0, ge=0)
+    """The same seed gives the same samples."""
+
+
+class Synthetic(Dataset):
+    """Generated inputs: floats from 0 to 1, and integers of 0 or 1, which are valid as ids and masks."""
+
+    Options = SyntheticOptions
+    options: SyntheticOptions
+    caveat = "The inputs are generated. A model whose speed depends on its data may behave otherwise on real ones."
+
+    def open(self, model: Description) -> None:
+        self._inputs = self.options.inputs or model.signature.inputs or {"x": Tensor(shape=(2,))}
+        for name, tensor in self._inputs.items():
+            if -1 in tensor.shape:
+                raise InputError(
+                    f"input '{name}' has the open shape {list(tensor.shape)}, so its size must be chosen. "
+                    f"Set dataset.inputs: {{{name}: {{shape: [...], dtype: {tensor.dtype}}}}}."
+                )
+        size = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in self._inputs.values())
+        if size > _RESIDENT_BYTES:
+            raise InputError(f"dataset.inputs: one sample would take {size:,} bytes, over 1 GiB. Use smaller shapes.")
+        self.resident = _RESIDENT_BYTES // max(size, 4096)
+
+    def __len__(self) -> int:
+        return self.options.count
+
+    def sample(self, index: int) -> Arrays:
+        generator = np.random.default_rng([self.options.seed, index])
+        return {name: _draw(generator, tensor) for name, tensor in self._inputs.items()}
+
+
+def _draw(generator: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
+    shape = (1, *tensor.shape)
+    values = generator.random(shape) if tensor.dtype.startswith("float") else generator.integers(0, 2, shape)
+    return values.astype(tensor.dtype)

@@ -1,0 +1,1 @@
+"""BERT-family extractive question answering."""

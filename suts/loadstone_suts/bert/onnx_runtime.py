@@ -1,0 +1,126 @@
+"""BERT on ONNX Runtime. Each export and quantisation is checked when built, then cached."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loadstone import Arrays, Checkpoint, InputError, Placement, WordPiece, cached
+from loadstone_suts.onnx_sessions import SharedSession, open_session
+
+_log = logging.getLogger("loadstone")
+
+_FILE = "model.onnx"
+# Raise this when the export or the quantisation changes, so that older files are not reused.
+_RECIPE = 1
+_OUTPUTS = ["start_logits", "end_logits"]
+_LEAST_CORRELATION = {"fp32": 0.9999, "int8": 0.9}
+_PASSAGE = (
+    "The ferry leaves the north quay at seven each morning and reaches the island two hours later. "
+    "In winter it also carries the post, and the captain stops at the lighthouse to land fuel."
+)
+_QUESTIONS = ["When does the ferry leave?", "Why does the captain stop at the lighthouse in winter?"]
+
+
+def load_onnx(
+    checkpoint: Checkpoint, weights: str, tokenizer: WordPiece, inputs: Sequence[str], precision: str
+) -> Callable[[Placement], Callable[[Arrays], Arrays]]:
+    def probe() -> Arrays:
+        batch = _probe_batch(tokenizer)
+        return {name: batch[name] for name in inputs}
+
+    exported = cached(
+        "bert-onnx",
+        [weights, _RECIPE],
+        lambda folder: _export(checkpoint, probe(), folder),
+        ["torch", "transformers"],
+    )
+    if precision == "fp32":
+        return SharedSession(exported / _FILE).instance
+    quantised = cached(
+        "bert-int8",
+        [exported.name, _RECIPE],
+        lambda folder: _quantise(checkpoint, exported / _FILE, probe(), folder),
+        ["onnx", "onnxruntime"],
+    )
+    return SharedSession(quantised / _FILE).instance
+
+
+def _export(checkpoint: Checkpoint, probe: Arrays, folder: Path) -> None:
+    _log.info("Exporting %s to ONNX. This happens once.", checkpoint.name)
+    import torch
+
+    from loadstone_suts.bert.torch_runtime import forward, read_network
+
+    network = read_network(checkpoint, dtype=torch.float32, attn_implementation="eager")
+
+    class Positional(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, *tensors: torch.Tensor) -> Any:
+            output = self.network(**dict(zip(probe, tensors, strict=True)))
+            return output.start_logits, output.end_logits
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            Positional().eval(),
+            tuple(torch.tensor(array) for array in probe.values()),
+            str(folder / _FILE),
+            input_names=list(probe),
+            output_names=_OUTPUTS,
+            dynamic_axes={name: {0: "batch", 1: "tokens"} for name in [*probe, *_OUTPUTS]},
+            opset_version=17,
+            dynamo=False,
+        )
+    # Another shape than the traced one, to catch sizes that were frozen into the graph.
+    other = {name: np.concatenate([array, array[:1]])[:, 1:].copy() for name, array in probe.items()}
+    _compare(checkpoint, "fp32", forward(network, other), open_session(folder / _FILE)(other))
+
+
+def _quantise(checkpoint: Checkpoint, source: Path, probe: Arrays, folder: Path) -> None:
+    _log.info("Quantising %s to int8. This happens once.", checkpoint.name)
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    logging.disable(logging.WARNING)
+    try:
+        # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums and the answers are noise.
+        quantize_dynamic(
+            source,
+            folder / _FILE,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            weight_type=QuantType.QInt8,
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+    longest = {name: array[-1:] for name, array in probe.items()}
+    _compare(checkpoint, "int8", open_session(source)(longest), open_session(folder / _FILE)(longest))
+
+
+def _compare(checkpoint: Checkpoint, precision: str, expected: Arrays, actual: Arrays) -> None:
+    logits = [np.ravel([outputs[name] for name in _OUTPUTS]) for outputs in (expected, actual)]
+    correlation = float(np.corrcoef(logits)[0, 1])
+    if not correlation >= _LEAST_CORRELATION[precision]:
+        raise InputError(
+            f"{checkpoint.name} on ONNX Runtime in {precision} does not agree with the original: the logits correlate "
+            f"at {correlation:.4f}, under {_LEAST_CORRELATION[precision]}. "
+            "Set model.runtime: torch and model.precision: fp32."
+        )
+
+
+def _probe_batch(tokenizer: WordPiece) -> Arrays:
+    passage, *questions = tokenizer.encode([_PASSAGE, *_QUESTIONS])
+    first, separator = map(tokenizer.vocabulary.index, (tokenizer.first, tokenizer.separator))
+    ids, mask, segments = np.zeros((3, len(questions), len(passage) + max(map(len, questions)) + 3), np.int64)
+    for row, question in enumerate(questions):
+        tokens = [first, *question, separator, *passage, separator]
+        ids[row, : len(tokens)] = tokens
+        mask[row, : len(tokens)] = 1
+        segments[row, len(question) + 2 : len(tokens)] = 1
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
