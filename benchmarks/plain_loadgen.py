@@ -1,0 +1,33 @@
+"""LoadGen with nothing around it, for the baselines."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mlperf_loadgen as loadgen
+
+from loadstone.results.loadgen_logs import read_detail_log
+
+
+def offline_rate(issue: Callable[[list[Any]], None], library: int, samples: int) -> float:
+    return float(_test("Offline", issue, library, samples)["result_samples_per_second"])
+
+
+def single_stream_p90_us(issue: Callable[[list[Any]], None], library: int, queries: int) -> float:
+    return float(_test("SingleStream", issue, library, queries)["result_90.00_percentile_latency_ns"]) / 1000
+
+
+def _test(scenario: str, issue: Callable[[list[Any]], None], library: int, count: int) -> dict[str, Any]:
+    settings = loadgen.TestSettings()
+    settings.scenario = getattr(loadgen.TestScenario, scenario)
+    settings.min_duration_ms, settings.min_query_count = 0, count
+    sut = loadgen.ConstructSUT(issue, lambda: None)
+    qsl = loadgen.ConstructQSL(library, library, lambda indices: None, lambda indices: None)
+    with tempfile.TemporaryDirectory() as folder:
+        logs = loadgen.LogSettings()
+        logs.enable_trace, logs.log_output.outdir = False, folder
+        loadgen.StartTestWithLogSettings(sut, qsl, settings, logs, "")
+        loadgen.DestroyQSL(qsl)
+        loadgen.DestroySUT(sut)
+        return read_detail_log(Path(folder)).values
