@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from loadstone import Arrays, Dataset, Description, InputError, Options, Tensor
+from loadstone import Arrays, Count, Dataset, Description, InputError, Options, Tensor
 
 _RESIDENT_BYTES = 1 << 30
 
 
 class SyntheticOptions(Options):
-    count: int = Field(1024, ge=1, lt=2**31, strict=True)
+    count: Count = 1024
     """The number of distinct samples."""
     inputs: dict[str, Tensor] = Field(default_factory=dict)
     """Each input's `shape` and `dtype`, such as `{x: {shape: [2], dtype: float32}}`. Without it, the model's own."""

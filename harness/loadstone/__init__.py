@@ -1,7 +1,7 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
 from loadstone.api import catalog, data, init, run
-from loadstone.config.units import Duration
+from loadstone.config.units import Count, Duration
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.plugins.cache import cached, fingerprint
 from loadstone.plugins.checkpoint import Checkpoint
@@ -17,6 +17,7 @@ from loadstone.results.result import Result, Summary
 __all__ = [
     "Arrays",
     "Checkpoint",
+    "Count",
     "Dataset",
     "Description",
     "Download",

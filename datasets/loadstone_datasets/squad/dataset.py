@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import ValidatorFunctionWrapHandler, field_validator
 
 from loadstone import (
     Arrays,
     Checkpoint,
+    Count,
     Dataset,
     Description,
     Download,
@@ -39,7 +40,7 @@ DEV_SET = Download(
 class SquadOptions(Options):
     path: InputFile | None = None
     """A file in SQuAD v1.1's layout. Without it, the built-in sample, which is only a smoke test."""
-    limit: int | None = Field(None, ge=1, strict=True)
+    limit: Count | None = None
     """Use this many questions, spread evenly over the file."""
     tokenizer: NameOrFolder | None = None
     """A checkpoint to take the WordPiece vocabulary from, in place of the model's."""

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["LOADSTONE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _scratch_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data(request):
+    folder = os.environ.get("LOADSTONE_TEST_DATA")
+    path = folder and Path(request.config.invocation_params.dir, folder)
+    if not path or not path.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("LOADSTONE_TEST_DATA does not name the real data")
+    return path

@@ -1,0 +1,94 @@
+"""Plugins for the tests, loaded as a user's own file is."""
+
+import ctypes
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+import loadstone
+
+
+class Faulty(loadstone.Model):
+    """Works until the file `armed_by` exists, then misbehaves."""
+
+    class Options(loadstone.Options):
+        fault: str
+        armed_by: str = "."
+        helper: bool = False
+
+    def load(self):
+        print("a plugin's own chatter")
+        Path("loaded").touch()
+        if self.options.helper:
+            self.helper = subprocess.Popen(["sleep", "600"])
+        if self.options.fault == "load":
+            raise RuntimeError("the weights are corrupt")
+
+    def predict(self, batch):
+        time.sleep(0.001)
+        if not Path(self.options.armed_by).exists():
+            return batch
+        Path("misbehaving").touch()
+        match self.options.fault:
+            case "raise":
+                raise ValueError("tensor on fire")
+            case "hang":
+                time.sleep(600)
+            case "hold_gil":
+                ctypes.PyDLL(None).sleep(600)
+            case "short":
+                return {name: array[1:] for name, array in batch.items()}
+            case "exit":
+                os._exit(7)
+            case "segfault":
+                ctypes.string_at(0)
+        return batch
+
+
+class SpeedsUp(loadstone.Model):
+    """Eight times faster once the file exists."""
+
+    class Options(loadstone.Options):
+        when: str
+
+    def predict(self, batch):
+        time.sleep(0.002 if Path(self.options.when).exists() else 0.016)
+        return batch
+
+
+class Doubler(loadstone.Model):
+    def describe(self):
+        tensors = {"x": loadstone.Tensor(shape=[1], dtype="int32")}
+        return loadstone.Description(name='a "quoted" \\ name', signature=loadstone.Signature(inputs=tensors))
+
+    def predict(self, batch):
+        if (batch["x"] == 666).any():
+            raise ValueError("an unlucky number")
+        return {"twice": batch["x"] * 2}
+
+
+class Numbers(loadstone.Dataset):
+    """Sample n holds n, in one to three items. An answer is right if it is doubled."""
+
+    class Options(loadstone.Options):
+        count: int = 25
+
+    metrics = ("right",)
+    outputs = ("y",)
+    resident = 10
+
+    def __len__(self):
+        return self.options.count
+
+    def sample(self, index):
+        return {"number": np.full((1 + index % 3, 1), index)}
+
+    def reply(self, index, outputs):
+        return outputs["y"].astype("<i8").tobytes()
+
+    def score(self, replies, folder):
+        right = sum(np.frombuffer(reply, "<i8").tolist() == [2 * index] * (1 + index % 3) for index, reply in replies)
+        return {"right": 100 * right / len(self)}
