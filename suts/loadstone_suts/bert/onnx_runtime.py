@@ -84,22 +84,10 @@ def _export(checkpoint: Checkpoint, probe: Arrays, folder: Path) -> None:
 
 def _quantise(checkpoint: Checkpoint, source: Path, probe: Arrays, folder: Path) -> None:
     _log.info("Quantising %s to int8. This happens once.", checkpoint.name)
-    from onnxruntime.quantization import QuantType, quantize_dynamic
+    from loadstone_suts.bert.quantise import quantise
 
-    logging.disable(logging.WARNING)
-    try:
-        # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums and the answers are noise.
-        quantize_dynamic(
-            source,
-            folder / _FILE,
-            op_types_to_quantize=["MatMul"],
-            per_channel=True,
-            reduce_range=True,
-            weight_type=QuantType.QInt8,
-        )
-    finally:
-        logging.disable(logging.NOTSET)
     longest = {name: array[-1:] for name, array in probe.items()}
+    quantise(source, folder / _FILE, longest)
     _compare(checkpoint, "int8", open_session(source)(longest), open_session(folder / _FILE)(longest))
 
 
