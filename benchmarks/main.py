@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import bert
+import network
 import overhead
 from comparison import Setup
 
-SUITES = {"overhead": overhead.run, "bert": bert.run}
+SUITES = {"overhead": overhead.run, "network": network.run, "bert": bert.run}
 
 
 def main() -> int:

@@ -92,3 +92,20 @@ class Numbers(loadstone.Dataset):
     def score(self, replies, folder):
         right = sum(np.frombuffer(reply, "<i8").tolist() == [2 * index] * (1 + index % 3) for index, reply in replies)
         return {"right": 100 * right / len(self)}
+
+
+class Gated(Doubler):
+    """Loads, and answers all but its warm-up, only while the named files exist."""
+
+    class Options(loadstone.Options):
+        load_gate: str = "."
+        gate: str = "."
+
+    def load(self):
+        while not Path(self.options.load_gate).exists():
+            time.sleep(0.01)
+
+    def predict(self, batch):
+        while (batch["x"] != 1).any() and not Path(self.options.gate).exists():
+            time.sleep(0.01)
+        return super().predict(batch)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from loadstone import InputError, Signature, Tensor
+from loadstone.binding import Binding
 from loadstone.config.schema import Bind
-from loadstone.worker.binding import Binding
 
 IDS = Tensor(shape=[-1], dtype="int8")
 SIGNATURE = Signature(inputs={"input_ids": IDS, "attention_mask": IDS}, outputs={"a": IDS, "b": IDS})
@@ -33,7 +33,7 @@ def test_bind_beats_the_usual_names_and_outputs_go_the_other_way():
     ("arguments", "expected"),
     [
         ({"sample": {"input_ids": np.ones((1, 2))}}, "needs the input 'attention_mask'"),
-        ({"sample": SAMPLE | {"input_ids": np.array([[5, 300]])}}, "holds 300, which the model's int8 cannot hold"),
+        ({"sample": SAMPLE | {"input_ids": np.array([[5, 300]])}}, "holds 300, which int8 cannot hold"),
         ({"sample": SAMPLE | {"input_ids": np.array([[5, 0.5]])}}, "holds 0.5"),
         ({"sample": SAMPLE | {"input_ids": np.array([5, 6])}}, r"has shape \[2\], but the model takes \[-1, -1\]"),
         ({"sample": SAMPLE | {"input_ids": np.ones((3, 2))}}, "the same number in each input"),

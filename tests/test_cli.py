@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import LOADSTONE, cli, plugin, saved_result, synthetic, write_config
+from support import LOADSTONE, cli, plugin, saved_result, started, synthetic, write_config
 
 
 def test_help_loads_neither_torch_nor_loadgen():
@@ -29,6 +29,13 @@ def test_json_is_one_document_a_result_and_nothing_else():
     assert "a plugin's own chatter" in done.stderr
     assert done.stderr.index("Predicted duration") < done.stderr.index("Offline accuracy: valid")
     assert "\x1b" not in done.stderr
+
+
+def test_a_reader_that_goes_away_costs_no_result():
+    with started("run", write_config(synthetic(mode="both")), "--json", "--out", "out") as process:
+        process.stdout.close()
+        assert process.wait(60) == 0
+    assert saved_result()["valid"]
 
 
 def test_a_failed_verdict_exits_1_and_prints_its_fix():
@@ -60,7 +67,9 @@ def test_a_terminal_gets_live_progress():
         (["--set", "dataset={kind: squad, path: empty.json}"], "empty.json is empty"),
         (["--set", "dataset={kind: squad, path: config.yaml}"], "not valid JSON"),
         (["--set", "dataset=squad"], "Set dataset.tokenizer"),
-        (["--set", "engine"], "write KEY=VALUE"),
+        (["--set", "accuracy.f1="], "write KEY=VALUE"),
+        (["--set", "engine.max_btach=null"], "Did you mean 'max_batch'?"),
+        (["--scenario", "Offline", "--set", "scenarios.Server.qsp=1"], "Did you mean 'qps'?"),
         (["--scenario", "Sever"], "Did you mean 'Server'?"),
         (["--user-conf", "gone.conf"], "gone.conf does not exist"),
         (["--out", "empty.json/results"], "is a file"),

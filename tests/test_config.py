@@ -73,6 +73,7 @@ def test_an_alias_bomb_is_refused():
     [
         (CLEAN, "utf-8-sig"),
         (CLEAN, "utf-16"),
+        (CLEAN.replace(" ", "\xa0").replace(",\xa0", ", "), "utf-8"),
         (CLEAN, "utf-16-le"),
         (CLEAN.replace("\n", "\r\n\r\n"), "utf-8"),
         (CLEAN.replace("qps: 1000", "qps: 1e3"), "utf-8"),
@@ -139,3 +140,11 @@ def test_a_dict_is_left_as_it_was():
     config = synthetic()
     load_run_config(config, Flags({"model.latency": "9ms"}, scenarios=["Server"]))
     assert config == synthetic()
+
+
+def test_a_null_plugin_option_is_saved_and_options_need_their_base_class():
+    source = "import loadstone\nclass Top(loadstone.Model):\n class Options(loadstone.Options):\n  k: int | None = 5"
+    Path("good.py").write_text(source)
+    Path("bad.py").write_text(source.replace("(loadstone.Options)", ""))
+    assert load("dataset: synthetic\nmodel: {kind: 'good.py:Top', k: null}").document()["model"]["k"] is None
+    assert "class Options(loadstone.Options)" in refusal("dataset: synthetic\nmodel: 'bad.py:Top'")

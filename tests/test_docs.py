@@ -2,8 +2,10 @@
 
 import re
 import runpy
+import subprocess
 from pathlib import Path
 
+from network_support import node
 from support import ROOT, cli
 
 
@@ -31,3 +33,11 @@ def test_the_config_example():
 def test_the_python_example(capsys):
     exec(blocks("docs/running.md", "python")[0], {})
     assert capsys.readouterr().out.startswith("Offline True")
+
+
+def test_the_node_examples():
+    Path("c.yaml").write_text(blocks("docs/nodes.md", "yaml")[0])
+    assert "local-2" in cli("run", "c.yaml").stdout
+    with node("synthetic") as server:
+        command = blocks("docs/nodes.md", "sh")[0].replace("http://127.0.0.1:8000", server.url)
+        assert '"data":[1.5,2.0]' in subprocess.check_output(command, shell=True, text=True)

@@ -170,3 +170,20 @@ def test_auto_suits_the_scenario(scenario, devices, expected):
 def test_a_batch_over_the_models_limit_is_refused():
     with pytest.raises(InputError, match="at most 1 a batch"):
         size_engine(EngineOptions(max_batch=8), Resources(batch_limit=1), 2, Offline())
+
+
+def test_a_model_that_works_in_place_leaves_the_samples_alone():
+    class InPlace(Model):
+        def predict(self, batch):
+            batch["x"] += 1
+            return batch
+
+    assert [outcome["x"].tolist() for outcome in run(InPlace(None), [numbers(1)] * 3)] == [[2]] * 3
+
+
+def test_python_objects_are_no_output():
+    class Wordy(Model):
+        def predict(self, batch):
+            return {"y": np.array(["yes"], object)}
+
+    assert "holds Python objects" in run(Wordy(None), [numbers(1)])[0]

@@ -81,12 +81,14 @@ def test_a_model_that_cannot_load():
     assert "could not be loaded: RuntimeError: the weights are corrupt" in done.stderr
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_ctrl_c(scenario):
+@pytest.mark.parametrize(
+    ("scenario", "number"), [*((scenario, signal.SIGINT) for scenario in SCENARIOS), ("Server", signal.SIGTERM)]
+)
+def test_ctrl_c_or_sigterm(scenario, number):
     with long_run(scenario, "none") as process:
         wait_until(Path("misbehaving").exists)
         family = descendants(process)
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, number)
         assert "Traceback" not in "".join(process.communicate(timeout=PROMPTLY))
     assert process.returncode == 130
     counts = assert_invalid(scenario, "interrupted", "interrupted")["counts"]

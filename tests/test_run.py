@@ -129,7 +129,7 @@ def test_a_model_that_outruns_its_calibration_is_run_again_for_longer():
 @pytest.mark.parametrize(
     ("scenario", "settings", "expected"),
     [
-        ("Server", {"min_duration": "100h", "qps": 1e6}, "of memory.*Set scenarios.Server.min_duration"),
+        ("Server", {"min_duration": "100h", "qps": 1e6}, "of memory.*Set scenarios.Server"),
         ("SingleStream", {"min_duration": "1h", "expected_latency": "1us"}, "of memory"),
         ("Offline", {"min_duration": "0s", "min_queries": 10**5, "max_duration": "5s"}, "would take about"),
     ],
@@ -169,3 +169,16 @@ def test_server_at_half_capacity_waits_as_md1_predicts():
     service, rate = records["compute"] / 1e9, len(records["compute"]) / (records["issued"].max() / 1e9)
     predicted = rate * np.mean(service**2) / (2 * (1 - rate * service.mean()))
     assert records["queue"].mean() / 1e9 == pytest.approx(predicted, rel=0.25)
+
+
+def test_calibration_fills_the_batch():
+    result = only(synthetic("200ms", engine={"max_batch": 256}))
+    assert result.valid and result.settings["calibrated_rate"] > 256 / 0.2 / 3
+
+
+def test_a_plan_refused_after_calibration_leaves_earlier_results_as_they_were():
+    only(synthetic())
+    before = {path: path.is_file() and path.read_bytes() for path in Path("out").rglob("*")}
+    with pytest.raises(loadstone.InputError, match="max_duration"):
+        only(synthetic(scenarios={"SingleStream": {"min_duration": "1s", "max_duration": "1s"}}))
+    assert {path: path.is_file() and path.read_bytes() for path in Path("out").rglob("*")} == before

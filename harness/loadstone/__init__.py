@@ -1,6 +1,6 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
-from loadstone.api import catalog, data, init, run
+from loadstone.api import catalog, data, init, run, serve
 from loadstone.config.units import Count, Duration
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.plugins.cache import cached, fingerprint
@@ -10,12 +10,14 @@ from loadstone.plugins.download import Download
 from loadstone.plugins.extras import require
 from loadstone.plugins.model import Description, Model, Placement, Resources
 from loadstone.plugins.options import InputFile, NameOrFolder, Options
+from loadstone.plugins.protocol import Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature, Tensor
 from loadstone.plugins.wordpiece import WordPiece
 from loadstone.results.result import Result, Summary
 
 __all__ = [
     "Arrays",
+    "Ask",
     "Checkpoint",
     "Count",
     "Dataset",
@@ -29,6 +31,8 @@ __all__ = [
     "NameOrFolder",
     "Options",
     "Placement",
+    "Protocol",
+    "Request",
     "Resources",
     "Result",
     "RunError",
@@ -43,4 +47,5 @@ __all__ = [
     "init",
     "require",
     "run",
+    "serve",
 ]

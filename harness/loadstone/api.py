@@ -1,11 +1,12 @@
 """A function for each command."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.loading import Flags, Source, load_run_config
+from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
 from loadstone.errors import InputError
 from loadstone.inventory import build_catalog
@@ -17,13 +18,16 @@ from loadstone.supervisor.progress import Progress
 
 
 def run(
-    config: Source,
+    config: Source | None = None,
     *,
     scenarios: Sequence[str] = (),
     mode: str | None = None,
     qps: float | str | None = None,
     duration: str | None = None,
     user_conf: str | Path | None = None,
+    nodes: Sequence[str] = (),
+    protocol: str | None = None,
+    model: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -34,8 +38,24 @@ def run(
     raised once any partial result has been saved.
     """
     chosen = [scenarios] if isinstance(scenarios, str) else scenarios
-    flags = Flags(overrides or {}, chosen, mode, qps, duration, user_conf, out)
+    flags = Flags(overrides or {}, chosen, mode, qps, duration, user_conf, out, nodes, protocol, model)
     return run_scenarios(load_run_config(config, flags), Progress(), overwrite=overwrite)
+
+
+def serve(
+    config: Source,
+    *,
+    host: str | None = None,
+    port: int | None = None,
+    name: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> None:
+    """Serve the config's model as a node until SIGTERM or Ctrl-C. Progress goes to the `loadstone` logger."""
+    # Imported here so that other commands do not pay for Flask.
+    from loadstone.node.server import serve_node
+
+    settings = load_serve_config(config, overrides or {}, host=host, port=port, name=name)
+    serve_node(settings, lambda url: logging.getLogger("loadstone").info("Ready at %s", url))
 
 
 def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
@@ -53,7 +73,7 @@ def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: 
 
 
 def catalog() -> dict[str, Any]:
-    """What `loadstone list` shows: `presets`, `models`, `datasets` and the `config` keys."""
+    """What `loadstone list` shows: `presets`, `models`, `datasets`, `protocols` and the `config` keys."""
     return build_catalog()
 
 

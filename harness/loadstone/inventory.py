@@ -8,7 +8,7 @@ from loadstone.config.presets import preset_names, preset_summary
 from loadstone.config.schema import Config
 from loadstone.errors import InputError
 from loadstone.plugins.options import Options
-from loadstone.plugins.registry import DATASETS, MODELS, Family
+from loadstone.plugins.registry import DATASETS, MODELS, PROTOCOLS, Family
 
 
 def build_catalog() -> dict[str, Any]:
@@ -16,6 +16,7 @@ def build_catalog() -> dict[str, Any]:
         "presets": {name: preset_summary(name) for name in preset_names()},
         "models": _plugins(MODELS),
         "datasets": _plugins(DATASETS),
+        "protocols": {name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
         "config": _options(Config),
     }
 
@@ -27,7 +28,7 @@ def _plugins(family: Family) -> dict[str, Any]:
             plugin = family.find(name)
             plugins[name] = {
                 "summary": (plugin.__doc__ or "").strip().split("\n")[0],
-                "options": _options(plugin.Options),
+                "options": _options(getattr(plugin, "Options", Options)),
             }
         except InputError as error:
             plugins[name] = {"summary": str(error), "options": {}}
@@ -53,4 +54,4 @@ def _default(schema: type[Options], name: str, field: FieldInfo) -> str:
     value = schema.model_construct().model_dump(mode="json", include={name}, warnings=False)[name]
     if value is None:
         return "auto" if "`auto`" in (field.description or "") else ""
-    return f"{value:g}" if isinstance(value, float) else "" if value == {} else str(value)
+    return f"{value:g}" if isinstance(value, float) else "" if value in ({}, []) else str(value)

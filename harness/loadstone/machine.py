@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +13,8 @@ import psutil
 Core: TypeAlias = frozenset[int]
 
 _CGROUP = Path("/sys/fs/cgroup")
+# Descriptors kept back for logs, data files and untimed calls.
+_SPARE_FILES = 100
 
 
 def core_count() -> int:
@@ -39,6 +42,17 @@ def available_memory() -> int:
         if limit and limit[0].isdigit() and key in stat:
             available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
     return available
+
+
+def connection_limit() -> int:
+    """How many sockets this process may hold, once its soft limit on open files has been raised."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, but refuses a soft one over 10,240.
+    for wanted in (hard if 0 < hard < 1 << 20 else 1 << 20, 10240):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            break
+    return max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES)
 
 
 def _allowed_cores() -> list[Core]:

@@ -40,6 +40,12 @@ class Child:
         names = {number.value: number.name for number in signal.Signals}
         return f"was ended by {names.get(-code, f'signal {-code}')}"
 
+    def await_ending(self) -> str:
+        """For when its connection has closed, which comes a moment before its exit."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        return self.ending() or "closed its connection"
+
     def kill(self) -> None:
         if self._lifeline < 0:
             return

@@ -27,6 +27,7 @@ class Status(IntEnum):
     CONNECTION = 5
     HTTP_ERROR = 6
     OVERLOADED = 7
+    BAD_REQUEST = 8
 
     @property
     def cause(self) -> str:
@@ -39,6 +40,9 @@ class Sink(Protocol):
     def answered(self, answers: Sequence[Answer]) -> None: ...
 
     def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None: ...
+
+    def retried(self, ticket: int) -> None:
+        """The sample is being sent again, and has not ended."""
 
 
 class Target(Protocol):

@@ -6,6 +6,7 @@ from typing import Any
 
 from loadstone.config.rules import Seeds
 from loadstone.config.schema import Mode
+from loadstone.dispatch.settings import DispatchSettings
 from loadstone.engine.sizing import EngineSettings
 
 # LoadGen sizes an Offline query this much above the expected rate.
@@ -16,7 +17,7 @@ OFFLINE_SLACK = 1.1
 class Trial:
     scenario: str
     mode: Mode
-    target: EngineSettings
+    target: EngineSettings | DispatchSettings
     seeds: Seeds
     total_samples: int
     performance_samples: int

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from loadstone import api
-from loadstone.cli.display import Display
+from loadstone.cli.display import Display, discard_output, show_log
 from loadstone.cli.listing import show_catalog
 from loadstone.config.loading import Flags, load_run_config
 from loadstone.config.yaml_reader import read_value
@@ -51,7 +51,7 @@ def _top(
 
 @app.command()
 def run(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a preset's name.")],
+    config: Annotated[str | None, typer.Argument(help="A YAML file or a preset's name. Optional with --node.")] = None,
     scenario: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Offline, SingleStream, MultiStream or Server. Repeatable."),
@@ -62,6 +62,11 @@ def run(
         str | None, typer.Option(metavar="TIME", help="Each scenario's min_duration, such as 30s.")
     ] = None,
     user_conf: Annotated[Path | None, typer.Option(metavar="FILE", help="An MLPerf user.conf.")] = None,
+    node: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Send samples to this node. Repeatable.")
+    ] = None,
+    protocol: Annotated[str | None, typer.Option(metavar="NAME", help="kserve-http or mlperf-json.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name on the server.")] = None,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The result folder.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
@@ -69,9 +74,27 @@ def run(
 ) -> None:
     """Run MLPerf scenarios and give a verdict."""
     with _exit_codes():
-        flags = Flags(_overrides(settings), scenario or (), mode, qps, duration, user_conf, out)
+        flags = Flags(
+            _overrides(settings), scenario or (), mode, qps, duration, user_conf, out, node or (), protocol, model
+        )
         summary = run_scenarios(load_run_config(config, flags), Display(json=json), overwrite=overwrite)
     raise typer.Exit(0 if summary.valid else VERDICT_FAILED)
+
+
+@app.command()
+def serve(
+    config: Annotated[str, typer.Argument(help="A YAML file or a preset's name.")],
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where to listen. The default is 127.0.0.1.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(metavar="NUMBER", help="The default is 8000; 0 takes a free one.")] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The node's name in results.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Serve a model as a node, over KServe v2 and MLPerf's protocol."""
+    show_log()
+    with _exit_codes():
+        api.serve(config, host=host, port=port, name=name, overrides=_overrides(settings))
 
 
 @app.command()
@@ -114,8 +137,10 @@ def _overrides(settings: list[str] | None) -> dict[str, Any]:
     overrides = {}
     for setting in settings or ():
         key, equals, value = setting.partition("=")
-        if not equals or not all(key.strip().split(".")):
-            raise InputError(f"--set {key}: write KEY=VALUE, such as --set engine.max_batch=8.")
+        if not equals or not value.strip() or not all(key.strip().split(".")):
+            raise InputError(
+                f"--set {key}: write KEY=VALUE, such as --set engine.max_batch=8, or KEY=null to remove a key."
+            )
         overrides[key.strip()] = read_value(value, f"--set {key}")
     return overrides
 
@@ -132,9 +157,11 @@ def _exit_codes() -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _interrupt(*_: object) -> None:
+def _interrupt(received: int, frame: object) -> None:
+    if received == signal.SIGHUP:
+        discard_output(sys.stdout, sys.stderr)
     # Saving the partial result takes a moment, and an impatient second Ctrl-C would lose it.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
@@ -142,4 +169,7 @@ def _interrupt(*_: object) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    # Under nohup it is already ignored, and stays so.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, _interrupt)
     app(prog_name="loadstone")

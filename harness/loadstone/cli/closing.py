@@ -1,6 +1,5 @@
 """The table and verdict at the end of a run."""
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -9,6 +8,8 @@ from loadstone.config.units import figure
 from loadstone.results.result import Result, Summary
 
 _LATENCIES = ("p50", "p90", "p99")
+_PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compute": "Compute"}
+_WRAPPED = ("Result", "Node")
 _UNWRAPPED_WIDTH = 140
 
 
@@ -26,7 +27,13 @@ def show_summary(console: Console, summary: Summary) -> None:
     if not console.is_terminal:
         console.width = _UNWRAPPED_WIDTH
     if summary.results:
-        console.print(_table(summary.results))
+        console.print("", _table(summary.results), "", sep="\n")
+    # Accuracy runs are left out of the nodes' table, unless there is nothing else or they went wrong.
+    timed = [result for result in summary.results if result.mode == "performance" or not result.valid]
+    if networked := [result for result in timed or summary.results if result.nodes]:
+        console.print(_node_table(networked), "Times are in ms. A node's last four are means.", "", sep="\n")
+    if retries := sum(node.retries for result in summary.results for node in result.nodes):
+        console.print(f"{retries:,} requests were sent again, because a reused connection had closed.")
     for result in summary.results:
         if result.scenario == "Server" and result.mode == "performance" and result.valid:
             settings = result.settings
@@ -44,12 +51,27 @@ def show_summary(console: Console, summary: Summary) -> None:
     console.print(f"{verdict}. Results are in {summary.folder}", style="bold", soft_wrap=True)
 
 
+def _frame(labels: list[str], numbers: list[str]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for title in labels + numbers:
+        table.add_column(
+            title, justify="left" if title in labels else "right", overflow="fold", no_wrap=title not in _WRAPPED
+        )
+    return table
+
+
+def _node_table(results: list[Result]) -> Table:
+    table = _frame(["Scenario", "Node"], ["OK", "Failed", "p99", *_PARTS.values()])
+    for result in results:
+        for node in result.nodes:
+            times = [(node.latency_ms or {}).get("p99"), *map((node.breakdown_ms or {}).get, _PARTS)]
+            tallies = (f"{count:,}" for count in (node.ok, node.failed))
+            table.add_row(result.scenario, node.name, *tallies, *("-" if ms is None else figure(ms) for ms in times))
+    return table
+
+
 def _table(results: list[Result]) -> Table:
-    table = Table("Scenario", "Mode", "Verdict", "Result", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in (*(f"{name} ms" for name in _LATENCIES), "Samples"):
-        table.add_column(title, justify="right")
-    for column in table.columns:
-        column.overflow = "fold"
+    table = _frame(["Scenario", "Mode", "Verdict", "Result"], [*(f"{name} ms" for name in _LATENCIES), "OK"])
     for result in results:
         # Offline and accuracy runs queue samples on purpose, so their latencies say nothing of the model.
         timed = result.latency_ms if result.mode == "performance" and result.scenario != "Offline" else None
@@ -60,7 +82,7 @@ def _table(results: list[Result]) -> Table:
             Text("valid", "green") if result.valid else Text("INVALID", "red"),
             headline(result) or "-",
             *(figure(timed[name]) if timed else "-" for name in _LATENCIES),
-            "-" if counts is None else f"{counts.ok:,} of {counts.issued:,}" if counts.failed else f"{counts.ok:,}",
+            "-" if counts is None else f"{counts.ok:,}\nof {counts.issued:,}" if counts.failed else f"{counts.ok:,}",
         )
     return table
 

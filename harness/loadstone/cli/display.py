@@ -1,8 +1,13 @@
 """Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
 
+import logging
+import os
+import sys
 import time
+from pathlib import Path
+from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -44,13 +49,13 @@ class Display(Progress):
         self._shown, elapsed = now, now - self._began
         clock = f"{elapsed:.0f} s" + (f" of about {rough_duration(self._seconds)}" if self._seconds else "")
         tally = f"{counters.issued:,} issued, {counters.ended:,} done, {counters.issued - counters.ended:,} outstanding"
-        text = f"{clock}; {tally}" + (f", {counters.failed:,} failed" if counters.failed else "")
+        tally += f", {counters.failed:,} failed" if counters.failed else ""
         if self._live is None:
-            self.note(f"{self._title}: {text}")
+            self.note(f"{self._title}: {clock}; {tally}")
             return
-        line = Table.grid(padding=(0, 1))
-        line.add_row(self._title, ProgressBar(self._seconds, elapsed, width=12), text)
-        self._live.update(line, refresh=True)
+        heading = Table.grid(padding=(0, 1))
+        heading.add_row(self._title, ProgressBar(self._seconds, elapsed, width=24), clock)
+        self._live.update(Group(heading, tally), refresh=True)
 
     def end(self) -> None:
         if self._live:
@@ -62,7 +67,32 @@ class Display(Progress):
             f"{result.scenario} {result.mode}: {'valid' if result.valid else 'INVALID'}. {headline(result)}".strip()
         )
         if self._json:
-            print(result.model_dump_json(), flush=True)
+            try:
+                print(result.model_dump_json(), flush=True)
+            except BrokenPipeError:
+                discard_output(sys.stdout)
 
     def summary(self, summary: Summary) -> None:
         show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
+
+
+def discard_output(*streams: TextIO) -> None:
+    """For streams that nobody reads any more. The results still have to be saved."""
+    with Path(os.devnull).open("w") as nowhere:
+        for stream in streams:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Labelled(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def show_log() -> None:
+    """For a node, whose progress is a log."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Labelled())
+    logger = logging.getLogger("loadstone")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -21,6 +21,7 @@ def show_catalog(catalog: Mapping[str, Any], topic: str | None) -> None:
                 for name, plugin in catalog[family].items()
             ]
             _section(console, f"Kinds of {section}", rows)
+        _section(console, "Protocols", catalog["protocols"].items())
         console.print("`loadstone list KIND` explains a plugin's options, and `loadstone list config` all other keys.")
         return
     found = {"Config keys": catalog["config"]} if topic == "config" else {}

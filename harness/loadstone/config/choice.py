@@ -8,7 +8,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from loadstone.errors import InputError
 from loadstone.plugins.cache import fingerprint
-from loadstone.plugins.options import key_error
+from loadstone.plugins.options import Options, key_error
 from loadstone.plugins.registry import DATASETS, MODELS, Family
 
 
@@ -25,13 +25,19 @@ class Choice:
         return self.family.find(self.kind)
 
     def options(self) -> Any:
+        if not (isinstance(self.plugin.Options, type) and issubclass(self.plugin.Options, Options)):
+            raise InputError(f"the Options of {self.kind} have no schema. Write `class Options(loadstone.Options):`.")
         return self.plugin.Options.model_validate(self.written)
 
     def create(self) -> Any:
         return self.plugin(self.options())
 
     def dump(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self.options().model_dump(mode="json")}
+        dumped = self.options().model_dump(mode="json")
+        return {
+            "kind": self.kind,
+            **{key: dumped[key] for key in dumped if dumped[key] is not None or key in self.written},
+        }
 
     def fingerprint(self) -> str:
         """For a plugin that gives no digest of its own: its options and, if it is a file, its code."""

@@ -34,7 +34,8 @@ class Document:
             section = section[part]
             if not isinstance(section, dict):
                 raise InputError(f"{place}: {'.'.join(key[: depth + 1])} is a value and has no keys. Set it whole.")
-        if value is None:
+        # A null for an absent key stays, so that a misspelt one is reported; but it would select a scenario.
+        if value is None and (key[-1] in section or key[:-1] == ("scenarios",)):
             section.pop(key[-1], None)
         else:
             section[key[-1]] = plain(value)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +33,9 @@ class Flags:
     duration: str | None = None
     user_conf: str | Path | None = None
     out: str | Path | None = None
+    nodes: Sequence[str] = ()
+    protocol: str | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,15 @@ class Loaded:
     warnings: list[str]
 
 
-def load_run_config(source: Source, flags: Flags) -> Loaded:
-    document = _read(source)
+def load_run_config(source: Source | None, flags: Flags) -> Loaded:
+    if source is None and not flags.nodes:
+        raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
+    document = Document("nodes", {"dataset": {"kind": "synthetic"}}) if source is None else _read(source)
     _apply_flags(document, flags)
     config = _validate(document)
-    for section in ("dataset", "model"):
-        if getattr(config, section) is None:
-            raise document.error((section,), "is required. Add it; `loadstone list` shows the kinds.")
+    _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
+    if (flags.protocol or flags.model) and not config.nodes.used:
+        raise InputError("--protocol and --model describe a server. Add --node URL, or use --set model.name=NAME.")
     warnings: list[str] = []
     if config.user_conf:
         benchmark = benchmark_name(config)
@@ -63,6 +68,27 @@ def load_run_config(source: Source, flags: Flags) -> Loaded:
         warnings += enforce_rules(config, config.rules, document)
         config = _validate(document)
     return Loaded(Path(document.name).stem, config, warnings)
+
+
+def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any) -> Config:
+    """`flags` are keys of the `serve` section."""
+    document = _read(source)
+    _apply_overrides(document, overrides)
+    for key, value in flags.items():
+        if value is not None:
+            document.set(("serve", key), value, f"--{key}")
+    # These may name files and secrets that exist only where the load is generated.
+    for section in ("dataset", "nodes", "user_conf"):
+        document.values.pop(section, None)
+    config = _validate(document)
+    _require(config, document, ["model"])
+    return config
+
+
+def _require(config: Config, document: Document, sections: list[str]) -> None:
+    for section in sections:
+        if getattr(config, section) is None:
+            raise document.error((section,), "is required. Add it; `loadstone list` shows the kinds.")
 
 
 def _read(source: Source) -> Document:
@@ -81,9 +107,19 @@ def _read(source: Source) -> Document:
     return document
 
 
-def _apply_flags(document: Document, flags: Flags) -> None:
-    for key, value in flags.overrides.items():
+def _apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
+    for key, value in overrides.items():
         document.set(tuple(key.split(".")), value, "--set")
+
+
+def _apply_flags(document: Document, flags: Flags) -> None:
+    _apply_overrides(document, flags.overrides)
+    if flags.nodes:
+        document.set(("nodes", "local"), None, "--node")
+        document.set(("nodes", "urls"), flags.nodes, "--node")
+    for key in ("protocol", "model"):
+        if (value := getattr(flags, key)) is not None:
+            document.set(("nodes", key), value, f"--{key}")
     for key in ("mode", "user_conf", "out"):
         if (value := getattr(flags, key)) is not None:
             document.set((key,), value, f"--{key.replace('_', '-')}")
@@ -106,9 +142,9 @@ def _choose_scenarios(document: Document, asked: Sequence[str]) -> list[str]:
         if name not in NAMES:
             raise InputError(f"--scenario: unknown scenario '{name}'. {suggest(name, NAMES)}")
     chosen = names or list(written) or ["Offline"]
-    # Misspelt scenarios stay, so that validation reports them even when they are not chosen.
-    kept = [*chosen, *(name for name in written if name not in NAMES)]
-    document.values["scenarios"] = {name: written.get(name) for name in kept}
+    # Mistakes are reported even in scenarios that are not chosen.
+    _validate(replace(document, values={"scenarios": written}))
+    document.values["scenarios"] = {name: written.get(name) for name in chosen}
     return chosen
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
+from loadstone.config.network import Nodes, Serve
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration
@@ -38,7 +39,7 @@ class EngineOptions(Options):
 
 class Watchdog(Options):
     no_progress: PositiveDuration = 60.0
-    """Stop when samples are outstanding and none has ended for this long."""
+    """Stop when samples are outstanding and none has ended for this long. With nodes, never before `nodes.timeout`."""
     setup: PositiveDuration = 3600.0
     """Stop when one untimed step, such as loading the model or scoring, takes this long."""
 
@@ -50,6 +51,8 @@ class Config(Options):
     """The system under test: `kind`, and that model's options."""
     bind: Bind = Bind()
     engine: EngineOptions = EngineOptions()
+    nodes: Nodes = Nodes()
+    serve: Serve = Serve()
     mode: Literal["performance", "accuracy", "both"] = "performance"
     """Which LoadGen modes to run in each scenario."""
     scenarios: Scenarios = Scenarios()
@@ -68,10 +71,13 @@ class Config(Options):
 
     def document(self) -> dict[str, Any]:
         """Plain data that loads back as this config from any folder, less where the results went."""
-        document = self.model_dump(mode="json", exclude={"out", "user_conf"})
+        unused = {"out", "user_conf"} | (set() if self.nodes.used else {"nodes"})
+        document = self.model_dump(mode="json", exclude=unused if self.nodes.local else unused | {"serve"})
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE
-        return _without_blanks(document)
+        # In a plugin's options a null may be meant.
+        plugins = {section: document[section] for section in ("dataset", "model") if document[section]}
+        return _without_blanks(document) | plugins
 
 
 def _without_blanks(section: dict[str, Any]) -> dict[str, Any]:

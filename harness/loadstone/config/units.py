@@ -70,6 +70,18 @@ def _number(value: Any) -> Any:
         return value
 
 
+def _bytes(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([kmg]i?)?b", str(value).strip().lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size. Write a number and a unit: 512KiB, 64MiB or 1GB.")
+    prefix = match[2] or ""
+    return round(float(match[1]) * (1024 if "i" in prefix else 1000) ** (" kmg".index(prefix[:1] or " ")))
+
+
+def _bytes_text(count: int) -> str:
+    return f"{count}B" if count % (1 << 20) else f"{count >> 20}MiB"
+
+
 def _percent(value: Any) -> Any:
     return _number(value.lower().strip("p% ") if isinstance(value, str) else value)
 
@@ -97,6 +109,7 @@ _T = TypeVar("_T")
 Duration: TypeAlias = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(duration_text)]
 PositiveDuration: TypeAlias = Annotated[Duration, AfterValidator(_above_zero)]
 Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_number)]
+ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_bytes), PlainSerializer(_bytes_text)]
 Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_number)]
 Percent: TypeAlias = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]
 Percentile: TypeAlias = Annotated[float, BeforeValidator(_percent), AfterValidator(_percentile)]

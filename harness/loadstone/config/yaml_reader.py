@@ -1,5 +1,6 @@
 """YAML to a document, with line numbers, no duplicate keys and no runaway aliases."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class _Reader:
 
     def read(self, text: str) -> Any:
         try:
-            self._loader = yaml.SafeLoader(text)
+            # Text pasted from a web page often has no-break spaces in its indentation and after colons.
+            self._loader = yaml.SafeLoader(re.sub(r"(?m)(^|:)[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text))
             node = self._loader.get_single_node()
             return None if node is None else self._convert(node, ())
         except yaml.MarkedYAMLError as error:

@@ -86,7 +86,8 @@ class Engine:
     def _run(self, predict: Predict, batch: list[Piece]) -> None:
         started = perf_counter_ns()
         if len(batch) == 1:
-            inputs, items = dict(batch[0][1]), batch[0][2]
+            # Copied, as a merged batch is, so that a model that works in place cannot alter the data set.
+            inputs, items = {name: array.copy() for name, array in batch[0][1].items()}, batch[0][2]
         elif merged := _merge(batch):
             inputs, items = merged, len(next(iter(merged.values())))
         else:

@@ -20,6 +20,11 @@ class EngineSettings:
     max_batch: int = 0
     max_wait: float = 0.0
 
+    @property
+    def width(self) -> int:
+        """About how many samples it takes to keep every instance busy."""
+        return self.instances * max(1, min(self.max_batch, 1024))
+
     def shown(self) -> dict[str, object]:
         return {
             "instances": self.instances,

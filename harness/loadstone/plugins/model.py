@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from loadstone.plugins import options as schema
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.plugins.wordpiece import WordPiece
+
+_EXAMPLE_LENGTH = 64
 
 
 class Description(BaseModel, frozen=True):
@@ -73,12 +76,19 @@ class Model:
     def check(self, sample: Arrays) -> None:
         """Raise InputError if a sample that fits the signature still cannot be run. Never timed locally."""
 
+    def example(self) -> Arrays:
+        """A valid sample to warm a node up with. By default, ones in the signature's shapes."""
+        return {
+            name: np.ones((1, *(_EXAMPLE_LENGTH if size == -1 else size for size in tensor.shape)), tensor.dtype)
+            for name, tensor in self.describe().signature.inputs.items()
+        }
+
     def length(self, sample: Arrays) -> int:
         """Override to have a query's samples sorted by this, so that similar ones share a batch."""
         return 0
 
     def predict(self, batch: Arrays) -> Arrays:
-        """Return named arrays with one row for each item of the batch. Leave the batch unchanged."""
+        """Return named arrays with one row for each item of the batch. The batch is yours to change."""
         raise TypeError(f"{type(self).__name__} must define predict(batch) or submit(batch, done)")
 
     def submit(self, batch: Arrays, done: Callable[[Arrays | BaseException], None]) -> None:

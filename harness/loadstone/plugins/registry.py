@@ -13,6 +13,7 @@ from loadstone.errors import InputError, explain, suggest
 from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.model import Model
 from loadstone.plugins.options import resolve_path
+from loadstone.plugins.protocol import Protocol
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Family:
 
 MODELS = Family("model", "loadstone.suts", Model)
 DATASETS = Family("data set", "loadstone.datasets", Dataset)
+PROTOCOLS = Family("protocol", "loadstone.protocols", Protocol)
 
 
 def _class_in_file(path: Path, name: str) -> Any:

@@ -1,6 +1,7 @@
 """Named arrays, and the description of those that a model takes and gives."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +41,10 @@ class Tensor(Options):
             raise ValueError(f"{list(shape)} is not a shape. Sizes are 1 or more, or -1 for any length.")
         return shape
 
+    @cached_property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
     def fits(self, shape: tuple[int, ...]) -> bool:
         return shape == self.shape or (
             len(shape) == len(self.shape)
@@ -68,7 +73,7 @@ class Signature(Options):
             if array.ndim == 0:
                 raise InputError(f"input '{name}' is a scalar, but needs a leading axis that counts items.")
             tensor = inputs.get(name)
-            if tensor is not None and array.dtype != tensor.dtype:
+            if tensor is not None and array.dtype != tensor.numpy_dtype:
                 raise InputError(f"input '{name}' is {array.dtype}, but the model takes {tensor.dtype}.")
             if tensor is not None and not tensor.fits(array.shape[1:]):
                 raise InputError(

@@ -3,14 +3,17 @@
 import math
 import shutil
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadstone.config.units import duration_text, figure, rough_duration
 from loadstone.results import figures
 from loadstone.results.conditions import round_down, round_up
 from loadstone.results.early_stopping import slow_allowed
 from loadstone.results.folder import ResultFolder
+from loadstone.results.records import Columns
 from loadstone.results.result import Reason
 from loadstone.results.verdict import Expectations
 from loadstone.supervisor.progress import Progress
@@ -42,8 +45,7 @@ class Calibrator:
     def warm_up(self, trial: Trial) -> None:
         """Give each new instance a batch or two, so that nothing timed pays for first use."""
         if self._warm != trial.target:
-            samples = 2 * trial.target.instances * max(1, min(trial.target.max_batch, 256))
-            self._run(_burst(trial, samples), "warm-up", keep=False)
+            self._run(_burst(trial, 2 * trial.target.width), "warm-up", keep=False)
             self._warm = trial.target
 
     def measure(self, trial: Trial) -> float:
@@ -51,7 +53,7 @@ class Calibrator:
         self.warm_up(trial)
         wanted = _calibration_seconds(trial)
         streamed = trial.scenario in ("SingleStream", "MultiStream")
-        count = 2 if streamed else 2 * trial.target.instances
+        count = 2 if streamed else max(2, trial.target.width)
         most = max(count, _MOST_SAMPLES // trial.samples_per_query)
         while True:
             probe = (
@@ -78,7 +80,7 @@ class Calibrator:
             cut_short = any(reason.code in ("latency_bound", "loadgen_error") for reason in outcome.result.reasons)
             if not cut_short and np.mean(waits + lag > trial.latency_bound) <= allowed:
                 return Calibration(capacity, qps)
-            unloaded = waits - outcome.records["queue"].clip(0) / 1e9
+            unloaded = _without_queueing(outcome.records)
             if halvings == _MOST_HALVINGS or np.mean(unloaded > trial.latency_bound) > max(
                 0.25, 1 - trial.percentile / 100
             ):
@@ -101,6 +103,14 @@ class Calibrator:
         if not keep:
             shutil.rmtree(folder)
         return outcome
+
+
+def _without_queueing(records: Columns) -> NDArray[Any]:
+    """Each sample's latency in seconds, less its waiting."""
+    began = np.maximum(records["issued"], records["sent"])
+    seconds = (records["done"] - began - records["queue"].clip(0)) / 1e9
+    # A server that does not report its queue may have hidden one in all but the fastest answer.
+    return np.asarray(seconds if (records["queue"] >= 0).all() else seconds.min(keepdims=True))
 
 
 def _calibration_seconds(trial: Trial) -> float:

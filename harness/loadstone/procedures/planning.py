@@ -6,8 +6,9 @@ from loadstone.config.rules import BENCHMARKS, LATEST_ROUND, SEEDS
 from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server, Stream
 from loadstone.config.schema import Config, Mode
 from loadstone.config.units import byte_size, duration_text, rough_duration
-from loadstone.engine.sizing import EngineSettings
+from loadstone.engine.sizing import size_engine
 from loadstone.errors import InputError, suggest
+from loadstone.machine import core_count
 from loadstone.procedures.calibration import Calibration
 from loadstone.results.conditions import round_down, round_up
 from loadstone.results.early_stopping import queries_needed
@@ -18,6 +19,8 @@ from loadstone.worker.messages import Workload
 # Room for a target that is faster in the run than in its calibration.
 _OFFLINE_MARGIN = 1.2
 _STREAM_MARGIN = 0.6
+# A run ends a little after its minimum, when its last query does.
+_TIME_MARGIN = 1.05
 # LoadGen's schedule and our records together, in both processes.
 _BYTES_PER_QUERY = 320
 _BYTES_PER_SAMPLE = 400
@@ -43,12 +46,12 @@ def check_workload(config: Config, workload: Workload) -> None:
             )
 
 
-def outline(config: Config, scenario: Scenario, workload: Workload, target: EngineSettings) -> Trial:
+def outline(config: Config, scenario: Scenario, workload: Workload) -> Trial:
     """The scenario's performance trial, with only what the config says."""
     trial = Trial(
         scenario=scenario.name,
         mode="performance",
-        target=target,
+        target=workload.dispatch or size_engine(config.engine, workload.resources, core_count(), scenario),
         seeds=SEEDS[config.rules.round if config.rules else LATEST_ROUND],
         total_samples=workload.samples,
         performance_samples=scenario.performance_samples or workload.resident,
@@ -106,13 +109,16 @@ def check_fit(trial: Trial, seconds: float | None, max_duration: float | None, m
             share = 0.8 * max(1, available) / needed
             if trial.min_queries * trial.samples_per_query > samples * share:
                 remedy = f"Lower {section}.min_queries and min_duration"
+            elif trial.min_duration * share < 1:
+                key = {"Offline": "expected_qps", "Server": "qps"}.get(trial.scenario, "expected_latency")
+                remedy = f"Set {section}.{key}: auto"
             else:
                 remedy = f"Set {section}.min_duration: {duration_text(round_down(trial.min_duration * share))}"
             raise InputError(
                 f"{trial.scenario} would schedule {samples:,} samples, which need about {byte_size(needed)} of "
                 f"{resource}, and {byte_size(available)} is free. {remedy}, or free some {resource}."
             )
-    if seconds and max_duration and seconds > max_duration:
+    if seconds and max_duration and _TIME_MARGIN * seconds > max_duration:
         raise InputError(
             f"{trial.scenario} would take about {rough_duration(seconds)}, but {section}.max_duration is "
             f"{duration_text(max_duration)}. Set it to {duration_text(round_up(1.3 * seconds))}, or lower "

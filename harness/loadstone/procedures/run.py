@@ -8,15 +8,15 @@ from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Scenario, Server
 from loadstone.config.schema import Mode
 from loadstone.config.units import figure, rough_duration
-from loadstone.engine.sizing import size_engine
-from loadstone.errors import RunError
-from loadstone.machine import available_memory, core_count
+from loadstone.errors import InputError, RunError
+from loadstone.machine import available_memory
 from loadstone.procedures import planning
 from loadstone.procedures.calibration import Calibration, Calibrator
 from loadstone.results.folder import ResultFolder, check_destination, free_bytes
 from loadstone.results.result import Reason, Result, Summary
 from loadstone.results.system import describe_system
 from loadstone.results.verdict import Expectations, unfinished_result
+from loadstone.supervisor.local_nodes import local_nodes
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Runner
 from loadstone.trial import Trial
@@ -29,7 +29,7 @@ def run_scenarios(loaded: Loaded, progress: Progress, *, overwrite: bool) -> Sum
     config = loaded.config
     if config.out:
         check_destination(config.out, overwrite=overwrite)
-    with Runner(config, progress) as runner:
+    with local_nodes(config, progress) as placed, Runner(placed, progress) as runner:
         workload = runner.prepare()
         planning.check_workload(config, workload)
         warnings = [*loaded.warnings, *_warnings(loaded, workload)]
@@ -37,19 +37,18 @@ def run_scenarios(loaded: Loaded, progress: Progress, *, overwrite: bool) -> Sum
             progress.warn(warning)
         plans = []
         for scenario in config.scenarios.chosen():
-            target = size_engine(config.engine, workload.resources, core_count(), scenario)
-            plans.append(_Plan(scenario, planning.outline(config, scenario, workload, target)))
+            plans.append(_Plan(scenario, planning.outline(config, scenario, workload)))
             if "performance" in config.modes:
                 _check_fit(plans[-1].outline, None, None, config.out or Path.cwd())
-        progress.note(f"Loading {workload.name}.")
+        progress.note(f"Connected to {workload.name}." if workload.dispatch else f"Loading {workload.name}.")
         runner.load()
         results = ResultFolder("run", config.out, loaded.name)
-        results.write_context(config.document(), describe_system())
+        results.write_context(config.document(), describe_system() | {"nodes": list(workload.node_systems)})
         return _Run(loaded, workload, tuple(warnings), runner, results, progress).execute(plans)
 
 
 def _warnings(loaded: Loaded, workload: Workload) -> list[str]:
-    warnings = [workload.caveat] if workload.caveat else []
+    warnings = [*workload.warnings, *([workload.caveat] if workload.caveat else [])]
     if loaded.config.accuracy and "accuracy" not in loaded.config.modes:
         warnings.append("The accuracy floors were not checked, because `mode` is performance.")
     if Path("audit.config").exists():
@@ -87,12 +86,17 @@ class _Run:
         self._calibrator = Calibrator(runner, results, progress)
 
     def execute(self, plans: list[_Plan]) -> Summary:
-        completed = False
+        completed = refused = False
         mode = self._config.modes[0]
         try:
             for plan in plans:
                 self._calibrate(plan)
-            self._announce(plans)
+            try:
+                self._announce(plans)
+            except InputError:
+                refused = True
+                raise
+            self._results.commit()
             for plan in plans:
                 for mode in self._config.modes:
                     self._file(self._run(plan, mode))
@@ -100,8 +104,10 @@ class _Run:
         except Halt as halt:
             self._halt(halt, replace(plan.outline, mode=mode))
         finally:
-            summary = self._results.finish(completed=completed)
-            self._progress.summary(summary)
+            if refused:
+                self._results.roll_back()
+            else:
+                self._progress.summary(summary := self._results.finish(completed=completed))
         return summary
 
     def _calibrate(self, plan: _Plan) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from loadstone.config.units import duration_text, figure, rough_duration
 from loadstone.results import figures
-from loadstone.results.early_stopping import queries_needed, slow_allowed
+from loadstone.results.early_stopping import queries_needed
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
 from loadstone.results.result import Reason
@@ -52,7 +52,7 @@ def _closed(trial: Trial, log: DetailLog, records: Columns) -> Iterator[Reason]:
         yield Reason(
             code="too_short",
             message=f"The run lasted {rough_duration(seconds)}, but needs {rough_duration(trial.min_duration)}.",
-            fix=f"Set {section}.{setting}, or leave it on auto.",
+            fix=f"Set {section}.{setting}.",
         )
     if trial.percentile and not log.values["early_stopping_met"]:
         needed = queries_needed(trial.percentile, 1)
@@ -91,9 +91,8 @@ def _server(trial: Trial, log: DetailLog, records: Columns, capacity: float | No
         needed = queries_needed(trial.percentile, slow)
         yield Reason(
             code="too_few_queries",
-            message=f"{slow:,} of {queries:,} queries missed the bound of {bound}. To vouch for {name}, that many "
-            f"queries allow {max(0, slow_allowed(trial.percentile, queries)):,} misses, and that many misses "
-            f"need {needed:,} queries.",
+            message=f"{slow:,} of {queries:,} queries missed the bound of {bound}. With that many misses, "
+            f"it takes {needed:,} queries to vouch for {name}.",
             fix=f"Set scenarios.Server.min_queries: {2 * needed if slow else needed}"
             + (f", or {lower_rate}." if slow else "."),
         )

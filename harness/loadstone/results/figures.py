@@ -1,13 +1,15 @@
 """Figures from a trial's records and from LoadGen's log."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.dispatch.settings import NodeSettings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
-from loadstone.results.result import Counts, Score
+from loadstone.results.result import Counts, NodeResult, Score
 from loadstone.target import UNKNOWN, Status
 from loadstone.trial import Trial
 
@@ -84,6 +86,34 @@ def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | N
         return None if (values == UNKNOWN).any() else float(values.mean()) / 1e6
 
     total = float(latencies(records).mean()) / 1e6
-    inside = {name: mean(name) for name in ("queue", "feed", "compute")}
     lag = max(0.0, log.values["result_mean_latency_ns"] / 1e6 - total) if log else None
-    return {"issue_lag": lag, **inside, "reply": max(0.0, total - sum(part or 0 for part in inside.values()))}
+    queue, feed, compute, sent = map(mean, ("queue", "feed", "compute", "sent"))
+    if sent is None:
+        parts = {"queue": queue, "feed": feed, "compute": compute}
+        rest = "reply"
+    else:
+        parts = {"send_wait": sent - (mean("issued") or 0), "network": None, "queue": queue, "compute": compute}
+        # Unless the node reports its own times, the network's share cannot be told from the node's.
+        rest = "network" if queue is not None and compute is not None else "network_and_node"
+    return {"issue_lag": lag, **parts, rest: max(0.0, total - sum(part or 0 for part in parts.values()))}
+
+
+def per_node(records: Columns, nodes: Sequence[NodeSettings]) -> list[NodeResult]:
+    results = []
+    for number, node in enumerate(nodes):
+        chosen = records["node"] == number
+        own = {name: column[chosen] for name, column in records.items()}
+        tally = counts(own)
+        results.append(
+            NodeResult(
+                name=node.name,
+                url=node.url,
+                ok=tally.ok,
+                failed=tally.failed,
+                retries=int(own["retries"].sum()),
+                errors=errors(own),
+                latency_ms=latency_ms(latencies(own)),
+                breakdown_ms=breakdown_ms(own, None),
+            )
+        )
+    return results

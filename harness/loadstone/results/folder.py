@@ -20,6 +20,7 @@ from loadstone.results.result import FORMAT_VERSION, Reason, Result, Summary
 _OWN_ENTRIES = ("summary.json", "config.yaml", "system.json", "report.html", "trials", *NAMES)
 # Held during a run and given up when the disk fills, so that the result can still say so.
 _RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024
+_SET_ASIDE = ".replaced"
 _FULL_BYTES = 16 * 1024
 
 
@@ -60,13 +61,13 @@ def _holds_results(path: Path) -> bool:
 
 class ResultFolder:
     def __init__(self, command: str, out: Path | None, name: str) -> None:
-        """Earlier results in `out` are removed, so call check_destination first."""
+        """Call check_destination first. Earlier results in `out` are set aside until `commit` or `roll_back`."""
         self._command = command
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
         self.path = out or Path.cwd() / "results"
         try:
-            self.path = _emptied(out) if out else _new_folder(self.path, name)
+            self.path = _set_aside(out) if out else _new_folder(self.path, name)
             self._write_summary(valid=False)
             (self.path / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
         except OSError as error:
@@ -80,6 +81,22 @@ class ResultFolder:
         except OSError as error:
             self._release_reserve()
             raise self._cannot_write(error) from error
+
+    def commit(self) -> None:
+        shutil.rmtree(self.path / _SET_ASIDE, ignore_errors=True)
+
+    def roll_back(self) -> None:
+        """Leave the destination as it was found."""
+        self._release_reserve()
+        for name in _OWN_ENTRIES:
+            if (self.path / name).is_dir():
+                shutil.rmtree(self.path / name)
+            (self.path / name).unlink(missing_ok=True)
+            if (earlier := self.path / _SET_ASIDE / name).exists():
+                earlier.rename(self.path / name)
+        self.commit()
+        with suppress(OSError):
+            self.path.rmdir()
 
     def scenario_folder(self, scenario: str, mode: str) -> Path:
         return self.path / scenario / mode
@@ -117,6 +134,7 @@ class ResultFolder:
 
     def finish(self, *, completed: bool) -> Summary:
         self._release_reserve()
+        self.commit()
         valid = completed and all(result.valid for result in self._results.values())
         try:
             for folder, result in self._results.items():
@@ -143,12 +161,12 @@ class ResultFolder:
         return RunError(f"cannot write to {self.path}: {error.strerror}. Free some space, or choose another --out.")
 
 
-def _emptied(path: Path) -> Path:
-    path.mkdir(parents=True, exist_ok=True)
+def _set_aside(path: Path) -> Path:
+    shutil.rmtree(path / _SET_ASIDE, ignore_errors=True)
+    (path / _SET_ASIDE).mkdir(parents=True)
     for name in _OWN_ENTRIES:
-        if (path / name).is_dir():
-            shutil.rmtree(path / name)
-        (path / name).unlink(missing_ok=True)
+        if (path / name).exists():
+            (path / name).rename(path / _SET_ASIDE / name)
     return path
 
 

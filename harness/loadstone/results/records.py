@@ -20,7 +20,7 @@ _AT_END = [("status", "b"), ("done", "q"), ("node", "h"), ("sent", "q")]
 _AT_END += [("queue", "q"), ("feed", "q"), ("compute", "q"), ("batch", "i")]
 ISSUE_HALF = struct.Struct("<" + "".join(code for _, code in _AT_ISSUE))
 END_HALF = struct.Struct("<" + "".join(code for _, code in _AT_END))
-ROW = np.dtype([(name, f"<i{struct.calcsize(code)}") for name, code in _AT_ISSUE + _AT_END])
+ROW = np.dtype([(name, f"<i{struct.calcsize(code)}") for name, code in [*_AT_ISSUE, *_AT_END, ("retries", "b")]])
 
 # The file starts with three 64-bit counters.
 ISSUED, ENDED, FAILED = range(3)
@@ -56,7 +56,7 @@ class RecordFile:
         """The rows so far, with times from the first issue. Samples that never ended get `unfinished`."""
         with mmap.mmap(self.descriptor, 0) as memory:
             rows = np.frombuffer(memory, ROW, self.counters().issued, HEADER_BYTES)
-            columns = {name: rows[name].copy() for name, _ in _AT_ISSUE + _AT_END}
+            columns = {name: rows[name].copy() for name in ROW.names or ()}
             del rows
         pending = columns["done"] == 0
         for name, _ in _AT_END:

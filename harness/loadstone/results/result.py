@@ -31,6 +31,17 @@ class Counts(BaseModel, frozen=True):
     failed: int
 
 
+class NodeResult(BaseModel, frozen=True):
+    name: str
+    url: str
+    ok: int
+    failed: int
+    retries: int
+    errors: dict[str, int]
+    latency_ms: dict[str, float] | None
+    breakdown_ms: dict[str, float | None] | None
+
+
 class Result(BaseModel, frozen=True):
     """One trial. Whatever is unknown is None."""
 
@@ -43,7 +54,7 @@ class Result(BaseModel, frozen=True):
     reasons: list[Reason]
     warnings: list[str] = Field(default_factory=list)
     settings: dict[str, Any] = Field(default_factory=dict)
-    fingerprints: dict[str, str] = Field(default_factory=dict)
+    fingerprints: dict[str, str | None] = Field(default_factory=dict)
     score: Score | None = None
     counts: Counts | None = None
     errors: dict[str, int] = Field(default_factory=dict)
@@ -53,7 +64,7 @@ class Result(BaseModel, frozen=True):
     latency_source: Literal["loadgen", "records"] | None = None
     breakdown_ms: dict[str, float | None] | None = None
     accuracy: dict[str, float] | None = None
-    nodes: list[dict[str, Any]] = Field(default_factory=list)
+    nodes: list[NodeResult] = Field(default_factory=list)
 
 
 class Summary(BaseModel, frozen=True):

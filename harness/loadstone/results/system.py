@@ -28,7 +28,7 @@ def describe_system() -> dict[str, Any]:
             "usable": core_count(),
         },
         "memory_bytes": psutil.virtual_memory().total,
-        "gpus": _gpus(),
+        "gpus": describe_gpus(),
         "packages": {name: _version(name) for name in _PACKAGES},
     }
 
@@ -41,7 +41,7 @@ def _cpu_model() -> str | None:
     return _output("sysctl", "-n", "machdep.cpu.brand_string") or None
 
 
-def _gpus() -> list[dict[str, str]]:
+def describe_gpus() -> list[dict[str, str]]:
     fields = ["uuid", "name", "memory.total", "driver_version"]
     rows = _output("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader").splitlines()
     return [dict(zip(["uuid", "name", "memory", "driver"], row.split(", "), strict=False)) for row in rows]

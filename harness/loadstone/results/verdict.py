@@ -4,22 +4,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from loadstone.config.units import figure
+from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
 from loadstone.results import figures
 from loadstone.results.conditions import performance_reasons
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
 from loadstone.results.result import Reason, Result, TrialStatus
+from loadstone.results.warnings import harness_warnings
 from loadstone.target import Status
 from loadstone.trial import Trial
 from loadstone.worker.messages import Failure
 
-# Above this share of the latency, the harness is part of what was measured.
-_HARNESS_SHARE = 0.2
 _FIXES = {
     Status.MODEL_ERROR: "Mend the model, or the input that it fails on.",
     Status.BAD_REPLY: "Check that the model gives the outputs that the data set reads; bind.outputs renames them.",
+    Status.TIMEOUT: "If the node is only slow, raise nodes.timeout or lower nodes.max_in_flight.",
+    Status.CONNECTION: "Check that the node is still running, and see its log.",
+    Status.HTTP_ERROR: "See the node's log.",
+    Status.OVERLOADED: "Lower nodes.max_in_flight, or raise the server's queue limit.",
+    Status.BAD_REQUEST: "Choose a nodes.protocol that can carry this sample.",
 }
 
 
@@ -41,7 +45,7 @@ class Expectations:
 class Evidence:
     trial: Trial
     expectations: Expectations
-    fingerprints: Mapping[str, str]
+    fingerprints: Mapping[str, str | None]
     status: TrialStatus = "complete"
     stopped_by: Reason | None = None
     failures: list[Failure] = field(default_factory=list)
@@ -81,7 +85,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         reasons=reasons,
         warnings=[
             *expectations.warnings,
-            *(_harness_warnings(trial, breakdown, records) if timed_log else ()),
+            *(harness_warnings(trial, breakdown, records) if timed_log and breakdown else ()),
         ],
         settings={**settings, **expectations.settings},
         fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
@@ -94,6 +98,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         latency_source=None if latency is None else "loadgen" if timed_log else "records",
         breakdown_ms=breakdown,
         accuracy=evidence.accuracy,
+        nodes=figures.per_node(records, _nodes(trial)),
     )
 
 
@@ -114,6 +119,10 @@ def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
     )
 
 
+def _nodes(trial: Trial) -> tuple[NodeSettings, ...]:
+    return trial.target.nodes if isinstance(trial.target, DispatchSettings) else ()
+
+
 def _settings(trial: Trial) -> dict[str, Any]:
     return {
         "min_duration_s": trial.min_duration,
@@ -126,16 +135,18 @@ def _settings(trial: Trial) -> dict[str, Any]:
         "total_samples": trial.total_samples,
         "performance_samples": trial.performance_samples,
         "seeds": asdict(trial.seeds),
-        "engine": trial.target.shown(),
+        "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
     }
 
 
 def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
     for failure in evidence.failures:
         count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
+        node = _nodes(evidence.trial)[failure.node] if failure.node >= 0 else None
+        where = "" if node is None else f" on node {node.name}" + f" at {node.url}" * (node.name != node.url)
         yield Reason(
             code="failed_samples",
-            message=f"{count:,} of {len(records['status']):,} samples failed ({failure.status.cause}), "
+            message=f"{count:,} of {len(records['status']):,} samples failed{where} ({failure.status.cause}), "
             f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
             fix=_FIXES[failure.status],
         )
@@ -191,22 +202,7 @@ def _accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]
             yield Reason(
                 code="accuracy_floor",
                 message=f"{metric} is {value:.5g}, under the floor of {floor:.7g}.",
-                fix=f"Use a more accurate model or precision, or lower accuracy.{metric} to under {value:.5g}.",
+                fix=f"Use a more accurate model or precision, or lower accuracy.{metric} to under {value:.5g}."
+                if value > floor / 2
+                else "A score this low points to a mismatch: check the model, its tokenizer or labels, and `bind`.",
             )
-
-
-def _harness_warnings(trial: Trial, breakdown: Mapping[str, float | None] | None, records: Columns) -> Iterator[str]:
-    if breakdown is None:
-        return
-    if trial.scenario == "Offline":
-        busy = float((records["compute"] * records["items"] / records["batch"]).sum()) / 1e9
-        share = 1 - busy / (trial.target.instances * (figures.duration(records) or 1))
-        subject = "the instances' time went to the harness or to waiting for it"
-    else:
-        parts = {name: part or 0 for name, part in breakdown.items()}
-        # A lone query has nothing to queue behind, so its wait is the hand-over between threads.
-        handover = parts["queue"] if trial.scenario == "SingleStream" and not trial.target.max_wait else 0
-        share = (parts["issue_lag"] + parts["feed"] + parts["reply"] + handover) / sum(parts.values())
-        subject = "the mean latency was spent in the harness"
-    if share > _HARNESS_SHARE:
-        yield f"{figure(100 * share)}% of {subject}, so the model alone is faster than this result."

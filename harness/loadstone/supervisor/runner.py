@@ -15,7 +15,7 @@ from loadstone.results.records import Columns, Counters
 from loadstone.results.result import Reason, Result
 from loadstone.results.verdict import Evidence, Expectations, judge, unfinished_result
 from loadstone.supervisor.progress import Progress
-from loadstone.supervisor.watchdog import Stop, Watchdog
+from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
 from loadstone.supervisor.worker_process import WorkerProcess
 from loadstone.target import Status
 from loadstone.trial import Trial
@@ -55,9 +55,12 @@ class Halt(Exception):  # noqa: N818
 class Runner:
     def __init__(self, config: Config, progress: Progress) -> None:
         self._config = config
+        # A request's own timeout must come first, because only that can name the node.
+        patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.nodes.used else 0
+        self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
         self._progress = progress
         self._worker = WorkerProcess(progress.note)
-        self._fingerprints: dict[str, str] = {}
+        self._fingerprints: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -106,7 +109,7 @@ class Runner:
         return Outcome(result, records)
 
     def _run_to_end(self, job: Job, folder: Path, evidence: Evidence) -> None:
-        watchdog = Watchdog(self._config.watchdog, time.monotonic(), job.trial.scenario, job.max_duration)
+        watchdog = Watchdog(self._limits, time.monotonic(), job.trial.scenario, job.max_duration)
 
         def check_disk() -> None:
             # LoadGen ignores write errors, and would leave cut logs after a full-length run.
@@ -146,7 +149,7 @@ class Runner:
             raise RunError(f"{failure}: {error}") from None
 
     def _setup_watch(self) -> Callable[[], None]:
-        watchdog = Watchdog(self._config.watchdog, time.monotonic())
+        watchdog = Watchdog(self._limits, time.monotonic())
         return lambda: watchdog.check(Counters(0, 0, 0), time.monotonic())
 
 

@@ -49,7 +49,7 @@ class WorkerProcess:
                         case Failure() as failure:
                             self.failures.append(failure)
                 watch()
-        raise RunError(f"the worker process {self._wait_for_ending()}")
+        raise RunError(f"the worker process {self._child.await_ending()}")
 
     def stacks(self) -> str:
         """Where each of the worker's threads is now, or was when it crashed."""
@@ -67,9 +67,3 @@ class WorkerProcess:
         self._connection.close()
         self._stacks.close()
         self.records.close()
-
-    def _wait_for_ending(self) -> str:
-        deadline = time.monotonic() + 2
-        while not (ending := self._child.ending()) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        return ending or "closed its connection"

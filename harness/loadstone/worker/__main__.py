@@ -14,7 +14,9 @@ from loadstone.processes import follow_parent
 from loadstone.target import SWITCH_INTERVAL
 from loadstone.worker.bench import Bench
 from loadstone.worker.loadgen_driver import LoadGenDriver
+from loadstone.worker.local_bench import LocalBench
 from loadstone.worker.messages import Done, Failure, Load, Note, Prepare, Refused, Request, RunTrial, Score
+from loadstone.worker.remote_bench import RemoteBench
 
 
 class Worker(logging.Handler):
@@ -45,7 +47,7 @@ class Worker(logging.Handler):
     def _answer(self, request: Request) -> Any:
         match request:
             case Prepare(config):
-                self._bench = Bench(config)
+                self._bench: Bench = RemoteBench(config) if config.nodes.urls else LocalBench(config)
                 return self._bench.workload
             case Load():
                 return self._bench.load()
@@ -57,7 +59,7 @@ class Worker(logging.Handler):
                     self._records,
                     lambda *failure: self._send(Failure(*failure)),
                     self.abort,
-                ).run(self._bench.workload.name, folder)
+                ).run(self._bench.name(), folder)
                 return None
             case Score(folder):
                 return self._bench.score(folder)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from loadstone.binding import Binding
 from loadstone.config.schema import Bind
 from loadstone.errors import InputError
 from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.signature import Arrays, Signature
-from loadstone.worker.binding import Binding
 
 
 class Library:

@@ -119,6 +119,9 @@ class LoadGenDriver:
             self._counters[FAILED] += 1
             self._counters[ENDED] += 1
 
+    def retried(self, ticket: int) -> None:
+        np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * _ROW_BYTES)["retries"] += 1
+
     def _load(self, indices: list[int]) -> None:
         try:
             self._library.load(indices)

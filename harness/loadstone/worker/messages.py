@@ -1,10 +1,11 @@
 """What the supervisor and the worker say to each other. A request gets one Done or Refused."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from loadstone.config.schema import Config
+from loadstone.dispatch.settings import DispatchSettings
 from loadstone.errors import LoadstoneError
 from loadstone.plugins.model import Resources
 from loadstone.target import Status
@@ -46,7 +47,11 @@ class Workload:
     resident: int
     metrics: tuple[str, ...]
     caveat: str | None
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources
+    # The rest is for runs over nodes.
+    dispatch: DispatchSettings | None = None
+    node_systems: tuple[dict[str, Any] | None, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

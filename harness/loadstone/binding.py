@@ -34,7 +34,7 @@ class Binding:
                 raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
             tensor = self._signature.inputs.get(name)
             array = np.asarray(sample[source])
-            bound[name] = _cast(name, array, tensor.dtype) if tensor else array
+            bound[name] = cast(name, array, tensor.dtype) if tensor else array
         self._signature.check(bound)
         return bound
 
@@ -91,13 +91,13 @@ def _output_names(asked: Mapping[str, str], signature: Signature, read: Collecti
     return {source: name for source, name in names.items() if source != name}
 
 
-def _cast(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
+def cast(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
     if array.dtype == dtype or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
+        converted = array.astype(dtype)
     # Rounding to a narrower float is ordinary preprocessing; any other change is not.
-    kept = np.isinf(cast) == np.isinf(array) if cast.dtype.kind == "f" else cast == array
+    kept = np.isinf(converted) == np.isinf(array) if converted.dtype.kind == "f" else converted == array
     if not kept.all():
-        raise InputError(f"input '{name}' holds {array[~kept][0]}, which the model's {dtype} cannot hold.")
-    return cast
+        raise InputError(f"'{name}' holds {array[~kept][0]}, which {dtype} cannot hold.")
+    return converted

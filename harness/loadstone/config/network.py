@@ -1,0 +1,185 @@
+"""The `nodes` and `serve` sections."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
+
+from loadstone.config.text_files import read_text
+from loadstone.config.units import Auto, ByteCount, Count, PositiveDuration
+from loadstone.errors import InputError
+from loadstone.plugins.options import InputFile, Options, key_error
+from loadstone.plugins.registry import PROTOCOLS
+
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection", "upgrade", "expect"}
+_URL_FORM = "Write host:port, [::1]:port or https://host:port."
+
+
+class Secret(Options):
+    """Says where a secret is, so that no config or result holds it."""
+
+    env: str | None = None
+    file: InputFile | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_source(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or len(value) != 1 or None in value.values():
+            raise ValueError("say where the secret is, and not the secret itself: {env: NAME} or {file: PATH}.")
+        return value
+
+    def read(self) -> str:
+        source = f"the file {self.file}" if self.file else f"the environment variable {self.env}"
+        text = (read_text(self.file) if self.file else os.environ.get(self.env or "", "")).strip()
+        if not text:
+            raise InputError(f"{source} should hold a secret, but is unset or empty. Put the secret there.")
+        if not (text.isascii() and text.isprintable()):
+            raise InputError(f"{source} holds more than one line of ASCII. Leave only the secret there.")
+        return text
+
+
+def _node_url(text: str) -> str:
+    if "@" in text or "?" in text:
+        raise ValueError("a node's URL may hold neither credentials nor a query. Use nodes.token or nodes.headers.")
+    try:
+        parts = urlsplit(text.strip() if "://" in text else f"http://{text.strip()}")
+        usable = parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", parts.netloc + parts.path)
+    except ValueError:
+        usable = False
+    if not usable or parts.scheme not in ("http", "https"):
+        raise ValueError(f"'{text}' is not a node's address. {_URL_FORM}")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def _header_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Secret.model_validate(value)
+    if not isinstance(value, str | int | float) or not str(value).isprintable():
+        raise ValueError("a header's value is one line of text, {env: NAME} or {file: PATH}.")
+    return str(value)
+
+
+_Urls: TypeAlias = Annotated[
+    list[Annotated[str, AfterValidator(_node_url)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
+class ClientTls(Options):
+    ca: InputFile | None = None
+    """The certificates to trust, in place of the system's."""
+    cert: InputFile | None = None
+    """A client certificate."""
+    key: InputFile | None = None
+    """Its private key, unless the same file holds it."""
+    server_name: str | None = None
+    """The name that nodes' certificates must bear, if not the URL's host."""
+    verify: bool = True
+    """False accepts any certificate."""
+
+
+class Nodes(Options):
+    urls: _Urls = Field(default_factory=list)
+    """The nodes to send samples to. The model is then not loaded here."""
+    local: Annotated[Count, Field(le=256)] | None = None
+    """Start this many loopback nodes for the length of the command, in place of `urls`."""
+    protocol: str = "kserve-http"
+    """`kserve-http`, `mlperf-json` or a plugin."""
+    model: str | None = None
+    """The model's name on the server. Loadstone's own nodes supply it."""
+    balance: Literal["round-robin", "least-outstanding"] = "round-robin"
+    """`round-robin` is strict; `least-outstanding` picks the node with the fewest requests in flight."""
+    timeout: PositiveDuration = 30.0
+    """How long a request may take, from the send."""
+    ready_timeout: PositiveDuration = 600.0
+    """How long to wait for a node that answers but is not ready."""
+    max_in_flight: Auto[Annotated[Count, Field(le=16384)]] = None
+    """Requests in flight to each node. `auto` stays within the timeout and the node's queue."""
+    token: Secret | None = None
+    """A bearer token, as `{env: NAME}` or `{file: PATH}`."""
+    headers: dict[str, Annotated[Secret | str, BeforeValidator(_header_value)]] = Field(default_factory=dict)
+    """Extra headers. Each value is text, `{env: NAME}` or `{file: PATH}`."""
+    tls: ClientTls = ClientTls()
+
+    @property
+    def used(self) -> bool:
+        return bool(self.urls or self.local)
+
+    @field_validator("protocol", mode="before")
+    @classmethod
+    def _known_protocol(cls, kind: Any) -> str:
+        kind = PROTOCOLS.absolute(kind if isinstance(kind, str) else str(kind))
+        try:
+            PROTOCOLS.find(kind)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+        return str(kind)
+
+    @field_validator("headers")
+    @classmethod
+    def _possible_headers(cls, headers: dict[str, Secret | str]) -> dict[str, Secret | str]:
+        for name in headers:
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError("a header's name may hold letters, digits and hyphens. Write `Name: value`.")
+            if name.lower() in _FRAMING_HEADERS:
+                raise key_error(name, "Loadstone sets this header itself. Remove it.")
+        return headers
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.urls and self.local:
+            raise key_error("local", "cannot be used with nodes.urls. Remove one.")
+        if twice := next((url for url in self.urls if self.urls.count(url) > 1), None):
+            raise key_error("urls", f"{twice} is listed twice. Remove one.")
+        if self.tls != ClientTls() and not any(url.startswith("https:") for url in self.urls):
+            raise key_error("tls", "is set, but no node's URL starts with https://. Add that, or remove nodes.tls.")
+        return self
+
+    @field_serializer("headers")
+    def _without_values(self, headers: dict[str, Secret | str]) -> dict[str, Any]:
+        # Any header may carry a credential, so a saved config asks for each in the environment.
+        def reference(name: str) -> Secret:
+            return Secret(env="LOADSTONE_HEADER_" + re.sub(r"\W", "_", name).upper())
+
+        return {
+            name: (value if isinstance(value, Secret) else reference(name)).model_dump(mode="json")
+            for name, value in headers.items()
+        }
+
+
+class ServerTls(Options):
+    cert: InputFile
+    """The node's certificate. Setting it turns TLS on."""
+    key: InputFile | None = None
+    """Its private key, unless the same file holds it."""
+    ca: InputFile | None = None
+    """Require a client certificate signed by one of these."""
+
+
+class Serve(Options):
+    host: str = Field("127.0.0.1", min_length=1)
+    """The address that a node listens on."""
+    port: int = Field(8000, ge=0, le=65535)
+    """Its port. 0 takes a free one."""
+    name: str | None = Field(None, min_length=1, max_length=200)
+    """The node's name in results. Without it, the host's name and the port."""
+    model: str | None = Field(None, min_length=1, max_length=200)
+    """The model's name in KServe routes. Without it, the model's kind."""
+    token: Secret | None = None
+    """A bearer token that clients must send, as `{env: NAME}` or `{file: PATH}`."""
+    tls: ServerTls | None = None
+    queue_limit: Count = 1024
+    """Requests queued or running. Further ones get 503 at once."""
+    max_body: ByteCount = 64 << 20
+    """The largest request body, before and after decompression."""
+    max_connections: Count = 4096
+    """Open connections. Further ones get 503 and are closed."""
+    request_timeout: PositiveDuration = 30.0
+    """How long a request may take to arrive, and a TLS handshake to finish."""
+    idle_timeout: PositiveDuration = 120.0
+    """How long a connection may stay silent, or leave its replies unread."""
+    drain_timeout: PositiveDuration = 30.0
+    """How long accepted requests get to finish after SIGTERM."""

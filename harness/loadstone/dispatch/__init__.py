@@ -1,0 +1,1 @@
+"""The QDL: sends samples to nodes."""

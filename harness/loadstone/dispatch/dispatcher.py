@@ -1,0 +1,123 @@
+"""The target that sends samples to nodes, from one thread with one event loop."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from time import perf_counter_ns
+
+import uvloop
+
+from loadstone.config.network import Nodes
+from loadstone.dispatch.lane import Backlog, Lane
+from loadstone.dispatch.peer import Peer
+from loadstone.dispatch.replies import ReplyCheck
+from loadstone.plugins.signature import Arrays
+from loadstone.target import Answer, Sink
+
+_WARM_SECONDS = 2.0
+
+
+class Dispatcher:
+    sink: Sink
+
+    def __init__(self, peers: Sequence[Peer], nodes: Nodes, *, fixed_shapes: bool) -> None:
+        check = ReplyCheck(peers[0].signature, fixed_shapes=fixed_shapes)
+        self.lanes = [Lane(number, peer, check, nodes.timeout, self) for number, peer in enumerate(peers)]
+        self._enqueue = self._round_robin
+        if nodes.balance == "least-outstanding":
+            self._enqueue = self._least_outstanding
+            shared: Backlog = deque()
+            for lane in self.lanes:
+                lane.backlog = shared
+        self._turn = 0
+        self._answers: list[Answer] = []
+        self._tick = min(0.25, nodes.timeout / 10)
+        self._loop = uvloop.new_event_loop()
+        # A fault of ours would lose a sample. Raised from the thread, it ends the worker with its cause.
+        self._fault: BaseException | None = None
+        self._loop.set_exception_handler(self._on_fault)
+        self._loop.call_soon(self._expire)
+        self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
+        self._thread.start()
+
+    def start(self, sink: Sink) -> None:
+        self.sink, self._turn = sink, 0
+        for lane in self.lanes:
+            asyncio.run_coroutine_threadsafe(lane.transport.warm(lane.limit, _WARM_SECONDS), self._loop).result()
+
+    def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        self._loop.call_soon_threadsafe(self._enqueue, first_ticket, samples)
+
+    def submit_to(self, node: int, samples: Sequence[Arrays]) -> None:
+        """Send these to one node, all at once. For probes, when nothing else is waiting."""
+
+        def send() -> None:
+            lane = self.lanes[node]
+            lane.limit = len(samples)
+            lane.backlog.append(enumerate(samples))
+            lane.fill()
+
+        self._loop.call_soon_threadsafe(send)
+
+    def flush(self) -> None:
+        """Nothing here waits for batch mates."""
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            self._loop.call_soon_threadsafe(lane.transport.close)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def collect(self, answer: Answer) -> None:
+        """All the replies of one turn of the loop reach the sink together, which halves its cost."""
+        if not self._answers:
+            self._loop.call_soon(self._deliver)
+        self._answers.append(answer)
+
+    def _deliver(self) -> None:
+        answers, self._answers = self._answers, []
+        self.sink.answered(answers)
+
+    def _round_robin(self, first: int, samples: Sequence[Arrays]) -> None:
+        # Each sample's node is fixed here, so a slow node neither holds up the others nor loses work to them.
+        lanes, count = self.lanes, len(samples)
+        for offset in range(min(count, len(lanes))):
+            lane = lanes[(self._turn + offset) % len(lanes)]
+            lane.backlog.append(islice(enumerate(samples, first), offset, None, len(lanes)))
+            lane.fill()
+        self._turn = (self._turn + count) % len(lanes)
+
+    def _least_outstanding(self, first: int, samples: Sequence[Arrays]) -> None:
+        lanes = self.lanes
+        lanes[0].backlog.append(enumerate(samples, first))
+        while lanes[0].backlog:
+            # Starting from the node after the last choice, so that ties rotate.
+            order = [(self._turn + step) % len(lanes) for step in range(len(lanes))]
+            free = [number for number in order if len(lanes[number].in_flight) < lanes[number].limit]
+            if not free:
+                return
+            chosen = min(free, key=lambda number: len(lanes[number].in_flight))
+            before = len(lanes[chosen].in_flight)
+            lanes[chosen].send_next()
+            if len(lanes[chosen].in_flight) > before:
+                self._turn = chosen + 1
+
+    def _expire(self) -> None:
+        now = perf_counter_ns()
+        for lane in self.lanes:
+            lane.expire(now)
+        self._loop.call_later(self._tick, self._expire)
+
+    def _on_fault(self, loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+        fault = context.get("exception")
+        if isinstance(fault, BaseException) and not isinstance(fault, OSError):
+            self._fault = fault
+            loop.stop()
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+        if self._fault:
+            raise self._fault

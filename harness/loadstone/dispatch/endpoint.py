@@ -1,0 +1,89 @@
+"""One node's address and credentials, and untimed calls to it."""
+
+import re
+import ssl
+from urllib.parse import urlsplit
+
+import urllib3
+
+from loadstone.config.network import Nodes, Secret
+from loadstone.errors import InputError, RunError
+from loadstone.tls import client_context
+
+_MAX_DOCUMENT_BYTES = 64 << 20
+
+
+class UnreachableError(RunError):
+    """Nothing is listening, which may only mean that the node has not started yet."""
+
+
+class Endpoint:
+    def __init__(self, url: str, nodes: Nodes) -> None:
+        parts = urlsplit(url)
+        secure = parts.scheme == "https"
+        self.url, self.prefix = url, parts.path
+        self.host, self.port = parts.hostname or "", parts.port or (443 if secure else 80)
+        self.tls = client_context(nodes.tls) if secure else None
+        self.server_name = (nodes.tls.server_name or self.host) if secure else None
+
+        custom = {name: value.read() if isinstance(value, Secret) else value for name, value in nodes.headers.items()}
+        if nodes.token:
+            custom["Authorization"] = f"Bearer {nodes.token.read()}"
+        self._secrets = {word for value in custom.values() for word in value.split() if len(word) > 6}
+        standard = {"Host": parts.netloc, "User-Agent": "loadstone"}
+        self.headers = {name.title(): value for name, value in (standard | custom).items()}
+
+        # urllib3's pools know nothing of proxy variables or .netrc, so these calls take the timed traffic's route.
+        self._timeout = urllib3.Timeout(connect=min(5.0, nodes.timeout), read=nodes.timeout)
+        self._pool = (
+            urllib3.HTTPSConnectionPool(
+                self.host,
+                self.port,
+                ssl_context=self.tls,
+                server_hostname=self.server_name,
+                cert_reqs=self.tls.verify_mode,
+            )
+            if self.tls
+            else urllib3.HTTPConnectionPool(self.host, self.port)
+        )
+        if self.tls and not nodes.tls.verify:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def ask(self, method: str, path: str) -> tuple[int, bytes]:
+        headers = {name: value.encode().decode("latin-1") for name, value in self.headers.items()}
+        try:
+            with self._pool.urlopen(
+                method,
+                self.prefix + path,
+                headers={**headers, "Connection": "close"},
+                retries=False,
+                redirect=False,
+                timeout=self._timeout,
+                preload_content=False,
+            ) as reply:
+                status, body = reply.status, reply.read(_MAX_DOCUMENT_BYTES)
+        except urllib3.exceptions.HTTPError as error:
+            raise self._explain(error) from error
+        if status == 401:
+            raise InputError("it refused our credentials (HTTP 401). Check nodes.token and nodes.headers.")
+        return status, body
+
+    def redact(self, text: str) -> str:
+        """Text from the node, made safe to print and save. A server may echo our headers in an error."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            # Its start is enough, since the text may have been cut short.
+            text = re.sub(rf"{re.escape(secret)}|{re.escape(secret[:7])}\S*", "[hidden]", text)
+        return "".join(char if char.isprintable() else " " for char in text)[:400]
+
+    def _explain(self, error: urllib3.exceptions.HTTPError) -> RunError:
+        cause = error.__cause__ or error.__context__ or error
+        if isinstance(error, urllib3.exceptions.NewConnectionError):
+            kind = UnreachableError if isinstance(cause, ConnectionRefusedError) else RunError
+            reason = getattr(cause, "strerror", None) or cause
+            return kind(f"it cannot be reached ({reason}). Start it with `loadstone serve`, or check the address.")
+        if isinstance(error, urllib3.exceptions.TimeoutError):
+            return RunError("it did not answer in time. Check the address, any firewall, and nodes.timeout.")
+        if isinstance(error, urllib3.exceptions.SSLError) or isinstance(cause, ssl.SSLError):
+            return RunError(f"TLS failed ({error}). Check nodes.tls, and that this port speaks TLS.")
+        remedy = "whether it wants a client certificate" if self.tls else "whether it needs https://"
+        return RunError(f"it did not answer in HTTP ({self.redact(str(cause))}). Check the port, and {remedy}.")

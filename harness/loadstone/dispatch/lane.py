@@ -1,0 +1,111 @@
+"""Everything in flight to one node: its limit, its timeouts, its one retry, and the checking of its replies."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from http import HTTPStatus
+from time import perf_counter_ns
+from typing import Protocol, TypeAlias
+
+from loadstone.config.units import rough_duration
+from loadstone.dispatch.http import MAX_REPLY_BYTES, Call, HttpTransport
+from loadstone.dispatch.peer import Peer
+from loadstone.errors import explain
+from loadstone.plugins.signature import Arrays
+from loadstone.protocols.http_fields import decompress, parse_server_timing
+from loadstone.target import UNKNOWN, Answer, Sink, Status
+
+# Iterators of tickets and samples, so that a huge query waits without an object for each sample.
+Backlog: TypeAlias = deque[Iterator[tuple[int, Arrays]]]
+
+_NO_TIMING = (UNKNOWN, UNKNOWN, UNKNOWN)
+_BUSY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class Owner(Protocol):
+    sink: Sink
+
+    def collect(self, answer: Answer) -> None: ...
+
+
+class Lane:
+    def __init__(
+        self, number: int, peer: Peer, check: Callable[[Arrays, Arrays], None], timeout: float, owner: Owner
+    ) -> None:
+        self.limit = 1
+        self.backlog: Backlog = deque()
+        # In the order of sending, and so of deadlines.
+        self.in_flight: dict[Call, None] = {}
+        self.transport = HttpTransport(peer.endpoint, self._on_reply, self._on_failure)
+        self._number = number
+        self._peer = peer
+        self._encode, self._decode = peer.protocol.encode, peer.protocol.decode
+        self._batched = peer.signature.batched
+        self._check = check
+        self._timeout = round(timeout * 1e9)
+        self._owner = owner
+
+    def fill(self) -> None:
+        while len(self.in_flight) < self.limit and self.backlog:
+            self.send_next()
+
+    def send_next(self) -> None:
+        entry = next(self.backlog[0], None)
+        if entry is None:
+            self.backlog.popleft()
+            return
+        ticket, sample = entry
+        try:
+            request = self._encode(sample if self._batched else _only_item(sample))
+        except Exception as error:
+            self._owner.sink.failed(ticket, Status.BAD_REQUEST, explain(error), self._number)
+            return
+        call = Call(ticket, sample, perf_counter_ns() + self._timeout)
+        self.in_flight[call] = None
+        self.transport.send(call, request)
+
+    def expire(self, now: int) -> None:
+        while self.in_flight and (call := next(iter(self.in_flight))).deadline <= now:
+            self.transport.cancel(call)
+            awaited = "connection" if call.sent == UNKNOWN else "reply"
+            self._fail(call, Status.TIMEOUT, f"no {awaited} within {rough_duration(self._timeout / 1e9)}")
+
+    def _on_reply(self, call: Call, status: int, headers: Mapping[bytes, bytes], body: bytes) -> None:
+        try:
+            if encoding := headers.get(b"content-encoding"):
+                body = decompress(encoding, body, MAX_REPLY_BYTES)
+            if status == 200:
+                outputs = self._decode(headers, body)
+                if not self._batched:
+                    outputs = {name: array[None] for name, array in outputs.items()}
+                self._check(call.sample, outputs)
+        except Exception as error:
+            self._fail(call, Status.BAD_REPLY, explain(error))
+            return
+        if status != 200:
+            text = " ".join(body[:1000].decode(errors="replace").split()) or "no body"
+            self._fail(call, Status.OVERLOADED if status in _BUSY else Status.HTTP_ERROR, f"HTTP {status}: {text}")
+        elif perf_counter_ns() > call.deadline:
+            self._fail(call, Status.TIMEOUT, f"no reply within {rough_duration(self._timeout / 1e9)}")
+        else:
+            timing = headers.get(b"server-timing")
+            queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
+            del self.in_flight[call]
+            self.fill()
+            self._owner.collect((call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch))
+
+    def _on_failure(self, call: Call, status: Status, message: str, stale: bool) -> None:
+        # The retry's connection is new, so it cannot be stale in its turn.
+        if stale:
+            self._owner.sink.retried(call.ticket)
+            self.transport.send_on_new_connection(call)
+        else:
+            self._fail(call, status, message)
+
+    def _fail(self, call: Call, status: Status, message: str) -> None:
+        del self.in_flight[call]
+        self._owner.sink.failed(call.ticket, status, self._peer.endpoint.redact(message), self._number)
+        self.fill()
+
+
+def _only_item(sample: Arrays) -> Arrays:
+    return {name: array.reshape(array.shape[1:]) for name, array in sample.items()}

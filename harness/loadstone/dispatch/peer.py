@@ -1,0 +1,133 @@
+"""Meets each node before timing: waits for it, and asks its name, its model and its signature."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from loadstone.config.network import Nodes
+from loadstone.config.units import duration_text, rough_duration
+from loadstone.dispatch.endpoint import Endpoint, UnreachableError
+from loadstone.errors import InputError, LoadstoneError, RunError
+from loadstone.plugins.model import Description
+from loadstone.plugins.protocol import Protocol
+from loadstone.plugins.registry import PROTOCOLS
+from loadstone.plugins.signature import Signature
+from loadstone.protocols.node_info import INFO_PATH, NodeInfo
+
+_log = logging.getLogger("loadstone")
+
+# Long enough for a node that was started a moment ago to open its port.
+_CONNECT_SECONDS = 5.0
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Peer:
+    endpoint: Endpoint
+    protocol: Protocol
+    # None when the server gives none.
+    name: str | None
+    signature: Signature
+    # Only Loadstone's own nodes have it.
+    info: NodeInfo | None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.endpoint.url
+
+    def ask_name(self) -> str:
+        """A fresh round trip, which MLPerf's network rules want for every test."""
+        with about(self.endpoint.url):
+            info = _ask_info(self.endpoint) if self.info else None
+            if self.info and (info and info.fingerprint) != self.info.fingerprint:
+                raise RunError("it no longer holds the model that it held at the start. Run again.")
+            return _name(self.endpoint, self.protocol, info) or self.endpoint.url
+
+
+@contextmanager
+def about(url: str) -> Iterator[None]:
+    """Names the node in any error."""
+    try:
+        yield
+    except LoadstoneError as error:
+        raise (InputError if isinstance(error, InputError) else RunError)(f"node {url}: {error}") from error
+
+
+def meet(url: str, nodes: Nodes, described: Description | None) -> Peer:
+    endpoint = Endpoint(url, nodes)
+    with about(url):
+        info = _first_contact(endpoint)
+        if info and nodes.model and nodes.model != info.model:
+            raise InputError(f"it serves the model '{info.model}', not '{nodes.model}'. Remove nodes.model.")
+        protocol: Protocol = PROTOCOLS.find(nodes.protocol)(info.model if info else nodes.model)
+        deadline = time.monotonic() + nodes.ready_timeout
+        told = False
+        while not (info.ready if info else protocol.ready(endpoint.ask)):
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"it was still not ready after {rough_duration(nodes.ready_timeout)}. See its log, check "
+                    f"nodes.model, or set nodes.ready_timeout: {duration_text(5 * nodes.ready_timeout)}."
+                )
+            if not told:
+                _log.info("Waiting up to %s for %s to be ready.", rough_duration(nodes.ready_timeout), url)
+                told = True
+            time.sleep(_POLL_SECONDS)
+            info = _ask_info(endpoint) if info else None
+        description = (info and info.description) or described
+        signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
+        return Peer(endpoint, protocol, _name(endpoint, protocol, info), signature, info)
+
+
+def check_alike(peers: Sequence[Peer], *, under_rules: bool) -> list[str]:
+    """Refuse nodes that cannot count as one system. Returns warnings."""
+    ours = [(peer.endpoint.url, peer.info) for peer in peers if peer.info]
+    for url, info in ours:
+        if info.fingerprint != ours[0][1].fingerprint:
+            raise InputError(
+                f"the nodes hold different models: {ours[0][0]} has {ours[0][1].model_summary()}, and {url} has "
+                f"{info.model_summary()}. Serve the same model section on each."
+            )
+    for peer in peers:
+        if peer.signature != peers[0].signature:
+            raise InputError(
+                f"the nodes {peers[0].endpoint.url} and {peer.endpoint.url} differ in their inputs or outputs. "
+                "Serve the same model on each."
+            )
+    faults = [f"node {peer.endpoint.url} gives no name" for peer in peers if under_rules and not peer.name]
+    for name in dict.fromkeys(peer.name for peer in peers if peer.name):
+        if len(urls := [peer.endpoint.url for peer in peers if peer.name == name]) > 1:
+            faults.append(f"the nodes {' and '.join(urls)} are both named '{name}'")
+    if faults and under_rules:
+        raise InputError(f"{faults[0]}, and the rules need a unique name for each. Start each with its own --name.")
+    return [f"{fault[0].upper()}{fault[1:]}, so they may be one node." for fault in faults]
+
+
+def system_name(names: Sequence[str]) -> str:
+    """What LoadGen logs. The network rules want every node's name, and the words `Network SUT`."""
+    return f"Network SUT: {names[0]}" if len(names) == 1 else f"Multi-node Network SUT: {', '.join(names)}"
+
+
+def _first_contact(endpoint: Endpoint) -> NodeInfo | None:
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(UnreachableError):
+            return _ask_info(endpoint)
+        time.sleep(_POLL_SECONDS)
+    return _ask_info(endpoint)
+
+
+def _ask_info(endpoint: Endpoint) -> NodeInfo | None:
+    status, body = endpoint.ask("GET", INFO_PATH)
+    with suppress(ValidationError):
+        if status == 200:
+            return NodeInfo.model_validate_json(body)
+    return None
+
+
+def _name(endpoint: Endpoint, protocol: Protocol, info: NodeInfo | None) -> str | None:
+    name = info.name if info else protocol.name(endpoint.ask)
+    return "".join(char if char.isprintable() else " " for char in name or "").strip()[:200] or None

@@ -1,0 +1,41 @@
+"""Checks a node's outputs. A 200 alone proves nothing: broken servers send it with empty tensors."""
+
+from loadstone.errors import InputError
+from loadstone.plugins.signature import Arrays, Signature
+
+
+class ReplyCheck:
+    def __init__(self, signature: Signature, *, fixed_shapes: bool) -> None:
+        """With `fixed_shapes`, outputs that the signature leaves out must keep the shapes of the first reply."""
+        self._signature = signature
+        self._fixed_shapes = fixed_shapes
+        self._first: dict[str, tuple[int, ...]] | None = None
+        self._first_request: object = None
+
+    def __call__(self, sample: Arrays, outputs: Arrays) -> None:
+        items = max(map(len, sample.values()))
+        declared = self._signature.outputs
+        shapes = {}
+        for name, array in outputs.items():
+            shape = shapes[name] = array.shape
+            if not array.size or not shape or shape[0] != items:
+                raise InputError(f"output '{name}' has shape {list(shape)}, but needs values for {items} item(s)")
+            tensor = declared.get(name)
+            if tensor is not None and not (tensor.fits(shape[1:]) and array.dtype == tensor.numpy_dtype):
+                raise InputError(
+                    f"output '{name}' is {array.dtype} {list(shape)}, "
+                    f"but should be {tensor.dtype} {[items, *tensor.shape]}"
+                )
+        if not shapes or not shapes.keys() >= declared.keys():
+            raise InputError(f"the reply has the outputs {list(shapes)}, but should have {list(declared) or 'some'}")
+        if shapes != self._first and not declared:
+            self._compare_with_first(sample, shapes)
+
+    def _compare_with_first(self, sample: Arrays, shapes: dict[str, tuple[int, ...]]) -> None:
+        request = {name: array.shape for name, array in sample.items()}
+        if self._first is None:
+            self._first, self._first_request = shapes, request
+        elif shapes.keys() != self._first.keys() or (self._fixed_shapes and request == self._first_request):
+            raise InputError(
+                f"the outputs have the shapes {shapes}, but a like request was answered with {self._first}"
+            )

@@ -1,0 +1,1 @@
+"""A SUT node: an HTTP front on the engine."""

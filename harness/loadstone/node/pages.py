@@ -1,0 +1,84 @@
+"""A node's untimed routes, in Flask."""
+
+from importlib.metadata import version
+
+from flask import Flask, Response, abort, render_template
+from flask.typing import ResponseReturnValue
+from prometheus_client import CollectorRegistry, generate_latest
+from werkzeug.exceptions import HTTPException
+
+from loadstone.node.metrics import Metrics
+from loadstone.protocols.kserve_codec import tensor_metadata
+from loadstone.protocols.node_info import INFO_PATH, NodeInfo
+
+_LIVE, _READY = "/v2/health/live", "/v2/health/ready"
+# These need no token, because orchestrators' probes carry none.
+OPEN_PATHS = (_LIVE, _READY)
+
+
+class Pages:
+    def __init__(self, info: NodeInfo, metrics: Metrics) -> None:
+        # Replaced whole as the node becomes ready and when it drains.
+        self.info = info
+        self._metrics = metrics
+        self._registry = CollectorRegistry()
+        self._registry.register(metrics)
+        self._app = app = Flask(__name__, static_folder=None, template_folder=".")
+        app.url_map.strict_slashes = False
+        app.register_error_handler(HTTPException, lambda error: ({"error": error.description}, error.code))
+        app.add_url_rule("/", view_func=self._status)
+        app.add_url_rule("/metrics", view_func=self._prometheus)
+        app.add_url_rule(INFO_PATH, view_func=self._node_info)
+        app.add_url_rule("/getname/", view_func=self._name, methods=["GET", "POST"])
+        app.add_url_rule("/v2", view_func=self._server_metadata)
+        app.add_url_rule(_LIVE, "live", lambda: {"live": True})
+        app.add_url_rule(_READY, view_func=self._ready)
+        for model in ("/v2/models/<model>", "/v2/models/<model>/versions/1"):
+            app.add_url_rule(model, view_func=self._model_metadata)
+            app.add_url_rule(f"{model}/ready", view_func=self._ready)
+            # The right name never gets here, so this explains a wrong one.
+            app.add_url_rule(f"{model}/infer", view_func=self._ready, methods=["POST"])
+
+    def render(self, method: str, path: str) -> tuple[int, tuple[tuple[str, str], ...], bytes]:
+        # The connection leaves out a HEAD's body itself, and needs it for the length.
+        with self._app.test_request_context(path, method="GET" if method == "HEAD" else method):
+            page = self._app.full_dispatch_request()
+        headers = tuple((name, value) for name, value in page.headers if name != "Content-Length")
+        return page.status_code, headers, page.get_data()
+
+    def _status(self) -> ResponseReturnValue:
+        page = render_template("status.html", info=self.info, metrics=self._metrics)
+        return page, {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+    def _prometheus(self) -> ResponseReturnValue:
+        return Response(generate_latest(self._registry), content_type="text/plain; version=0.0.4; charset=utf-8")
+
+    def _node_info(self) -> ResponseReturnValue:
+        return Response(self.info.model_dump_json(), mimetype="application/json")
+
+    def _name(self) -> ResponseReturnValue:
+        return {"name": f"Loadstone (Network SUT) node {self.info.name}"}
+
+    def _server_metadata(self) -> ResponseReturnValue:
+        return {"name": "loadstone", "version": version("loadstone"), "extensions": ["binary_tensor_data"]}
+
+    def _ready(self, model: str | None = None) -> ResponseReturnValue:
+        info = self._info_for(model)
+        return {"name": info.model, "ready": info.ready}, 200 if info.ready else 503
+
+    def _model_metadata(self, model: str) -> ResponseReturnValue:
+        description = self._info_for(model).description
+        if description is None:
+            abort(503, "the model is still loading.")
+        return {
+            "name": model,
+            "versions": ["1"],
+            "platform": "loadstone",
+            "inputs": tensor_metadata(description.signature.inputs),
+            "outputs": tensor_metadata(description.signature.outputs),
+        }
+
+    def _info_for(self, model: str | None) -> NodeInfo:
+        if model not in (None, self.info.model):
+            abort(404, f"this node serves the model '{self.info.model}', not '{model}'.")
+        return self.info

@@ -1,0 +1,163 @@
+"""A node's life: listen, load, serve, drain."""
+
+import asyncio
+import gc
+import ipaddress
+import logging
+import platform
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import uvloop
+
+from loadstone.config.schema import Config
+from loadstone.errors import InputError, RunError, explain
+from loadstone.machine import connection_limit, core_count
+from loadstone.node.connection import Connection
+from loadstone.node.front import Front
+from loadstone.node.metrics import Metrics
+from loadstone.node.pages import Pages
+from loadstone.node.startup import Started, start_model
+from loadstone.protocols.node_info import NodeInfo
+from loadstone.results.system import describe_system
+from loadstone.target import SWITCH_INTERVAL
+from loadstone.tls import server_context
+
+_log = logging.getLogger("loadstone")
+
+
+def serve_node(config: Config, on_ready: Callable[[str], None], cores: int | None = None) -> None:
+    """Serve until SIGTERM, or until Ctrl-C, which is raised once the node has drained."""
+    previous = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    try:
+        if uvloop.run(_Node(config, cores or core_count()).live(on_ready)) == signal.SIGINT:
+            raise KeyboardInterrupt
+    finally:
+        sys.setswitchinterval(previous)
+
+
+class _Node:
+    def __init__(self, config: Config, cores: int) -> None:
+        assert config.model is not None
+        self._config = config
+        self._cores = cores
+        connections = min(config.serve.max_connections, connection_limit())
+        self._settings = config.serve.model_copy(update={"max_connections": connections})
+        self._model_name = config.serve.model or Path(config.model.kind.rpartition(":")[2]).name.lower()
+        self._signals: asyncio.Queue[int] = asyncio.Queue()
+
+    async def live(self, on_ready: Callable[[str], None]) -> int:
+        settings, loop = self._settings, asyncio.get_running_loop()
+        token = settings.token.read() if settings.token else None
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, self._signals.put_nowait, number)
+        server = await self._bind()
+        host, port = server.sockets[0].getsockname()[:2]
+        url = f"{'https' if settings.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        info = NodeInfo(
+            name=settings.name or f"{platform.node()}:{port}",
+            ready=False,
+            model=self._model_name,
+            queue_limit=settings.queue_limit,
+            max_connections=settings.max_connections,
+            system=describe_system(),
+        )
+        metrics = Metrics()
+        self._pages = Pages(info, metrics)
+        self._front = Front(settings, token, self._model_name, self._pages, metrics)
+        exposed = any(not ipaddress.ip_address(socket.getsockname()[0]).is_loopback for socket in server.sockets)
+        if exposed and not token and not (settings.tls and settings.tls.ca):
+            _log.warning("%s is open to the network with no token, so anyone can use it. Set serve.token.", url)
+        elif exposed and not settings.tls:
+            _log.warning(
+                "%s is open to the network without TLS, so its token travels in the clear. Set serve.tls.", url
+            )
+
+        clock = asyncio.ensure_future(self._watch_connections())
+        stop = asyncio.ensure_future(self._signals.get())
+        try:
+            await server.start_serving()
+            _log.info("Listening on %s, and loading the model.", url)
+            loading = self._load()
+            either: list[asyncio.Future[Any]] = [loading, stop]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if loading.done():
+                self._open(loading.result())
+                on_ready(url)
+            await stop
+            server.close()
+            await self._drain()
+        finally:
+            server.close()
+            clock.cancel()
+            stop.cancel()
+            self._front.close()
+        return stop.result()
+
+    async def _bind(self) -> asyncio.Server:
+        settings = self._settings
+        tls = server_context(settings.tls) if settings.tls else None
+        try:
+            return await asyncio.get_running_loop().create_server(
+                lambda: Connection(self._front),
+                settings.host.strip("[]"),
+                settings.port,
+                backlog=4096,
+                ssl=tls,
+                ssl_handshake_timeout=settings.request_timeout if tls else None,
+                start_serving=False,
+            )
+        except (OSError, UnicodeError) as error:
+            reason = str(getattr(error, "strerror", None) or error).rpartition(": ")[2]
+            raise InputError(
+                f"cannot listen on {settings.host}, port {settings.port}: {reason}. Choose another --port or --host."
+            ) from error
+
+    def _load(self) -> asyncio.Future[Started]:
+        outcome: Future[Started] = Future()
+
+        def load() -> None:
+            try:
+                outcome.set_result(start_model(self._config, self._model_name, self._cores))
+            except InputError as error:
+                outcome.set_exception(error)
+            except BaseException as error:
+                outcome.set_exception(RunError(f"the model could not be loaded: {explain(error)}"))
+
+        # A daemon, so that a signal during a long download ends the process.
+        threading.Thread(target=load, name="loading", daemon=True).start()
+        return asyncio.wrap_future(outcome)
+
+    def _open(self, started: Started) -> None:
+        # A full collection over a framework's objects would pause every request for 100 ms or more.
+        gc.freeze()
+        self._front.open(started.engine, started.inference)
+        self._pages.info = self._pages.info.model_copy(update={**started.info, "ready": True})
+
+    async def _watch_connections(self) -> None:
+        settings = self._settings
+        while True:
+            await asyncio.sleep(min(1.0, settings.request_timeout / 4, settings.idle_timeout / 4))
+            now = monotonic()
+            for connection in list(self._front.connections):
+                connection.check_clock(now)
+
+    async def _drain(self) -> None:
+        """A second signal gives up on what is left."""
+        self._pages.info = self._pages.info.model_copy(update={"ready": False})
+        _log.info("Finishing the accepted requests, then stopping.")
+        deadline = monotonic() + self._settings.drain_timeout
+        while self._front.connections and self._signals.empty() and monotonic() < deadline:
+            for connection in list(self._front.connections):
+                connection.drain()
+            await asyncio.sleep(0.02)
+        if unanswered := sum(len(connection.pending) for connection in self._front.connections):
+            _log.warning("Stopped with %d requests unanswered.", unanswered)

@@ -1,0 +1,1 @@
+"""Wire formats. They know tensors, and nothing of load or retries."""

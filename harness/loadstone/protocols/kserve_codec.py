@@ -1,0 +1,147 @@
+"""KServe v2's HTTP bodies, as JSON or with binary tensors. The client and the node share this."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from loadstone.errors import InputError
+from loadstone.plugins.signature import Arrays, Tensor
+from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array, to_json
+
+Side: TypeAlias = Literal["inputs", "outputs"]
+Headers: TypeAlias = tuple[tuple[str, str], ...]
+
+DTYPES = {"BOOL": "bool", "FP16": "float16", "FP32": "float32", "FP64": "float64"} | {
+    f"{sign.upper()}INT{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_DATATYPES = {np.dtype(dtype): datatype for datatype, dtype in DTYPES.items()}
+_JSON_HEADERS: Headers = (("Content-Type", "application/json"),)
+_LENGTH_HEADER = "Inference-Header-Content-Length"
+_LENGTH_KEY = _LENGTH_HEADER.lower().encode()
+# A binary body's JSON part repeats from one request to the next, so small ones are parsed once.
+_REMEMBERED_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class _Layout:
+    document: dict[str, Any]
+    inline: Arrays
+    # Name, shape, type and offset within the body.
+    binary: list[tuple[str, tuple[int, ...], np.dtype[Any], int]]
+    size: int
+
+
+def encode_binary(side: Side, arrays: Arrays, fields: bytes) -> tuple[Headers, bytes]:
+    """`fields` is a JSON object with the document's other keys."""
+    head, headers = _binary_head(side, tuple([(name, a.dtype, a.shape) for name, a in arrays.items()]), fields)
+    return headers, b"".join([head, *[array.tobytes() for array in arrays.values()]])
+
+
+def encode_mixed(
+    side: Side, arrays: Arrays, fields: Mapping[str, Any], binary: Collection[str] = ()
+) -> tuple[Headers, bytes]:
+    """JSON, but for the tensors named in `binary`."""
+    tensors = [
+        _entry(name, array.dtype, array.shape, None if name in binary else array.ravel())
+        for name, array in arrays.items()
+    ]
+    head = to_json({**fields, side: tensors}, list(arrays.values()))
+    tails = [array.tobytes() for name, array in arrays.items() if name in binary]
+    return (_binary_headers(head) if tails else _JSON_HEADERS), b"".join([head, *tails])
+
+
+def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any]]:
+    """The tensors, and the JSON document that described them. Raises InputError naming any fault."""
+    declared = headers.get(_LENGTH_KEY)
+    if declared is not None and not (declared.isdigit() and len(declared) < 20 and int(declared) <= len(body)):
+        raise InputError(f"{_LENGTH_HEADER} is {declared[:20]!r}, but the body has {len(body):,} bytes.")
+    head = body[: int(declared)] if declared else body
+    layout = (_remembered_layout if declared and len(head) <= _REMEMBERED_BYTES else _layout)(side, head)
+    if layout.size != len(body):
+        raise InputError(
+            f"the {side} need {layout.size - len(head):,} bytes of binary data, but {len(body) - len(head):,} came."
+        )
+    arrays = {name: np.ndarray(shape, dtype, body, offset) for name, shape, dtype, offset in layout.binary}
+    return ({**layout.inline, **arrays} if layout.inline else arrays), layout.document
+
+
+def tensor_metadata(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "datatype": _DATATYPES[np.dtype(tensor.dtype)],
+            "shape": [1 if tensor.per_sample else -1, *tensor.shape],
+        }
+        for name, tensor in tensors.items()
+    ]
+
+
+@lru_cache(1024)
+def _binary_head(
+    side: Side, tensors: tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...], fields: bytes
+) -> tuple[bytes, Headers]:
+    head = orjson.dumps({**orjson.loads(fields), side: [_entry(*tensor, None) for tensor in tensors]})
+    return head, _binary_headers(head)
+
+
+def _binary_headers(head: bytes) -> Headers:
+    return ("Content-Type", "application/octet-stream"), (_LENGTH_HEADER, str(len(head)))
+
+
+def _entry(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: NDArray[Any] | None) -> dict[str, Any]:
+    if dtype not in _DATATYPES:
+        raise InputError(f"'{name}' has the type {dtype}, which cannot be sent. Use booleans, integers or floats.")
+    entry = {"name": name, "datatype": _DATATYPES[dtype], "shape": shape}
+    size = math.prod(shape) * dtype.itemsize
+    return {**entry, "parameters": {"binary_data_size": size}} if data is None else {**entry, "data": data}
+
+
+def _layout(side: Side, head: bytes) -> _Layout:
+    document = parse_object(head)
+    tensors = document.get(side)
+    if not isinstance(tensors, list) or not tensors:
+        raise InputError(f"the body needs a list of one or more `{side}`; it starts {head[:80]!r}.")
+    inline, binary, offset = {}, [], len(head)
+    names: set[str] = set()
+    for tensor in tensors:
+        name, shape, dtype = _declaration(side, tensor)
+        if name in names:
+            raise InputError(f"'{name}' appears twice in `{side}`.")
+        names.add(name)
+        count, parameters = math.prod(shape), tensor.get("parameters")
+        if isinstance(parameters, dict) and "binary_data_size" in parameters:
+            if (size := parameters["binary_data_size"]) != count * dtype.itemsize:
+                raise InputError(
+                    f"'{name}' has binary_data_size {size!r:.30}, but the shape {list(shape)} "
+                    f"of {tensor['datatype']} needs {count * dtype.itemsize}."
+                )
+            binary.append((name, shape, dtype, offset))
+            offset += count * dtype.itemsize
+        elif "data" not in tensor:
+            raise InputError(f"'{name}' has neither `data` nor parameters.binary_data_size.")
+        elif (values := to_array(name, tensor["data"], dtype.name)).size != count:
+            raise InputError(f"'{name}' has {values.size:,} values, but the shape {list(shape)} needs {count:,}.")
+        else:
+            inline[name] = values.reshape(shape)
+    return _Layout(document, inline, binary, offset)
+
+
+_remembered_layout = lru_cache(1024)(_layout)
+
+
+def _declaration(side: Side, tensor: Any) -> tuple[str, tuple[int, ...], np.dtype[Any]]:
+    if not isinstance(tensor, dict) or not isinstance(name := tensor.get("name"), str) or len(name) > 256:
+        raise InputError(f"each of `{side}` must be an object with a `name` of at most 256 characters.")
+    shape, datatype = tensor.get("shape"), tensor.get("datatype")
+    if not isinstance(datatype, str) or datatype not in DTYPES:
+        raise InputError(f"'{name}' needs a `datatype` from {', '.join(DTYPES)}.")
+    sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
+    if not shape == [] and not (sizes and shape and len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < 2**48):
+        raise InputError(f"'{name}' needs a `shape`: at most {MAX_RANK} whole numbers, none negative or absurd.")
+    return name, tuple(shape or ()), np.dtype(DTYPES[datatype])

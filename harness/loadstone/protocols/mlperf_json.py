@@ -1,0 +1,63 @@
+"""The protocol of MLPerf's BERT reference: one item as JSON to `/predict/`. The client and the node share this."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from loadstone.errors import InputError
+from loadstone.plugins.protocol import Ask, Protocol, Request
+from loadstone.plugins.signature import Arrays, Signature
+from loadstone.protocols.json_values import parse_object, to_array, to_json
+
+HEADERS = (("Content-Type", "application/json"),)
+_LOGITS = ("start_logits", "end_logits")
+
+
+class MlperfJson(Protocol):
+    """MLPerf's reference network protocol, with the data set's own array names."""
+
+    def ready(self, ask: Ask) -> bool:
+        return ask("POST", "/getname/")[0] != 503
+
+    def name(self, ask: Ask) -> str | None:
+        status, body = ask("POST", "/getname/")
+        with suppress(InputError):
+            if status == 200 and isinstance(name := parse_object(body).get("name"), str):
+                return name
+        return None
+
+    def signature(self, ask: Ask, described: Signature) -> Signature:
+        # The reference server wants every array of the sample, under the data set's names.
+        return Signature()
+
+    def encode(self, sample: Arrays) -> Request:
+        if any(len(array) != 1 for array in sample.values()):
+            raise InputError("mlperf-json carries one item a request, and this sample has more. Use kserve-http.")
+        query = {name: array[0, ...] for name, array in sample.items()}
+        return "/predict/", HEADERS, to_json({"query": query}, list(query.values()))
+
+    def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
+        document = parse_object(body)
+        if "result" not in document:
+            raise InputError(f"the body has no `result`; it starts {body[:80]!r}.")
+        named = document["result"] if isinstance(document["result"], dict) else {"result": document["result"]}
+        arrays = {name: to_array(name, values)[None] for name, values in named.items()}
+        # JSON has no types, and the reference reads its floats as float32.
+        return {name: array.astype("f4") if array.dtype.kind == "f" else array for name, array in arrays.items()}
+
+
+def decode_query(body: bytes) -> Arrays:
+    query = parse_object(body).get("query")
+    if not isinstance(query, dict) or not query:
+        raise InputError('the body must be {"query": {NAME: VALUES, ...}}.')
+    return {name: to_array(name, values)[None] for name, values in query.items()}
+
+
+def encode_result(outputs: Arrays) -> bytes:
+    """Start and end logits go in pairs and a lone output goes bare, as in the reference. Others keep their names."""
+    items = {name: array[0, ...] for name, array in outputs.items()}
+    if set(items) == set(_LOGITS):
+        items = {"pairs": np.stack([items[name] for name in _LOGITS], axis=-1)}
+    arrays = list(items.values())
+    return to_json({"result": arrays[0] if len(arrays) == 1 else items}, arrays)
