@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import mlperf_loadgen as loadgen
 import numpy as np
 
 from comparison import Setup, alternate, in_fresh_process, measure, report
 from loadstone import Checkpoint, Description
 from loadstone_datasets.squad.dataset import Squad, SquadOptions
-from plain_loadgen import offline_rate
+from plain_loadgen import one_at_a_time
 
 MODEL = "distilbert/distilbert-base-uncased-distilled-squad"
 TIMED_QUESTIONS, SCORED_QUESTIONS = 100, 1200
@@ -56,6 +55,7 @@ def _config(squad: Path, precision: str, questions: int) -> dict[str, Any]:
 
 def _dataset(squad: Path) -> Squad:
     dataset = Squad(SquadOptions(path=squad, limit=TIMED_QUESTIONS, tokenizer=MODEL))
+    dataset.warn = lambda text: None
     dataset.open(Description(name=MODEL))
     return dataset
 
@@ -73,11 +73,4 @@ def _padded_rate(squad: Path) -> float:
             output = network(input_ids=sample["input_ids"], attention_mask=sample["input_mask"])
         return torch.stack([output.start_logits, output.end_logits], dim=-1).numpy()
 
-    def issue(query: list[Any]) -> None:
-        for sample in query:
-            reply = answer(sample.index)
-            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(sample.id, reply.ctypes.data, reply.nbytes)])
-
-    for index in range(3):
-        answer(index)
-    return offline_rate(issue, len(dataset), BASELINE_SAMPLES)
+    return one_at_a_time(answer, len(dataset), BASELINE_SAMPLES)

@@ -18,6 +18,8 @@ from loadstone.config.units import figure
 class Setup:
     rounds: int
     squad: Path
+    images: Path
+    calibration: list[Path]
 
 
 def alternate(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:

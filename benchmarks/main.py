@@ -8,25 +8,31 @@ from pathlib import Path
 import bert
 import network
 import overhead
+import resnet
 from comparison import Setup
 
-SUITES = {"overhead": overhead.run, "network": network.run, "bert": bert.run}
+SUITES = {"overhead": overhead.run, "network": network.run, "bert": bert.run, "resnet": resnet.run}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--squad", type=Path, help="dev-v1.1.json, which `loadstone data squad` downloads")
+    data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")
+    squad, imagenet = data / "squad" if (data / "squad").is_dir() else data, data / "imagenet"
+    parser.add_argument("--squad", type=Path, default=squad / "dev-v1.1.json", help="from `loadstone data squad`")
+    parser.add_argument("--images", type=Path, default=imagenet / "val-227", help="labelled ImageNet images")
+    others = [imagenet / "val-original", imagenet / "odd"]
+    parser.add_argument("--calibration", type=Path, nargs="+", default=others, help="other images, for int8")
     arguments = parser.parse_args()
     suites = arguments.suites or list(SUITES)
     if unknown := set(suites) - set(SUITES):
         parser.error(f"unknown suite {min(unknown)}; choose from {', '.join(SUITES)}")
-    test_data = os.environ.get("LOADSTONE_TEST_DATA")
-    squad = arguments.squad or Path((test_data and f"{test_data}/squad") or ".", "dev-v1.1.json")
-    if "bert" in suites and not squad.is_file():
-        parser.error(f"{squad} is missing; run `scripts/run data squad`, or name the file with --squad")
-    met = [target for name in suites for target in SUITES[name](Setup(arguments.rounds, squad.absolute()))]
+    for suite, paths in {"bert": [arguments.squad], "resnet": [arguments.images, *arguments.calibration]}.items():
+        if suite in suites and (missing := [path for path in paths if not path.exists()]):
+            parser.error(f"the {suite} suite needs {missing[0]}; name its data with the options above, or other suites")
+    setup = Setup(arguments.rounds, arguments.squad, arguments.images, arguments.calibration)
+    met = [target for name in suites for target in SUITES[name](setup)]
     return 0 if all(met) else 1
 
 

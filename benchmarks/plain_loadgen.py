@@ -14,6 +14,19 @@ def offline_rate(issue: Callable[[list[Any]], None], library: int, samples: int)
     return float(_test("Offline", issue, library, samples)["result_samples_per_second"])
 
 
+def one_at_a_time(answer: Callable[[int], Any], library: int, samples: int) -> float:
+    """The Offline rate of a model that is called from LoadGen's callback, as MLPerf's reference calls it."""
+
+    def issue(query: list[Any]) -> None:
+        for sample in query:
+            reply = answer(sample.index)
+            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(sample.id, reply.ctypes.data, reply.nbytes)])
+
+    for index in range(3):
+        answer(index)
+    return offline_rate(issue, library, samples)
+
+
 def single_stream_p90_us(issue: Callable[[list[Any]], None], library: int, queries: int) -> float:
     return float(_test("SingleStream", issue, library, queries)["result_90.00_percentile_latency_ns"]) / 1000
 

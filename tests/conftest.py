@@ -25,3 +25,11 @@ def real_data(request):
     if not path or not path.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("LOADSTONE_TEST_DATA does not name the real data")
     return path
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import yaml
 
 ROOT = Path(__file__).parent.parent
@@ -16,6 +17,7 @@ PLUGINS = Path(__file__).with_name("plugins.py")
 LOADSTONE = str(Path(sys.executable).with_name("loadstone"))
 DISTILBERT = "distilbert/distilbert-base-uncased-distilled-squad"
 SCENARIOS = ["Offline", "SingleStream", "MultiStream", "Server"]
+needs_gpu = pytest.mark.gpu
 
 
 def synthetic(latency="1ms", **sections):

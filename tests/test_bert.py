@@ -9,12 +9,11 @@ import transformers
 
 import loadstone
 from loadstone import Checkpoint, InputError, Placement
-from loadstone_suts.bert.model import Bert, BertOptions
-from support import DISTILBERT, SCENARIOS, read_json
+from loadstone_suts.bert.model import Bert
+from support import DISTILBERT, SCENARIOS, needs_gpu, read_json
 
 CASED = "distilbert/distilbert-base-cased-distilled-squad"
 LARGE = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def tiny(tmp_path_factory):
 
 
 def loaded(name, **options):
-    model = Bert(BertOptions(name=name, **{"device": "cpu", **options}))
+    model = Bert(Bert.Options(name=name, **{"device": "cpu", **options}))
     resources = model.resources()
     model.describe()
     model.load()

@@ -1,11 +1,16 @@
 """The manual's examples run as written."""
 
+import json
+import os
 import re
 import runpy
 import subprocess
 from pathlib import Path
 
-from network_support import node
+import onnx.parser
+import pytest
+
+from network_support import node, response, scripted
 from support import ROOT, cli
 
 
@@ -18,11 +23,42 @@ def test_the_config_reference_is_current():
     assert script["PAGE"].read_text() == script["render"](), "run scripts/config_reference.py"
 
 
-def test_the_plugin_example():
-    Path("parity.py").write_text(blocks("docs/plugins.md", "python")[0])
+@pytest.fixture
+def examples():
+    for source in blocks("docs/plugins.md", "python"):
+        Path(source.split()[1]).write_text(source)
     Path("c.yaml").write_text(blocks("docs/plugins.md", "yaml")[0])
+
+
+def test_the_plugin_examples(examples):
     assert "right 100" in cli("run", "c.yaml").stdout
     assert cli("run", "c.yaml", "--set", "model.modulus=3").returncode == 1
+    assert "right 100" in cli("run", "c.yaml", "--set", "model=remote.py:Remote", "--set", "engine.instances=4").stdout
+    with scripted(lambda request: response({"rests": [row % 2 for row in json.loads(request.body)["rows"]]})) as server:
+        assert "right 100" in cli("run", "c.yaml", "--node", server.url, "--protocol", "rows.py:Rows").stdout
+
+
+def test_the_same_plugins_from_an_installed_package(examples):
+    Path("extras-1.dist-info").mkdir()
+    Path("extras-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1\n")
+    groups = {"suts": "parity = parity:Parity", "datasets": "numbers = parity:Numbers", "protocols": "rows = rows:Rows"}
+    Path("extras-1.dist-info/entry_points.txt").write_text(
+        "".join(f"[loadstone.{group}]\n{entry}\n" for group, entry in groups.items())
+    )
+    installed = os.environ | {"PYTHONPATH": str(Path.cwd())}
+    assert {"parity", "numbers", "rows"} <= set(cli("list", env=installed).stdout.split())
+    assert (
+        "right 100" in cli("run", "c.yaml", "--set", "model=parity", "--set", "dataset=numbers", env=installed).stdout
+    )
+
+
+def test_the_model_file_example():
+    graph = '<ir_version: 9, opset_import: ["" : 17]> g (float[N,2] x) => (float[N,2] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(graph), "model.onnx")
+    Path("inputs.jsonl").write_text('{"x": [1, 2.5], "y_true": [-1, -2.5]}')
+    Path("c.yaml").write_text(blocks("docs/own-files.md", "yaml")[0])
+    assert cli("run", "c.yaml", "--out", "out").returncode == 0
+    assert "match 100" in cli("run", "out/config.yaml", "--mode", "accuracy").stdout
 
 
 def test_the_config_example():

@@ -26,16 +26,21 @@ class Synthetic(Dataset):
 
     Options = SyntheticOptions
     options: SyntheticOptions
-    caveat = "The inputs are generated. A model whose speed depends on its data may behave otherwise on real ones."
 
     def open(self, model: Description) -> None:
-        self._inputs = self.options.inputs or model.signature.inputs or {"x": Tensor(shape=(2,))}
-        for name, tensor in self._inputs.items():
-            if -1 in tensor.shape:
+        self.warn(
+            "The inputs are generated. A model whose speed depends on its data may behave otherwise on real ones."
+        )
+        self._inputs: dict[str, Tensor] = {}
+        for name, tensor in (self.options.inputs or model.signature.inputs or {"x": Tensor(shape=(2,))}).items():
+            if tensor is None:
                 raise InputError(
-                    f"input '{name}' has the open shape {list(tensor.shape)}, so its size must be chosen. "
-                    f"Set dataset.inputs: {{{name}: {{shape: [...], dtype: {tensor.dtype}}}}}."
+                    f"the model does not give the shape of its input '{name}', so none can be generated. "
+                    f"Set dataset.inputs: {{{name}: {{shape: [...], dtype: float32}}}}."
                 )
+            self._inputs[name] = filled = tensor.filled_in()
+            if filled.shape != tensor.shape:
+                self.warn(f"'{name}' may have any length, and was given {list(filled.shape)}. dataset.inputs sets it.")
         size = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in self._inputs.values())
         if size > _RESIDENT_BYTES:
             raise InputError(f"dataset.inputs: one sample would take {size:,} bytes, over 1 GiB. Use smaller shapes.")

@@ -1,6 +1,8 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
 from loadstone.api import catalog, data, init, run, serve
+from loadstone.binding import cast
+from loadstone.config.text_files import read_lines
 from loadstone.config.units import Count, Duration
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.plugins.cache import cached, fingerprint
@@ -8,8 +10,9 @@ from loadstone.plugins.checkpoint import Checkpoint
 from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.download import Download
 from loadstone.plugins.extras import require
+from loadstone.plugins.image_recipe import ImageRecipe, image_files
 from loadstone.plugins.model import Description, Model, Placement, Resources
-from loadstone.plugins.options import InputFile, NameOrFolder, Options
+from loadstone.plugins.options import InputFile, InputPath, NameOrFolder, Options
 from loadstone.plugins.protocol import Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature, Tensor
 from loadstone.plugins.wordpiece import WordPiece
@@ -24,8 +27,10 @@ __all__ = [
     "Description",
     "Download",
     "Duration",
+    "ImageRecipe",
     "InputError",
     "InputFile",
+    "InputPath",
     "LoadstoneError",
     "Model",
     "NameOrFolder",
@@ -41,10 +46,13 @@ __all__ = [
     "Tensor",
     "WordPiece",
     "cached",
+    "cast",
     "catalog",
     "data",
     "fingerprint",
+    "image_files",
     "init",
+    "read_lines",
     "require",
     "run",
     "serve",

@@ -34,6 +34,9 @@ class Binding:
                 raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
             tensor = self._signature.inputs.get(name)
             array = np.asarray(sample[source])
+            if tensor and len(array.shape) == len(tensor.shape) + 2 and len(array) == 1:
+                # The data already had an item axis before the data set gave it one.
+                array = array[0]
             bound[name] = cast(name, array, tensor.dtype) if tensor else array
         self._signature.check(bound)
         return bound

@@ -1,13 +1,27 @@
 """ONNX Runtime sessions for the engine's instances."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from loadstone import Arrays, Placement
+from loadstone import Arrays, Placement, RunError
 
 
-def open_session(path: Path, threads: int = 0) -> Callable[[Arrays], Arrays]:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The quantiser gives advice through the root logger that does not apply to our exports."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def open_session(
+    path: Path, threads: int = 0, device: str = "cpu", outputs: Sequence[str] = ()
+) -> Callable[[Arrays], Arrays]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -15,9 +29,13 @@ def open_session(path: Path, threads: int = 0) -> Callable[[Arrays], Arrays]:
     options.log_severity_level = 3
     # Otherwise the pool spins on after each batch, on cores that LoadGen and the other instances need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    gpu = {"device_id": device.partition(":")[2], "use_tf32": "0"}
+    provider = ("CPUExecutionProvider", {}) if device == "cpu" else ("CUDAExecutionProvider", gpu)
+    session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
+    if provider[0] not in session.get_providers():
+        raise RunError(f"ONNX Runtime could not start on {device}, and would have used the CPU. Check CUDA and cuDNN")
     inputs = [tensor.name for tensor in session.get_inputs()]
-    outputs = [tensor.name for tensor in session.get_outputs()]
+    outputs = list(outputs) or [tensor.name for tensor in session.get_outputs()]
 
     def predict(batch: Arrays) -> Arrays:
         arrays: list[Any] = session.run(outputs, {name: batch[name] for name in inputs})
@@ -29,8 +47,9 @@ def open_session(path: Path, threads: int = 0) -> Callable[[Arrays], Arrays]:
 class SharedSession:
     """One session for all instances, so that they share the weights."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, outputs: Sequence[str] = ()) -> None:
         self._path = path
+        self._outputs = outputs
         self._current: tuple[int, Callable[[Arrays], Arrays]] | None = None
 
     def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
@@ -38,5 +57,5 @@ class SharedSession:
         threads = placement.instances * (placement.threads - 1) + 1
         if self._current is None or self._current[0] != threads:
             self._current = None
-            self._current = threads, open_session(self._path, threads)
+            self._current = threads, open_session(self._path, threads, placement.device, self._outputs)
         return self._current[1]

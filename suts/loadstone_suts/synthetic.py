@@ -24,7 +24,7 @@ class Synthetic(Model):
     options: SyntheticOptions
 
     def describe(self) -> Description:
-        return Description(name="synthetic", signature=Signature(outputs=self.options.outputs))
+        return Description(name="synthetic", signature=Signature(outputs={**self.options.outputs}))
 
     def predict(self, batch: Arrays) -> Arrays:
         options = self.options

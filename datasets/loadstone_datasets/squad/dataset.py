@@ -1,6 +1,5 @@
 """The `squad` plugin."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,8 @@ from loadstone import (
     WordPiece,
     fingerprint,
 )
+from loadstone_datasets.predictions import write_predictions
+from loadstone_datasets.spread import spread
 from loadstone_datasets.squad.answers import predict_answers
 from loadstone_datasets.squad.features import SEQUENCE_LENGTH, cached_features
 from loadstone_datasets.squad.metrics import score_answers
@@ -68,12 +69,9 @@ class Squad(Dataset):
 
     def open(self, model: Description) -> None:
         path, limit = self.options.path or SAMPLE, self.options.limit
-        questions = read_questions(path)
-        if limit and limit < len(questions):
-            self.caveat = f"Only {limit:,} of the file's {len(questions):,} questions were used."
-            questions = [questions[number * len(questions) // limit] for number in range(limit)]
+        questions = spread(read_questions(path), limit, "questions", self.warn)
         if not self.options.path:
-            self.caveat = (
+            self.warn(
                 "This is a smoke test on the built-in sample of model-written questions, not SQuAD. "
                 "For real figures, run `loadstone data squad` and set dataset.path."
             )
@@ -112,9 +110,7 @@ class Squad(Dataset):
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         answers = predict_answers(replies, self._questions, self._features, self._tokenizer)
-        draft = folder / ".predictions.json.partial"
-        draft.write_text(json.dumps(answers, indent=1) + "\n")
-        draft.replace(folder / "predictions.json")
+        write_predictions(folder, answers)
         return score_answers(self._questions, answers)
 
     def fingerprint(self) -> str:

@@ -33,7 +33,10 @@ class Choice:
         return self.plugin(self.options())
 
     def dump(self) -> dict[str, Any]:
-        dumped = self.options().model_dump(mode="json")
+        options = self.options()
+        dumped = options.model_dump(mode="json")
+        # Within an option, only what was written: a plugin may tell a default from the same value given.
+        dumped |= options.model_dump(mode="json", exclude_unset=True)
         return {
             "kind": self.kind,
             **{key: dumped[key] for key in dumped if dumped[key] is not None or key in self.written},

@@ -48,7 +48,9 @@ class Loaded:
 def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if source is None and not flags.nodes:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
-    document = Document("nodes", {"dataset": {"kind": "synthetic"}}) if source is None else _read(source)
+    document = Document("nodes") if source is None else _read(source)
+    if document.values.get("dataset") is None:
+        document.values["dataset"] = {"kind": "synthetic"}
     _apply_flags(document, flags)
     config = _validate(document)
     _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])

@@ -46,7 +46,7 @@ class Watchdog(Options):
 
 class Config(Options):
     dataset: DatasetChoice | None = None
-    """The samples: `kind`, and that data set's options."""
+    """The samples: `kind`, and that data set's options. Without it, inputs are generated."""
     model: ModelChoice | None = None
     """The system under test: `kind`, and that model's options."""
     bind: Bind = Bind()

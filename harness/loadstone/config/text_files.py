@@ -1,11 +1,13 @@
-"""Reads small text files in the encodings that editors really save."""
+"""Reads text files in the encodings that editors really save."""
 
 import codecs
+from collections.abc import Iterator
 from pathlib import Path
 
 from loadstone.errors import InputError
 
 MAX_BYTES = 1 << 20
+MAX_LINE = 256 << 20
 
 
 def read_text(path: Path) -> str:
@@ -21,6 +23,23 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Streams the lines that are not blank, stripped and with their numbers."""
+    try:
+        with path.open("rb") as file:
+            encoding = _encoding(file.read(4))
+        # Bytes that are not UTF-8 are kept, as they are in file names.
+        errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
+        with path.open(encoding=encoding, errors=errors) as lines:
+            for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise InputError(f"{path}:{number}: the line is over 256 MiB. Check that it is the right file.")
+                if text := line.lstrip("\ufeff").strip():
+                    yield number, text
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
 
 
 def _encoding(raw: bytes) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from loadstone.engine.batcher import Batcher, Piece
 from loadstone.engine.instance import Predict, checked_outputs, open_instance, overrides
 from loadstone.engine.sizing import EngineSettings
-from loadstone.errors import explain
+from loadstone.errors import InputError, explain
 from loadstone.machine import Core, core_groups
 from loadstone.plugins.model import Model, Placement, Resources
 from loadstone.plugins.signature import Arrays, Signature
@@ -38,7 +38,7 @@ class Engine:
             settings.max_batch if signature.batched else 1,
             settings.max_wait,
             model.length if overrides(model, "length") else None,
-            frozenset(name for name, tensor in signature.inputs.items() if tensor.per_sample),
+            frozenset(name for name, tensor in signature.inputs.items() if tensor and tensor.per_sample),
         )
         self._threads: list[threading.Thread] = []
         pinned = resources.parallel and resources.devices == ("cpu",) and settings.instances > 1
@@ -134,7 +134,8 @@ class Engine:
     def _fail(self, piece: Piece, error: BaseException) -> None:
         part = piece[4]
         if part is None or part[0].fail():
-            self._sink.failed(piece[0], Status.MODEL_ERROR, explain(error))
+            status = Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR
+            self._sink.failed(piece[0], status, explain(error))
 
 
 def _rows(outputs: Arrays, start: int, stop: int) -> Arrays:

@@ -99,9 +99,8 @@ class Front:
         self._wake_loop()
 
     def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
-        self._outbox.append(
-            partial(self._refuse, ticket, HTTPStatus.INTERNAL_SERVER_ERROR, f"the model failed: {message}")
-        )
+        refusal = (400, message) if status is Status.BAD_REQUEST else (500, f"the model failed: {message}")
+        self._outbox.append(partial(self._refuse, ticket, *refusal))
         self._wake_loop()
 
     def retried(self, ticket: int) -> None:

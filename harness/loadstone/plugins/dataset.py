@@ -1,5 +1,6 @@
 """What a data set plugin (a QSL) implements."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -23,8 +24,6 @@ class Dataset(ABC):
     metrics: tuple[str, ...] = ()
     # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.
     outputs: tuple[str, ...] = ()
-    # Set to say why results on this data are no measure of quality, such as "the inputs are generated".
-    caveat: str | None = None
     # The most samples to hold in memory at once. None holds all.
     resident: int | None = None
 
@@ -44,6 +43,14 @@ class Dataset(ABC):
     def load(self, indices: Sequence[int]) -> Iterable[Arrays]:
         """Override to prepare many samples at once."""
         return map(self.sample, indices)
+
+    def locate(self, index: int) -> str:
+        """Where a sample comes from, such as a file and line, for error messages."""
+        return f"sample {index}"
+
+    def warn(self, text: str) -> None:
+        """Put a warning on every later result or, from `score`, on the result being scored."""
+        logging.getLogger("loadstone").warning("%s", text)
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         """The bytes that LoadGen gets for an answer. Timed. Raising marks the answer as a bad reply."""

@@ -8,10 +8,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from loadstone.plugins import options as schema
+from loadstone.plugins.image_recipe import ImageRecipe
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.plugins.wordpiece import WordPiece
-
-_EXAMPLE_LENGTH = 64
 
 
 class Description(BaseModel, frozen=True):
@@ -20,6 +19,11 @@ class Description(BaseModel, frozen=True):
     name: str
     signature: Signature = Field(default_factory=Signature)
     tokenizer: WordPiece | None = None
+    image: ImageRecipe | None = None
+    # A classifier's names for its class ids.
+    labels: dict[int, str] = Field(default_factory=dict, repr=False)
+    # The fingerprint of each file that it was calibrated on, so that a data set can tell if it holds any.
+    calibration: list[str] = Field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,9 @@ class Model:
 
     def example(self) -> Arrays:
         """A valid sample to warm a node up with. By default, ones in the signature's shapes."""
-        return {
-            name: np.ones((1, *(_EXAMPLE_LENGTH if size == -1 else size for size in tensor.shape)), tensor.dtype)
-            for name, tensor in self.describe().signature.inputs.items()
-        }
+        inputs = self.describe().signature.inputs
+        typed = {name: np.ones_like(tensor.filled_in().zeros()) for name, tensor in inputs.items() if tensor}
+        return typed if len(typed) == len(inputs) else {}
 
     def length(self, sample: Arrays) -> int:
         """Override to have a query's samples sorted by this, so that similar ones share a batch."""

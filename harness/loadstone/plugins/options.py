@@ -55,12 +55,17 @@ def any_path(value: Any) -> Path:
     return resolve_path(value)
 
 
-def _input_file(value: Any) -> Path:
+def _input_path(value: Any) -> Path:
     path = any_path(value)
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name a file in it.")
     if not path.exists():
         raise ValueError(f"{path} does not exist. Correct the path; in a config it starts from that file's folder.")
+    return path
+
+
+def _input_file(value: Any) -> Path:
+    path = _input_path(value)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file in it.")
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty. Copy or download it again.")
     return path
@@ -78,4 +83,5 @@ def _name_or_folder(value: Any) -> Any:
 
 
 InputFile: TypeAlias = Annotated[Path, BeforeValidator(_input_file)]
+InputPath: TypeAlias = Annotated[Path, BeforeValidator(_input_path)]
 NameOrFolder: TypeAlias = Annotated[str, BeforeValidator(_name_or_folder)]

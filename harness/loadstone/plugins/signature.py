@@ -14,6 +14,7 @@ from loadstone.plugins.options import Options
 # A sample or a batch. The leading axis of every array counts items.
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
+_MADE_UP_LENGTH = 64
 _DTYPES = ["bool", "float16", "float32", "float64"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
@@ -51,15 +52,19 @@ class Tensor(Options):
             and all(wanted in (-1, size) for wanted, size in zip(self.shape, shape, strict=True))
         )
 
+    def filled_in(self) -> "Tensor":
+        """With a length for each open axis, for making up inputs."""
+        return Tensor(shape=tuple(_MADE_UP_LENGTH if size == -1 else size for size in self.shape), dtype=self.dtype)
+
     def zeros(self, items: int = 1) -> NDArray[Any]:
         return np.zeros((items, *(abs(size) for size in self.shape)), self.dtype)
 
 
 class Signature(Options):
-    """Empty `inputs` or `outputs` mean that any are possible."""
+    """Empty `inputs` or `outputs` mean that any are possible. None stands for any type and shape."""
 
-    inputs: dict[str, Tensor] = Field(default_factory=dict)
-    outputs: dict[str, Tensor] = Field(default_factory=dict)
+    inputs: dict[str, Tensor | None] = Field(default_factory=dict)
+    outputs: dict[str, Tensor | None] = Field(default_factory=dict)
     batched: bool = True
     """False for a model with no batch axis, which gets one item at a time without that axis."""
 

@@ -48,7 +48,7 @@ def run_scenarios(loaded: Loaded, progress: Progress, *, overwrite: bool) -> Sum
 
 
 def _warnings(loaded: Loaded, workload: Workload) -> list[str]:
-    warnings = [*workload.warnings, *([workload.caveat] if workload.caveat else [])]
+    warnings = list(workload.warnings)
     if loaded.config.accuracy and "accuracy" not in loaded.config.modes:
         warnings.append("The accuracy floors were not checked, because `mode` is performance.")
     if Path("audit.config").exists():

@@ -71,7 +71,7 @@ def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arr
     return ({**layout.inline, **arrays} if layout.inline else arrays), layout.document
 
 
-def tensor_metadata(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+def tensor_metadata(tensors: Mapping[str, Tensor | None]) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
@@ -79,6 +79,7 @@ def tensor_metadata(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
             "shape": [1 if tensor.per_sample else -1, *tensor.shape],
         }
         for name, tensor in tensors.items()
+        if tensor
     ]
 
 

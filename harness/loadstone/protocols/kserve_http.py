@@ -61,7 +61,7 @@ def _document(ask: Ask, path: str) -> dict[str, Any]:
 def _from_metadata(metadata: Mapping[str, Any]) -> Signature:
     batched = all(tensor["shape"][:1] == [-1] for tensor in metadata["inputs"])
 
-    def tensors(side: str) -> dict[str, Tensor]:
+    def tensors(side: str) -> dict[str, Tensor | None]:
         return {
             tensor["name"]: Tensor(shape=tensor["shape"][batched:], dtype=kserve_codec.DTYPES[tensor["datatype"]])
             for tensor in metadata.get(side) or ()

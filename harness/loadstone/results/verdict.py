@@ -23,7 +23,7 @@ _FIXES = {
     Status.CONNECTION: "Check that the node is still running, and see its log.",
     Status.HTTP_ERROR: "See the node's log.",
     Status.OVERLOADED: "Lower nodes.max_in_flight, or raise the server's queue limit.",
-    Status.BAD_REQUEST: "Choose a nodes.protocol that can carry this sample.",
+    Status.BAD_REQUEST: "Mend that sample, or choose a model and a protocol that can take it.",
 }
 
 
@@ -51,6 +51,7 @@ class Evidence:
     failures: list[Failure] = field(default_factory=list)
     log: DetailLog | None = None
     accuracy: dict[str, float] | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:
@@ -85,6 +86,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         reasons=reasons,
         warnings=[
             *expectations.warnings,
+            *evidence.warnings,
             *(harness_warnings(trial, breakdown, records) if timed_log and breakdown else ()),
         ],
         settings={**settings, **expectations.settings},

@@ -70,6 +70,8 @@ class Runner:
 
     def prepare(self) -> Workload:
         workload: Workload = self._set_up(Prepare(self._config), "The run could not be prepared")
+        for warning in self._worker.warnings:
+            self._progress.warn(warning)
         return workload
 
     def load(self) -> None:
@@ -125,11 +127,13 @@ class Runner:
         try:
             self._worker.ask(RunTrial(job.trial, folder), watch)
         finally:
-            evidence.failures = self._worker.failures
+            evidence.failures, evidence.warnings = self._worker.failures, list(self._worker.warnings)
         check_disk()
         evidence.log = read_detail_log(folder)
         if job.trial.mode == "accuracy" and not evidence.failures:
             evidence.accuracy = self._worker.ask(Score(folder), self._setup_watch())
+            # The scorer's warnings are about this result alone.
+            evidence.warnings, self._worker.warnings = self._worker.warnings, evidence.warnings
 
     def _stop_worker(self, evidence: Evidence, folder: Path) -> None:
         reason = evidence.stopped_by

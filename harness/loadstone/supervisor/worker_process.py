@@ -21,6 +21,7 @@ class WorkerProcess:
     def __init__(self, on_note: Callable[[str], None]) -> None:
         self.records = RecordFile()
         self.failures: list[Failure] = []
+        self.warnings: list[str] = []
         self._on_note = on_note
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
@@ -44,6 +45,8 @@ class WorkerProcess:
                             return value
                         case Refused(error):
                             raise error
+                        case Note(text, warning=True):
+                            self.warnings.append(text)
                         case Note(text):
                             self._on_note(text)
                         case Failure() as failure:

@@ -42,7 +42,7 @@ class Worker(logging.Handler):
             os._exit(1)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._send(Note(record.getMessage()))
+        self._send(Note(record.getMessage(), record.levelno >= logging.WARNING))
 
     def _answer(self, request: Request) -> Any:
         match request:

@@ -1,5 +1,6 @@
 """What the worker keeps between trials: the data, and a target that a subclass supplies."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,7 @@ class Bench(ABC):
         self.library = Library(dataset, config.bind, signature, check)
         self._resident = min(dataset.resident or len(dataset), len(dataset))
         self.library.load(range(self._resident))
+        logging.getLogger("loadstone").info("%s", self.library.request_shapes())
 
     @abstractmethod
     def load_model(self) -> str | None:
@@ -43,7 +45,7 @@ class Bench(ABC):
 
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
         dataset = self.library.dataset
-        return Workload(name, len(dataset), self._resident, dataset.metrics, dataset.caveat, resources, **network)
+        return Workload(name, len(dataset), self._resident, dataset.metrics, resources, **network)
 
     def load(self) -> dict[str, str | None]:
         dataset = self.library.dataset.fingerprint() or self._dataset_choice.fingerprint()

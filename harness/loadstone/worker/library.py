@@ -17,6 +17,7 @@ class Library:
         self.samples: dict[int, Arrays] = {}
         self.items: dict[int, int] = {}
         self._check = check
+        self._signature = signature
         self._binding = Binding(bind, signature, list(dataset.sample(0)), dataset.outputs)
         self.reply = self._renamed_reply if self._binding.output_names else dataset.reply
 
@@ -32,10 +33,20 @@ class Library:
                 self._check(bound)
             except InputError as error:
                 raise InputError(
-                    f"sample {index} does not suit the model: {error} Check `dataset` and `bind`."
+                    f"{self.dataset.locate(index)} does not suit the model: {str(error).rstrip('.')}. "
+                    "Correct the data, or check `dataset` and `bind`."
                 ) from error
             self.samples[index] = bound
             self.items[index] = max(map(len, bound.values()))
+
+    def request_shapes(self) -> str:
+        skipped = not self._signature.batched
+        layouts = {
+            ", ".join(f"{name} {array.dtype} {list(array.shape[skipped:])}" for name, array in sample.items()): None
+            for sample in self.samples.values()
+        }
+        others = f" The loaded samples have {len(layouts) - 1:,} other shapes." if len(layouts) > 1 else ""
+        return f"A request holds {next(iter(layouts))}.{others}"
 
     def _renamed_reply(self, index: int, outputs: Arrays) -> bytes:
         return self.dataset.reply(index, self._binding.outputs(outputs))

@@ -46,7 +46,6 @@ class Workload:
     samples: int
     resident: int
     metrics: tuple[str, ...]
-    caveat: str | None
     resources: Resources
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
@@ -67,6 +66,7 @@ class Refused:
 @dataclass(frozen=True)
 class Note:
     text: str
+    warning: bool
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """BERT on ONNX Runtime. Each export and quantisation is checked when built, then cached."""
 
 import logging
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from loadstone import Arrays, Checkpoint, InputError, Placement, WordPiece, cached
+from loadstone import Arrays, Checkpoint, Placement, WordPiece, cached
+from loadstone_suts.hub.agreement import check_agreement
 from loadstone_suts.onnx_sessions import SharedSession, open_session
 
 _log = logging.getLogger("loadstone")
@@ -17,7 +16,6 @@ _FILE = "model.onnx"
 # Raise this when the export or the quantisation changes, so that older files are not reused.
 _RECIPE = 1
 _OUTPUTS = ["start_logits", "end_logits"]
-_LEAST_CORRELATION = {"fp32": 0.9999, "int8": 0.9}
 _PASSAGE = (
     "The ferry leaves the north quay at seven each morning and reaches the island two hours later. "
     "In winter it also carries the post, and the captain stops at the lighthouse to land fuel."
@@ -50,36 +48,17 @@ def load_onnx(
 
 
 def _export(checkpoint: Checkpoint, probe: Arrays, folder: Path) -> None:
-    _log.info("Exporting %s to ONNX. This happens once.", checkpoint.name)
     import torch
 
     from loadstone_suts.bert.torch_runtime import forward, read_network
+    from loadstone_suts.hub.networks import export
 
     network = read_network(checkpoint, dtype=torch.float32, attn_implementation="eager")
 
-    class Positional(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.network = network
-
-        def forward(self, *tensors: torch.Tensor) -> Any:
-            output = self.network(**dict(zip(probe, tensors, strict=True)))
-            return output.start_logits, output.end_logits
-
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            Positional().eval(),
-            tuple(torch.tensor(array) for array in probe.values()),
-            str(folder / _FILE),
-            input_names=list(probe),
-            output_names=_OUTPUTS,
-            dynamic_axes={name: {0: "batch", 1: "tokens"} for name in [*probe, *_OUTPUTS]},
-            opset_version=17,
-            dynamo=False,
-        )
+    export(network, probe, _OUTPUTS, {0: "batch", 1: "tokens"}, folder / _FILE)
     # Another shape than the traced one, to catch sizes that were frozen into the graph.
     other = {name: np.concatenate([array, array[:1]])[:, 1:].copy() for name, array in probe.items()}
-    _compare(checkpoint, "fp32", forward(network, other), open_session(folder / _FILE)(other))
+    check_agreement(checkpoint.name, "fp32", forward(network, other), open_session(folder / _FILE)(other))
 
 
 def _quantise(checkpoint: Checkpoint, source: Path, probe: Arrays, folder: Path) -> None:
@@ -88,18 +67,7 @@ def _quantise(checkpoint: Checkpoint, source: Path, probe: Arrays, folder: Path)
 
     longest = {name: array[-1:] for name, array in probe.items()}
     quantise(source, folder / _FILE, longest)
-    _compare(checkpoint, "int8", open_session(source)(longest), open_session(folder / _FILE)(longest))
-
-
-def _compare(checkpoint: Checkpoint, precision: str, expected: Arrays, actual: Arrays) -> None:
-    logits = [np.ravel([outputs[name] for name in _OUTPUTS]) for outputs in (expected, actual)]
-    correlation = float(np.corrcoef(logits)[0, 1])
-    if not correlation >= _LEAST_CORRELATION[precision]:
-        raise InputError(
-            f"{checkpoint.name} on ONNX Runtime in {precision} does not agree with the original: the logits correlate "
-            f"at {correlation:.4f}, under {_LEAST_CORRELATION[precision]}. "
-            "Set model.runtime: torch and model.precision: fp32."
-        )
+    check_agreement(checkpoint.name, "int8", open_session(source)(longest), open_session(folder / _FILE)(longest))
 
 
 def _probe_batch(tokenizer: WordPiece) -> Arrays:

@@ -1,6 +1,5 @@
 """Dynamic int8 for a transformer's matrix products."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from loadstone import Arrays
-from loadstone_suts.onnx_sessions import open_session
+from loadstone_suts.onnx_sessions import open_session, quietly
 
 # A tensor whose largest channel is this many times its median one is worth an extra multiplication.
 _OUTLIER_RATIO = 12
@@ -20,8 +19,7 @@ _OUTLIER_RATIO = 12
 def quantise(source: Path, target: Path, probe: Arrays) -> None:
     model = onnx.load(source)
     _tame_outliers(model, probe, scratch=target)
-    logging.disable(logging.WARNING)
-    try:
+    with quietly():
         # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums and the answers are noise.
         quantize_dynamic(
             model,
@@ -31,8 +29,6 @@ def quantise(source: Path, target: Path, probe: Arrays) -> None:
             reduce_range=True,
             weight_type=QuantType.QInt8,
         )
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _tame_outliers(model: onnx.ModelProto, probe: Arrays, scratch: Path) -> None:

@@ -1,0 +1,1 @@
+"""A user's own arrays, from JSON Lines or npz."""

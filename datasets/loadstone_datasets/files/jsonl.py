@@ -1,0 +1,80 @@
+"""The `jsonl` plugin."""
+
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone import Description, InputError, read_lines
+from loadstone_datasets.files.base import FileDataset, Table
+
+_FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
+
+
+class JsonLines(FileDataset):
+    """JSON Lines: each line maps input names to one sample's arrays."""
+
+    def read(self) -> Table:
+        path = self.options.path
+        table: dict[str, list[NDArray[Any]]] = {}
+        self._lines: list[int] = []
+        for number, text in read_lines(path):
+            place, record = f"{path}:{number}", _parse(f"{path}:{number}", text)
+            if not self._lines:
+                # Text, such as an id or a comment, is no input.
+                skipped = {key for key, value in record.items() if isinstance(value, str) and not _is_number(value)}
+                table = {key: [] for key in record if key not in skipped}
+                if skipped:
+                    self.warn(f"The keys {sorted(skipped)} hold text, and were left out.")
+            if record.keys() - skipped != table.keys():
+                raise InputError(
+                    f"{place}: the keys are {list(record)}, but the first line has {list(table)}. Make them alike."
+                )
+            for key, column in table.items():
+                column.append(_array(place, key, record[key]))
+            self._lines.append(number)
+        if not table:
+            raise InputError(f"{path} holds no arrays. {_FORM}")
+        return table
+
+    def place(self, row: int) -> str:
+        return f"{self.options.path}:{self._lines[row]}"
+
+    def default_type(self, name: str, model: Description) -> str | None:
+        # Where the model declares types, the binding casts to them from the full precision.
+        if model.signature.inputs and all(model.signature.inputs.values()):
+            return None
+        kinds = {array.dtype.kind for array in self._table[name]}
+        return "float32" if "f" in kinds else "bool" if kinds == {"b"} else "int64"
+
+
+def _parse(place: str, text: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        fault = (
+            f"{error.msg} at column {error.colno}"
+            if isinstance(error, json.JSONDecodeError)
+            else "it is too deep or long"
+        )
+        raise InputError(f"{place}: not valid JSON ({fault}). {_FORM}") from error
+    if not isinstance(record, dict):
+        raise InputError(f"{place}: not an object. {_FORM}")
+    return record
+
+
+def _is_number(text: str) -> bool:
+    return text.strip().lstrip("-").replace(".", "", 1).isdecimal()
+
+
+def _array(place: str, key: str, values: Any) -> NDArray[Any]:
+    try:
+        array = np.array(values)
+    except ValueError:
+        raise InputError(f"{place}: '{key}' is ragged. Pad its rows to one length.") from None
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise InputError(
+            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give one or more numbers or booleans, unquoted."
+        )
+    return array

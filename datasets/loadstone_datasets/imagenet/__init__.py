@@ -1,0 +1,1 @@
+"""Images for classification, laid out as ImageNet is or as plain files."""

@@ -1,0 +1,134 @@
+"""The `imagenet` plugin."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from loadstone import (
+    Arrays,
+    Count,
+    Dataset,
+    Description,
+    ImageRecipe,
+    InputError,
+    InputFile,
+    InputPath,
+    Options,
+    Tensor,
+    cached,
+    fingerprint,
+    read_lines,
+)
+from loadstone_datasets import classification
+from loadstone_datasets.imagenet.listing import Entry, find_map, read_folder, read_map
+from loadstone_datasets.imagenet.store import PixelStore
+from loadstone_datasets.predictions import write_predictions
+from loadstone_datasets.spread import spread
+
+_ENCODED = Tensor(shape=(-1,), dtype="uint8")
+_GENERATED_IMAGES = 32
+# MLPerf's performance sample count for ResNet-50.
+_RESIDENT = 1024
+
+
+class ImageNetOptions(Options):
+    path: InputPath | None = None
+    """A folder with val_map.txt, class folders or unlabelled images; or one image. Without it, generated images."""
+    map: InputFile | None = None
+    """A file of `name label` lines, if it is not val_map.txt in that folder."""
+    classes: InputFile | None = None
+    """A class on each line, from class 0. It numbers class folders and names predictions, in place of the model."""
+    limit: Count | None = None
+    """Use this many images, spread evenly over the set."""
+    preprocess: ImageRecipe | None = None
+    """An image recipe or its name, in place of the model's."""
+    encoded: bool = False
+    """Send each file's bytes. That happens unasked for a model whose one input is uint8 of any length."""
+
+
+class ImageNet(Dataset):
+    """Images for classification, scored by top-1 and top-5."""
+
+    Options = ImageNetOptions
+    options: ImageNetOptions
+    benchmark = "resnet"
+    outputs = (classification.OUTPUT,)
+    resident = _RESIDENT
+
+    def open(self, model: Description) -> None:
+        options = self.options
+        self._encoded = options.encoded or list(model.signature.inputs.values()) == [_ENCODED]
+        recipe = options.preprocess or model.image or (ImageRecipe() if self._encoded else None)
+        if recipe is None:
+            raise InputError(
+                f"the model {model.name} does not say how its images are prepared. Set dataset.preprocess to "
+                "mlperf-pytorch, mlperf-tensorflow, mlperf-onnx or a recipe of your own."
+            )
+        self._recipe = recipe
+        listed = options.classes and dict(enumerate(text for _, text in read_lines(options.classes)))
+        self._names = listed or model.labels
+        self._entries = self._list()
+        self._store = PixelStore(self._entries, recipe)
+        self._ranker = classification.Ranker(self.warn)
+        self.metrics = classification.METRICS if self._entries[0].label is not None else ()
+        if not options.path:
+            self.warn(
+                "The images are generated, so only speed is measured. Accuracy needs real ones: set dataset.path."
+            )
+        elif not self.metrics:
+            self.warn("The images have no labels, so accuracy mode only writes predictions. Add a val_map.txt.")
+        if shared := len(set(model.calibration).intersection(self._store.digests)):
+            self.warn(f"The model was calibrated on {shared:,} of these very images, which flatters its accuracy.")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def sample(self, index: int) -> Arrays:
+        if self._encoded:
+            return {"image": np.fromfile(self._entries[index].file, np.uint8)[None]}
+        return {"pixel_values": self._recipe.normalise(self._store.pixels(index))[None]}
+
+    def locate(self, index: int) -> str:
+        return str(self._entries[index].file)
+
+    def reply(self, index: int, outputs: Arrays) -> bytes:
+        return self._ranker.reply(outputs)
+
+    def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
+        answered = [(self._entries[index], classification.read_ranks(reply)[0]) for index, reply in sorted(replies)]
+        predictions = [
+            {"file": entry.name, "label": entry.label, "classes": ranks, "names": [*map(self._names.get, ranks)]}
+            for entry, ranks in answered
+        ]
+        write_predictions(folder, predictions)
+        labels = [entry.label for entry, _ in answered if entry.label is not None]
+        return classification.score_ranks([ranks for _, ranks in answered], labels, self.warn)
+
+    def fingerprint(self) -> str:
+        labels = [entry.label for entry in self._entries]
+        return fingerprint(self._store.digests, labels, self._encoded or self._recipe.model_dump())
+
+    def _list(self) -> list[Entry]:
+        path = self.options.path or cached("generated-images", _GENERATED_IMAGES, _generate, ["numpy", "pillow"])
+        map_file = self.options.map or find_map(path)
+        entries = read_map(path, map_file) if map_file else read_folder(path, self._names, self.warn)
+        entries = spread(entries, self.options.limit, "images", self.warn)
+        # A map's order is kept where it can be, because MLCommons' scorer takes a line's number for the index.
+        runs = sum(1 for _ in groupby(entry.label for entry in entries))
+        if map_file and (len(entries) <= _RESIDENT or runs > 2 * len({entry.label for entry in entries})):
+            return entries
+        # LoadGen times the first samples, which in a sorted set are only the first classes.
+        return sorted(entries, key=lambda entry: hashlib.sha256(bytes(Path(entry.name))).digest())
+
+
+def _generate(folder: Path) -> None:
+    from PIL import Image
+
+    generator = np.random.default_rng(0)
+    for number in range(_GENERATED_IMAGES):
+        # Enlarged noise in a typical ImageNet size, which compresses about as a photograph does.
+        noise = Image.fromarray(generator.integers(0, 256, (45, 60, 3), np.uint8))
+        noise.resize((500, 375), Image.Resampling.BICUBIC).save(folder / f"generated-{number}.jpg", quality=90)

@@ -1,0 +1,58 @@
+"""Decoded images, kept on disk by content and recipe so that memory holds only the loaded set."""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone import ImageRecipe, InputError, RunError, cached, fingerprint
+from loadstone_datasets.imagenet.listing import Entry
+
+# Raise this when decoding changes, so that older pixels are not reused.
+_RECIPE = 1
+
+
+class PixelStore:
+    def __init__(self, entries: Sequence[Entry], recipe: ImageRecipe) -> None:
+        """Decodes all that is not yet stored, so that a corrupt image shows before timing."""
+        self._recipe = recipe
+        self._folder = cached("images", [recipe.geometry, _RECIPE], lambda folder: None, ["pillow"])
+        if len(entries) > 1000:
+            logging.getLogger("loadstone").info("Checking %s images, and decoding any new ones.", f"{len(entries):,}")
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            self.digests = list(pool.map(self._store, entries))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def pixels(self, index: int) -> NDArray[np.uint8]:
+        return np.fromfile(self._folder / self.digests[index], np.uint8).reshape(*self._recipe.size, 3)
+
+    def _store(self, entry: Entry) -> str:
+        try:
+            digest = fingerprint(entry.file)
+        except OSError as error:
+            raise InputError(f"cannot read {entry.file}: {error.strerror}. Check its permissions.") from error
+        stored = self._folder / digest
+        if not stored.exists():
+            try:
+                self._write(stored, self._recipe.read(entry.file))
+            except InputError as error:
+                raise InputError(f"{entry.place}: {error}" if entry.place else str(error)) from error
+        return digest
+
+    def _write(self, stored: Path, pixels: NDArray[np.uint8]) -> None:
+        draft = stored.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        try:
+            draft.write_bytes(pixels.tobytes())
+            draft.replace(stored)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise RunError(
+                f"cannot write to {self._folder}: {error.strerror}. Free some space, or set LOADSTONE_CACHE."
+            ) from error

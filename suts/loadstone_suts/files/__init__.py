@@ -1,0 +1,1 @@
+"""A user's own model file: ONNX, TorchScript or a torch.export archive."""

@@ -1,0 +1,60 @@
+"""The `torchscript` plugin."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from loadstone import Arrays, InputError, Placement, Tensor, require
+from loadstone_suts.devices import find_devices
+from loadstone_suts.files.base import FileModel, FileOptions, Interface
+
+if TYPE_CHECKING:
+    from loadstone_suts.files.torch_programs import Program
+
+
+class TorchOptions(FileOptions):
+    inputs: dict[str, Tensor] = Field(default_factory=dict)
+    """Each argument in order, with one item's `shape` and its `dtype`. A TorchScript file holds only their names."""
+
+
+class TorchScript(FileModel):
+    """A TorchScript file or a torch.export archive. Either is code, so load only those that you trust."""
+
+    Options = TorchOptions
+    options: TorchOptions
+
+    def read_interface(self) -> Interface:
+        if not self.options.inputs:
+            return self._program.interface
+        chosen: int | str = self.options.batch_axis
+        leading = () if chosen == "none" else (-1,)
+        declared = self.options.inputs.items()
+        return Interface({name: Tensor(shape=leading + item.shape, dtype=item.dtype) for name, item in declared}, {})
+
+    def find_devices(self) -> tuple[str, ...]:
+        require("models", "torch")
+        return find_devices(self.options.device)
+
+    def load(self) -> None:
+        needed, declared = list(self._program.interface.inputs), list(self._interface.inputs)
+        if len(declared) < len(needed):
+            raise InputError(f"model.inputs lists {declared}, but {self.options.path} takes {needed}. List each.")
+        self._forwards = {device: self._program.on(device, declared) for device in self._devices}
+
+    def open(self, placement: Placement) -> Callable[[Arrays], Arrays]:
+        import torch
+
+        torch.set_num_threads(placement.threads)
+        return self._forwards[placement.device]
+
+    @cached_property
+    def _program(self) -> "Program":
+        require("models", "torch")
+        from loadstone_suts.files.torch_programs import read_program
+
+        try:
+            return read_program(self.options.path)
+        except Exception as error:
+            raise self.not_a_model("TorchScript file or torch.export archive", error) from error

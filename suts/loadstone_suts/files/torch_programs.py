@@ -1,0 +1,111 @@
+"""Opens PyTorch's two kinds of saved program."""
+
+import warnings
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.passes import move_to_device_pass
+from torch.utils import _pytree as pytree
+
+from loadstone import Arrays, Tensor
+from loadstone_suts.files.base import Interface
+
+
+class Program(ABC):
+    interface: Interface
+
+    @abstractmethod
+    def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]: ...
+
+    def on(self, device: str, inputs: Sequence[str]) -> Callable[[Arrays], Arrays]:
+        with warnings.catch_warnings(action="ignore"):
+            call = self._callable(device)
+
+        def forward(batch: Arrays) -> Arrays:
+            with torch.inference_mode():
+                result = call([torch.from_numpy(batch[name]).to(device) for name in inputs])
+                # NumPy has no bfloat16.
+                return {
+                    name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+                    for name, tensor in _named(result, "")
+                }
+
+        return forward
+
+
+def read_program(path: Path) -> Program:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    with warnings.catch_warnings(action="ignore"):
+        if any(name.endswith("/constants.pkl") for name in names):
+            return _Scripted(path)
+        if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+            return _Exported(path)
+    raise ValueError("it may hold only weights, from torch.save; use torch.jit.save or torch.export.save")
+
+
+class _Scripted(Program):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        arguments = torch.jit.load(path, map_location="cpu").forward.schema.arguments[1:]
+        required = [argument for argument in arguments if not argument.has_default_value()]
+        if odd := [argument.name for argument in required if str(argument.type) not in ("Tensor", "Optional[Tensor]")]:
+            raise ValueError(f"its argument {odd[0]} is not a tensor")
+        self.interface = Interface(dict.fromkeys(argument.name for argument in required), {})
+
+    def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]:
+        module = torch.jit.load(self._path, map_location=device).eval()
+        return lambda tensors: module(*tensors)
+
+
+class _Exported(Program):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        program = self._load()
+        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        self._examples = [values[str(name)] for name in program.graph_signature.user_inputs]
+        results = [values.get(str(name)) for name in program.graph_signature.user_outputs]
+        outputs = _named(pytree.tree_unflatten(results, program.call_spec.out_spec), "")
+        sizes = [value.shape[0] for value in self._examples if value.ndim and isinstance(value.shape[0], torch.SymInt)]
+        most = min((float(program.range_constraints[size.node.expr].upper) for size in sizes), default=float("inf"))
+        self.interface = Interface(
+            {str(name): _tensor(values[str(name)]) for name in program.graph_signature.user_inputs},
+            {name: _tensor(value) for name, value in outputs},
+            batch_limit=int(most) if most < 2**31 else None,
+        )
+
+    def _load(self) -> Any:
+        with self._path.open("rb") as file:
+            return torch.export.load(file)
+
+    def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]:
+        program = move_to_device_pass(self._load(), device)
+        module, dtypes = program.module(), [value.dtype for value in self._examples]
+
+        def call(tensors: list[torch.Tensor]) -> Any:
+            typed = [tensor.to(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+            positional, keywords = pytree.tree_unflatten(typed, program.call_spec.in_spec)
+            return module(*positional, **keywords)
+
+        return call
+
+
+def _tensor(value: torch.Tensor) -> Tensor:
+    dtype = str(value.dtype).removeprefix("torch.").replace("bfloat16", "float32")
+    return Tensor(shape=tuple(size if type(size) is int else -1 for size in value.shape), dtype=dtype)
+
+
+def _named(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """A lone tensor is `output`, those of a tuple `output_0` onwards, and those of a dict keep their keys."""
+    if isinstance(result, torch.Tensor):
+        yield name or "output", result
+    elif isinstance(result, Mapping) or hasattr(result, "_asdict"):
+        for key, value in (result if isinstance(result, Mapping) else result._asdict()).items():
+            yield from _named(value, f"{name}_{key}" if name else str(key))
+    elif isinstance(result, tuple | list):
+        for number, value in enumerate(result):
+            yield from _named(value, f"{name or 'output'}_{number}")

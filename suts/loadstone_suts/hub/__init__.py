@@ -1,0 +1,1 @@
+"""What the models that come from Hugging Face checkpoints share."""
