@@ -8,10 +8,17 @@ from pathlib import Path
 import bert
 import network
 import overhead
+import recommender
 import resnet
 from comparison import Setup
 
-SUITES = {"overhead": overhead.run, "network": network.run, "bert": bert.run, "resnet": resnet.run}
+SUITES = {
+    "overhead": overhead.run,
+    "network": network.run,
+    "bert": bert.run,
+    "resnet": resnet.run,
+    "recommender": recommender.run,
+}
 
 
 def main() -> int:

@@ -3,7 +3,7 @@
 from loadstone.api import catalog, data, init, run, serve
 from loadstone.binding import cast
 from loadstone.config.text_files import read_lines
-from loadstone.config.units import Count, Duration
+from loadstone.config.units import Count, Duration, LatencyTable
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.plugins.cache import cached, fingerprint
 from loadstone.plugins.checkpoint import Checkpoint
@@ -11,7 +11,7 @@ from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.download import Download
 from loadstone.plugins.extras import require
 from loadstone.plugins.image_recipe import ImageRecipe, image_files
-from loadstone.plugins.model import Description, Model, Placement, Resources
+from loadstone.plugins.model import Description, Model, Placement, Resources, Table
 from loadstone.plugins.options import InputFile, InputPath, NameOrFolder, Options
 from loadstone.plugins.protocol import Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature, Tensor
@@ -31,6 +31,7 @@ __all__ = [
     "InputError",
     "InputFile",
     "InputPath",
+    "LatencyTable",
     "LoadstoneError",
     "Model",
     "NameOrFolder",
@@ -43,6 +44,7 @@ __all__ = [
     "RunError",
     "Signature",
     "Summary",
+    "Table",
     "Tensor",
     "WordPiece",
     "cached",

@@ -20,7 +20,8 @@ def headline(result: Result) -> str:
     if result.score is None:
         return ""
     percentile = f"p{result.settings['percentile']:g} estimate " if result.score.unit == "ms" else ""
-    return f"{percentile}{figure(result.score.value)} {result.score.unit}"
+    items = f", {figure(result.items.per_second)} items/s" if result.items else ""
+    return f"{percentile}{figure(result.score.value)} {result.score.unit}{items}"
 
 
 def show_summary(console: Console, summary: Summary) -> None:
@@ -32,6 +33,8 @@ def show_summary(console: Console, summary: Summary) -> None:
     timed = [result for result in summary.results if result.mode == "performance" or not result.valid]
     if networked := [result for result in timed or summary.results if result.nodes]:
         console.print(_node_table(networked), "Times are in ms. A node's last four are means.", "", sep="\n")
+    if sized := [result for result in timed if result.scenario != "Offline" and result.items]:
+        console.print(_size_table(sized), "", sep="\n")
     if retries := sum(node.retries for result in summary.results for node in result.nodes):
         console.print(f"{retries:,} requests were sent again, because a reused connection had closed.")
     for result in summary.results:
@@ -67,6 +70,16 @@ def _node_table(results: list[Result]) -> Table:
             times = [(node.latency_ms or {}).get("p99"), *map((node.breakdown_ms or {}).get, _PARTS)]
             tallies = (f"{count:,}" for count in (node.ok, node.failed))
             table.add_row(result.scenario, node.name, *tallies, *("-" if ms is None else figure(ms) for ms in times))
+    return table
+
+
+def _size_table(results: list[Result]) -> Table:
+    table = _frame(["Scenario", "Items"], ["Samples", *(f"{name} ms" for name in _LATENCIES)])
+    for result in results:
+        for band in result.items.by_size if result.items else ():
+            span = f"{band.least:,}" + f" to {band.most:,}" * (band.most > band.least)
+            times = (figure((band.latency_ms or {})[name]) for name in _LATENCIES)
+            table.add_row(result.scenario, span, f"{band.samples:,}", *times)
     return table
 
 

@@ -1,6 +1,6 @@
 """A config section that picks a plugin by `kind` and holds its options."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -31,6 +31,13 @@ class Choice:
 
     def create(self) -> Any:
         return self.plugin(self.options())
+
+    @property
+    def has_device(self) -> bool:
+        return "device" in self.plugin.Options.model_fields
+
+    def on_device(self, device: str) -> "Choice":
+        return replace(self, written={**self.written, "device": device}) if self.has_device else self
 
     def dump(self) -> dict[str, Any]:
         options = self.options()

@@ -9,7 +9,7 @@ from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.network import Nodes, Serve
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
-from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration
+from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 from loadstone.plugins.options import InputFile, Options, any_path
 
 Mode = Literal["performance", "accuracy"]
@@ -28,6 +28,15 @@ class Bind(Options):
     """For each output that the data set reads, the model's name for it."""
 
 
+class Offload(Options):
+    above: Annotated[int, Field(ge=0)]
+    """Samples of more items than this go whole to an accelerator pool, and the model runs the rest on the CPU."""
+    device: str = "cuda"
+    """The pool: `cuda` (every visible GPU) or `cuda:N`."""
+    latency_table: LatencyTable = Field(default_factory=dict)
+    """In place of a device, a stand-in with these times by batch size, such as `{1: 1ms, 1024: 4ms}`."""
+
+
 class EngineOptions(Options):
     instances: Auto[Annotated[Count, Field(le=512)]] = None
     """Threads that run the model and share its weights. `auto` suits the scenario, cores and GPUs."""
@@ -35,6 +44,7 @@ class EngineOptions(Options):
     """The most items in a batch, or `sample` to run each sample whole and alone. `auto` is the model's choice."""
     max_wait: Auto[Duration] = None
     """How long a sample may wait for batch mates. `auto` is 0s: a batch is whatever has queued up."""
+    offload: Offload | None = None
 
 
 class Watchdog(Options):

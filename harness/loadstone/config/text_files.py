@@ -1,8 +1,11 @@
 """Reads text files in the encodings that editors really save."""
 
 import codecs
+import gzip
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from loadstone.errors import InputError
 
@@ -25,19 +28,23 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from error
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Streams the lines that are not blank, stripped and with their numbers."""
+def read_lines(path: Path, *, strip: bool = True) -> Iterator[tuple[int, str]]:
+    """Streams the lines that are not blank, with their numbers. The file may be gzipped."""
     try:
         with path.open("rb") as file:
+            opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
+        with opener(path, "rb") as file:
             encoding = _encoding(file.read(4))
         # Bytes that are not UTF-8 are kept, as they are in file names.
         errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
-        with path.open(encoding=encoding, errors=errors) as lines:
+        with opener(path, "rt", encoding=encoding, errors=errors) as lines:
             for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(f"{path}:{number}: the line is over 256 MiB. Check that it is the right file.")
                 if text := line.lstrip("\ufeff").strip():
-                    yield number, text
+                    yield number, text if strip else line.lstrip("\ufeff").rstrip("\n")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is not a whole gzip file ({error}). Copy or download it again.") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
 

@@ -110,6 +110,8 @@ Duration: TypeAlias = Annotated[float, BeforeValidator(parse_duration), PlainSer
 PositiveDuration: TypeAlias = Annotated[Duration, AfterValidator(_above_zero)]
 Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_number)]
 ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_bytes), PlainSerializer(_bytes_text)]
+# A time for each of some batch sizes.
+LatencyTable: TypeAlias = dict[Count, Duration]
 Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_number)]
 Percent: TypeAlias = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]
 Percentile: TypeAlias = Annotated[float, BeforeValidator(_percent), AfterValidator(_percentile)]

@@ -9,8 +9,6 @@ from queue import Empty, SimpleQueue
 from time import perf_counter_ns
 from typing import TypeAlias
 
-import numpy as np
-
 from loadstone.engine.assembly import Assembly, Part
 from loadstone.plugins.signature import Arrays
 
@@ -35,12 +33,12 @@ class Batcher:
         max_batch: int,
         max_wait: float,
         length: Callable[[Arrays], int] | None,
-        per_sample: frozenset[str],
+        per_item: Callable[[Arrays], Arrays] | None,
     ) -> None:
         self._max_batch = max_batch
         self._max_wait = round(max_wait * 1e9)
         self._length = length
-        self._per_sample = per_sample
+        self._per_item = per_item
         self._inbox: SimpleQueue[_Query | _Signal] = SimpleQueue()
         self._windows: Iterator[_Query] | None = None
         self._ready: deque[Piece] = deque()
@@ -113,20 +111,13 @@ class Batcher:
             with suppress(Exception):
                 numbered = sorted(numbered, key=lambda entry: -length(entry[1]))
         for ticket, sample in numbered:
-            if self._per_sample:
-                sample = self._repeat_per_item(sample)
+            if self._per_item:
+                sample = self._per_item(sample)
             items = len(next(iter(sample.values())))
             if items > self._max_batch > 0:
                 self._split(ticket, sample, items, arrived)
             else:
                 self._ready.append((ticket, sample, items, arrived, None))
-
-    def _repeat_per_item(self, sample: Arrays) -> Arrays:
-        items = max(map(len, sample.values()))
-        return {
-            name: np.broadcast_to(array, (items, *array.shape[1:])) if name in self._per_sample else array
-            for name, array in sample.items()
-        }
 
     def _split(self, ticket: int, sample: Arrays, items: int, arrived: int) -> None:
         starts = range(0, items, self._max_batch)

@@ -34,11 +34,12 @@ class Engine:
         self._model = model
         self._signature = signature
         self._isolate_failures = isolate_failures
+        self._feed = model.feed if overrides(model, "feed") else None
         self._batcher = Batcher(
             settings.max_batch if signature.batched else 1,
             settings.max_wait,
             model.length if overrides(model, "length") else None,
-            frozenset(name for name, tensor in signature.inputs.items() if tensor and tensor.per_sample),
+            signature.per_item if any(tensor and tensor.per_sample for tensor in signature.inputs.values()) else None,
         )
         self._threads: list[threading.Thread] = []
         pinned = resources.parallel and resources.devices == ("cpu",) and settings.instances > 1
@@ -94,8 +95,10 @@ class Engine:
             for group in _by_layout(batch):
                 self._run(predict, group)
             return
-        fed = perf_counter_ns()
         try:
+            if self._feed:
+                inputs = self._feed(inputs)
+            fed = perf_counter_ns()
             outputs = checked_outputs(predict(inputs), items, self._signature)
         except BaseException as error:
             for piece in batch:
@@ -151,7 +154,9 @@ def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
     if len(set(map(len, samples))) > 1:
         return None
     try:
-        return {name: np.concatenate([sample[name] for sample in samples], casting="no") for name in samples[0]}
+        merged = {name: np.concatenate([sample[name] for sample in samples], casting="no") for name in samples[0]}
+        # Repeated inputs have no order of their own, and NumPy may then choose another.
+        return {name: np.ascontiguousarray(array) for name, array in merged.items()}
     except (KeyError, TypeError, ValueError):
         return None
 

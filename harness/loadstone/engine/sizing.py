@@ -19,11 +19,14 @@ class EngineSettings:
     # 0 runs each sample whole and alone.
     max_batch: int = 0
     max_wait: float = 0.0
+    # Samples of more items than this go to the accelerator pool, if there is one.
+    offload_above: int | None = None
+    sample_items: int = 1
 
     @property
     def width(self) -> int:
         """About how many samples it takes to keep every instance busy."""
-        return self.instances * max(1, min(self.max_batch, 1024))
+        return self.instances * max(1, min(self.max_batch // self.sample_items, 1024))
 
     def shown(self) -> dict[str, object]:
         return {
@@ -31,10 +34,13 @@ class EngineSettings:
             "threads": self.threads,
             "max_batch": self.max_batch or WHOLE_SAMPLE,
             "max_wait_ms": self.max_wait * 1000,
+            **({} if self.offload_above is None else {"offload_above": self.offload_above}),
         }
 
 
-def size_engine(options: EngineOptions, model: Resources, cores: int, scenario: Scenario | None) -> EngineSettings:
+def size_engine(
+    options: EngineOptions, model: Resources, cores: int, scenario: Scenario | None, sample_items: int = 1
+) -> EngineSettings:
     """With no scenario, as on a node, the engine is sized as for Server."""
     instances = options.instances or _instances(model, cores, scenario)
     max_batch = options.max_batch
@@ -42,20 +48,23 @@ def size_engine(options: EngineOptions, model: Resources, cores: int, scenario: 
         max_batch = model.best_batch or model.batch_limit or 0
         if max_batch and isinstance(scenario, MultiStream) and instances > 1:
             # Otherwise the first instance takes the whole query and the others idle.
-            max_batch = min(max_batch, math.ceil(scenario.samples_per_query / instances))
+            max_batch = min(max_batch, math.ceil(scenario.samples_per_query / instances) * sample_items)
     elif model.batch_limit and max_batch > model.batch_limit:
         raise InputError(
             f"engine.max_batch is {max_batch}, but with these options the model takes at most "
             f"{model.batch_limit} a batch. Set engine.max_batch: auto."
         )
-    return EngineSettings(instances, max(1, cores // instances), max_batch, options.max_wait or 0.0)
+    above = options.offload.above if options.offload else None
+    return EngineSettings(
+        instances, max(1, cores // instances), max_batch, options.max_wait or 0.0, above, sample_items
+    )
 
 
 def _instances(model: Resources, cores: int, scenario: Scenario | None) -> int:
     if not model.parallel or isinstance(scenario, SingleStream):
         return 1
     if model.devices != ("cpu",):
-        return len(model.devices)
+        return len(model.devices) * model.per_gpu
     if isinstance(scenario, Offline):
         return cores
     if isinstance(scenario, MultiStream):

@@ -15,11 +15,11 @@ def main() -> None:
     follow_parent()
     logging.basicConfig(format="node: %(message)s")
     connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
-    config, cores, cpus = connection.recv()
+    config, cores, memory, cpus = connection.recv()
     if cpus:
         os.sched_setaffinity(0, cpus)
     try:
-        serve_node(config, connection.send, cores)
+        serve_node(config, connection.send, cores, memory)
     except LoadstoneError as error:
         connection.send(error)
 

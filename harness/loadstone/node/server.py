@@ -32,22 +32,24 @@ from loadstone.tls import server_context
 _log = logging.getLogger("loadstone")
 
 
-def serve_node(config: Config, on_ready: Callable[[str], None], cores: int | None = None) -> None:
+def serve_node(
+    config: Config, on_ready: Callable[[str], None], cores: int | None = None, memory: int | None = None
+) -> None:
     """Serve until SIGTERM, or until Ctrl-C, which is raised once the node has drained."""
     previous = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_INTERVAL)
     try:
-        if uvloop.run(_Node(config, cores or core_count()).live(on_ready)) == signal.SIGINT:
+        if uvloop.run(_Node(config, cores or core_count(), memory).live(on_ready)) == signal.SIGINT:
             raise KeyboardInterrupt
     finally:
         sys.setswitchinterval(previous)
 
 
 class _Node:
-    def __init__(self, config: Config, cores: int) -> None:
+    def __init__(self, config: Config, cores: int, memory: int | None) -> None:
         assert config.model is not None
         self._config = config
-        self._cores = cores
+        self._cores, self._memory = cores, memory
         connections = min(config.serve.max_connections, connection_limit())
         self._settings = config.serve.model_copy(update={"max_connections": connections})
         self._model_name = config.serve.model or Path(config.model.kind.rpartition(":")[2]).name.lower()
@@ -126,7 +128,7 @@ class _Node:
 
         def load() -> None:
             try:
-                outcome.set_result(start_model(self._config, self._model_name, self._cores))
+                outcome.set_result(start_model(self._config, self._model_name, self._cores, self._memory))
             except InputError as error:
                 outcome.set_exception(error)
             except BaseException as error:

@@ -1,34 +1,34 @@
 """Loads a node's model and warms it up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from loadstone.config.schema import Config
-from loadstone.engine.engine import Engine
+from loadstone.engine.host import Host
 from loadstone.engine.sizing import size_engine
 from loadstone.errors import InputError, RunError
 from loadstone.node.inference import Inference
-from loadstone.plugins.model import Model
 from loadstone.rehearsal import Rehearsal
+from loadstone.target import Target
 
 
 @dataclass(frozen=True)
 class Started:
-    engine: Engine
+    engine: Target
     inference: Inference
     # The fields of NodeInfo that were unknown until now.
     info: dict[str, Any]
 
 
-def start_model(config: Config, name: str, cores: int) -> Started:
+def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started:
     assert config.model is not None
-    model: Model = config.model.create()
-    resources = model.resources()
-    description = model.describe()
+    host = Host(config.model, config.engine.offload, memory)
+    model, resources, description = host.model, host.resources, host.description
     settings = size_engine(config.engine, resources, cores, None)
-    model.load()
-    engine = Engine(model, description.signature, resources, settings, isolate_failures=True)
+    fingerprint = host.load()
+    engine = host.start(settings, isolate_failures=True)
     if example := model.example():
+        settings = replace(settings, sample_items=max(map(len, example.values())))
         try:
             description.signature.check(example)
             model.check(example)
@@ -41,7 +41,7 @@ def start_model(config: Config, name: str, cores: int) -> Started:
             raise _cannot_warm_up(fault)
     info = {
         "description": description,
-        "fingerprint": model.fingerprint() or config.model.fingerprint(),
+        "fingerprint": fingerprint,
         "resolved": resources.resolved,
         "engine": settings.shown(),
         "width": settings.width,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -11,6 +11,13 @@ from loadstone.plugins import options as schema
 from loadstone.plugins.image_recipe import ImageRecipe
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.plugins.wordpiece import WordPiece
+
+
+class Table(NamedTuple):
+    """An embedding table, and how many of its ids an item holds."""
+
+    rows: int
+    lookups: int = 1
 
 
 class Description(BaseModel, frozen=True):
@@ -22,8 +29,14 @@ class Description(BaseModel, frozen=True):
     image: ImageRecipe | None = None
     # A classifier's names for its class ids.
     labels: dict[int, str] = Field(default_factory=dict, repr=False)
-    # The fingerprint of each file that it was calibrated on, so that a data set can tell if it holds any.
+    # The fingerprint of each file that it was calibrated or trained on, so that a data set can tell if it holds any.
     calibration: list[str] = Field(default_factory=list, repr=False)
+    # For each input of ids, the tables that its last axis runs through.
+    tables: dict[str, list[Table]] = Field(default_factory=dict, repr=False)
+    # False for seeded weights, whose answers say nothing of quality.
+    trained: bool = True
+    # Warnings for every result of this model.
+    caveats: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,11 @@ class Resources:
     best_batch: int | None = None
     # No batch may hold more items than this.
     batch_limit: int | None = None
+    # The bytes of host memory that `load` needs, and how to need fewer.
+    memory: int = 0
+    memory_remedy: str = "Choose a smaller model"
+    # Instances for each GPU. With two, one's `feed` overlaps the other's compute.
+    per_gpu: int = 1
     # What the model's own `auto` options became.
     resolved: dict[str, Any] = field(default_factory=dict)
 
@@ -89,6 +107,14 @@ class Model:
     def length(self, sample: Arrays) -> int:
         """Override to have a query's samples sorted by this, so that similar ones share a batch."""
         return 0
+
+    def feed(self, batch: Arrays) -> Any:
+        """Override to copy a batch to the instance's device, timed apart. `predict` gets what this returns."""
+        return batch
+
+    def reference(self) -> tuple[Callable[[Arrays], Arrays], float] | None:
+        """A plain fp32 pass over one sample, and how far an answer may be from it. It scores `agreement`."""
+        return None
 
     def predict(self, batch: Arrays) -> Arrays:
         """Return named arrays with one row for each item of the batch. The batch is yours to change."""

@@ -68,6 +68,14 @@ class Signature(Options):
     batched: bool = True
     """False for a model with no batch axis, which gets one item at a time without that axis."""
 
+    def per_item(self, sample: Arrays) -> Arrays:
+        """The sample as a batch: a read-only view in which inputs of the whole sample are repeated for each item."""
+        items = max(map(len, sample.values()))
+        return {
+            name: array if len(array) == items else np.broadcast_to(array, (items, *array.shape[1:]))
+            for name, array in sample.items()
+        }
+
     def check(self, sample: Arrays) -> None:
         """Raise InputError unless the sample has exactly these inputs, with one count of items."""
         inputs = self.inputs

@@ -51,7 +51,8 @@ def outline(config: Config, scenario: Scenario, workload: Workload) -> Trial:
     trial = Trial(
         scenario=scenario.name,
         mode="performance",
-        target=workload.dispatch or size_engine(config.engine, workload.resources, core_count(), scenario),
+        target=workload.dispatch
+        or size_engine(config.engine, workload.resources, core_count(), scenario, workload.items),
         seeds=SEEDS[config.rules.round if config.rules else LATEST_ROUND],
         total_samples=workload.samples,
         performance_samples=scenario.performance_samples or workload.resident,

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from loadstone.dispatch.settings import NodeSettings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
-from loadstone.results.result import Counts, NodeResult, Score
+from loadstone.results.result import Counts, Items, NodeResult, Score, SizeBand
 from loadstone.target import UNKNOWN, Status
 from loadstone.trial import Trial
 
 PERCENTILES = (50, 90, 95, 99, 99.9)
+_SIZE_BANDS = 5
 
 
 def counts(records: Columns) -> Counts:
@@ -96,6 +97,25 @@ def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | N
         # Unless the node reports its own times, the network's share cannot be told from the node's.
         rest = "network" if queue is not None and compute is not None else "network_and_node"
     return {"issue_lag": lag, **parts, rest: max(0.0, total - sum(part or 0 for part in parts.values()))}
+
+
+def items(records: Columns, offload_above: int | None) -> Items | None:
+    sizes, waits = records["items"][records["status"] == Status.OK], latencies(records)
+    if sizes.max(initial=1) == 1:
+        return None
+    # Bands of about equally many samples.
+    starts = np.unique(np.quantile(sizes, np.arange(_SIZE_BANDS) / _SIZE_BANDS, method="lower"))
+    bands = np.searchsorted(starts, sizes, "right") - 1
+    total = int(sizes.sum(dtype=np.int64))
+    return Items(
+        total=total,
+        per_second=total / (duration(records) or 1e-9),
+        offloaded_samples=None if offload_above is None else int((sizes > offload_above).sum()),
+        by_size=[
+            SizeBand(least=least, most=sizes[own].max(), samples=own.sum(), latency_ms=latency_ms(waits[own]))
+            for least, own in ((least, bands == band) for band, least in enumerate(starts))
+        ],
+    )
 
 
 def per_node(records: Columns, nodes: Sequence[NodeSettings]) -> list[NodeResult]:

@@ -42,6 +42,22 @@ class NodeResult(BaseModel, frozen=True):
     breakdown_ms: dict[str, float | None] | None
 
 
+class SizeBand(BaseModel, frozen=True):
+    least: int
+    most: int
+    samples: int
+    latency_ms: dict[str, float] | None
+
+
+class Items(BaseModel, frozen=True):
+    """Of the answered samples, when they hold several items."""
+
+    total: int
+    per_second: float
+    offloaded_samples: int | None
+    by_size: list[SizeBand]
+
+
 class Result(BaseModel, frozen=True):
     """One trial. Whatever is unknown is None."""
 
@@ -63,6 +79,7 @@ class Result(BaseModel, frozen=True):
     latency_ms: dict[str, float] | None = None
     latency_source: Literal["loadgen", "records"] | None = None
     breakdown_ms: dict[str, float | None] | None = None
+    items: Items | None = None
     accuracy: dict[str, float] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
 

@@ -99,6 +99,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         latency_ms=latency,
         latency_source=None if latency is None else "loadgen" if timed_log else "records",
         breakdown_ms=breakdown,
+        items=figures.items(records, _offload_above(trial)),
         accuracy=evidence.accuracy,
         nodes=figures.per_node(records, _nodes(trial)),
     )
@@ -123,6 +124,12 @@ def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
 
 def _nodes(trial: Trial) -> tuple[NodeSettings, ...]:
     return trial.target.nodes if isinstance(trial.target, DispatchSettings) else ()
+
+
+def _offload_above(trial: Trial) -> int | None:
+    engines: list[Any] = [node.engine or {} for node in _nodes(trial)] or [trial.target.shown()]
+    thresholds = {engine.get("offload_above") for engine in engines}
+    return thresholds.pop() if len(thresholds) == 1 else None
 
 
 def _settings(trial: Trial) -> dict[str, Any]:
@@ -198,7 +205,8 @@ def _accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]
             message=f"The accuracy log covers {accuracy['coverage']:.5g}% of the samples, and must cover all.",
             fix="See mlperf_log_detail.txt for why, and run again.",
         )
-    for metric, floor in floors.items():
+    # Any disagreement with a plain pass is a fault, unless the user allows some.
+    for metric, floor in {**({"agreement": 100} if "agreement" in accuracy else {}), **floors}.items():
         # Written so that a missing or NaN score fails.
         if not (value := accuracy.get(metric, float("nan"))) >= floor:
             yield Reason(

@@ -27,7 +27,7 @@ def _local_share(
     scenario: str, engine: EngineSettings, parts: Mapping[str, float], records: Columns
 ) -> tuple[float, str]:
     if scenario == "Offline":
-        idle = 1 - _busy_seconds(records) / (engine.instances * (figures.duration(records) or 1))
+        idle = 1 - _busy_seconds(records, engine.instances) / (engine.instances * (figures.duration(records) or 1))
         return idle, "the instances' time was spent idle or in the harness, so the model alone is faster than this"
     # A lone query has nothing to queue behind, so its wait is the hand-over between threads.
     handover = parts["queue"] if scenario == "SingleStream" and not engine.max_wait else 0
@@ -46,9 +46,10 @@ def _remote_share(
     instances = [node.engine["instances"] for node in dispatch.nodes if node.engine]
     if len(instances) < len(dispatch.nodes):
         return 0, ""
-    idle = 1 - _busy_seconds(records) / (sum(instances) * (figures.duration(records) or 1))
+    idle = 1 - _busy_seconds(records, max(instances)) / (sum(instances) * (figures.duration(records) or 1))
     return idle, "the instances' time was spent idle: the client, the network or the slowest node set this rate"
 
 
-def _busy_seconds(records: Columns) -> float:
-    return float((records["compute"] * records["items"] / records["batch"]).sum()) / 1e9
+def _busy_seconds(records: Columns, instances: int) -> float:
+    # A sample has its share of a merged batch, and keeps several instances busy when it is split.
+    return float((records["compute"] * (records["items"] / records["batch"]).clip(max=instances)).sum()) / 1e9

@@ -11,7 +11,7 @@ from typing import Any
 from loadstone.config.schema import Config
 from loadstone.config.units import rough_duration
 from loadstone.errors import LoadstoneError, RunError
-from loadstone.machine import core_count, core_groups
+from loadstone.machine import available_memory, core_count, core_groups
 from loadstone.processes import Child
 from loadstone.results.system import describe_gpus
 from loadstone.supervisor.progress import Progress
@@ -26,6 +26,7 @@ def local_nodes(config: Config, progress: Progress) -> Iterator[Config]:
         return
     progress.note(f"Starting {count} local node{'s' * (count > 1)}.")
     groups, gpus = core_groups(count), _gpus(config)
+    share = max(1, core_count() // count), available_memory() // count
     with ExitStack() as stack:
         started = []
         for number in range(count):
@@ -36,7 +37,7 @@ def local_nodes(config: Config, progress: Progress) -> Iterator[Config]:
                 child = Child("loadstone.node", [theirs.fileno()], environment)
             stack.callback(child.kill)
             name = f"local-{number + 1}"
-            ours.send((_node_config(config, name), max(1, core_count() // count), groups and groups[number]))
+            ours.send((_node_config(config, name), *share, groups and groups[number]))
             started.append((name, child, ours))
         deadline = time.monotonic() + config.watchdog.setup
         urls = [

@@ -4,14 +4,17 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from loadstone.config.schema import Config
+from loadstone.engine.host import Host
 from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.results.loadgen_logs import accuracy_replies
 from loadstone.target import Target
+from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.library import Library
 from loadstone.worker.messages import Workload
 
@@ -26,6 +29,8 @@ class Bench(ABC):
         assert config.dataset is not None
         self._dataset_choice = config.dataset
         dataset: Dataset = config.dataset.create()
+        for caveat in description.caveats:
+            logging.getLogger("loadstone").warning("%s", caveat)
         dataset.open(description)
         self.library = Library(dataset, config.bind, signature, check)
         self._resident = min(dataset.resident or len(dataset), len(dataset))
@@ -39,13 +44,18 @@ class Bench(ABC):
     @abstractmethod
     def target(self, settings: Any) -> Target: ...
 
+    @abstractmethod
+    def reference_host(self) -> Host | None:
+        """The loaded model, for scoring agreement."""
+
     def name(self) -> str:
         """The system's name for LoadGen's log."""
         return self.workload.name
 
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
         dataset = self.library.dataset
-        return Workload(name, len(dataset), self._resident, dataset.metrics, resources, **network)
+        items = round(fmean(self.library.items.values()))
+        return Workload(name, len(dataset), self._resident, items, dataset.metrics, resources, **network)
 
     def load(self) -> dict[str, str | None]:
         dataset = self.library.dataset.fingerprint() or self._dataset_choice.fingerprint()
@@ -55,7 +65,10 @@ class Bench(ABC):
         dataset = self.library.dataset
         seen: set[int] = set()
         replies = accuracy_replies(folder, seen)
-        metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}
+        if AGREEMENT in dataset.metrics:
+            metrics = score_agreement(replies, self.library, self.reference_host())
+        else:
+            metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}
         # Coverage needs the whole log, whether or not the scorer read it.
         for _ in replies:
             pass

@@ -28,16 +28,12 @@ class Library:
             del self.samples[index], self.items[index]
         missing = sorted(wanted - self.samples.keys())
         for index, sample in zip(missing, self.dataset.load(missing), strict=True):
-            try:
-                bound = self._binding.inputs(sample)
-                self._check(bound)
-            except InputError as error:
-                raise InputError(
-                    f"{self.dataset.locate(index)} does not suit the model: {str(error).rstrip('.')}. "
-                    "Correct the data, or check `dataset` and `bind`."
-                ) from error
-            self.samples[index] = bound
+            bound = self.samples[index] = self._bind(index, sample)
             self.items[index] = max(map(len, bound.values()))
+
+    def fetch(self, index: int) -> Arrays:
+        """One sample, whether or not it is loaded."""
+        return self.samples.get(index) or self._bind(index, self.dataset.sample(index))
 
     def request_shapes(self) -> str:
         skipped = not self._signature.batched
@@ -47,6 +43,16 @@ class Library:
         }
         others = f" The loaded samples have {len(layouts) - 1:,} other shapes." if len(layouts) > 1 else ""
         return f"A request holds {next(iter(layouts))}.{others}"
+
+    def _bind(self, index: int, sample: Arrays) -> Arrays:
+        try:
+            self._check(bound := self._binding.inputs(sample))
+        except InputError as error:
+            raise InputError(
+                f"{self.dataset.locate(index)} does not suit the model: {str(error).rstrip('.')}. "
+                "Correct the data, or check `dataset` and `bind`."
+            ) from error
+        return bound
 
     def _renamed_reply(self, index: int, outputs: Arrays) -> bytes:
         return self.dataset.reply(index, self._binding.outputs(outputs))

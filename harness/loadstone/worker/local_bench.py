@@ -1,9 +1,8 @@
 """The worker's set-up when the model runs in the worker itself."""
 
 from loadstone.config.schema import Config
-from loadstone.engine.engine import Engine
+from loadstone.engine.host import Host
 from loadstone.engine.sizing import EngineSettings
-from loadstone.plugins.model import Model
 from loadstone.target import Target
 from loadstone.worker.bench import Bench
 
@@ -11,23 +10,21 @@ from loadstone.worker.bench import Bench
 class LocalBench(Bench):
     def __init__(self, config: Config) -> None:
         assert config.model is not None
-        self._choice = config.model
-        self._model: Model = config.model.create()
-        resources = self._model.resources()
-        description = self._model.describe()
-        self._signature = description.signature
-        super().__init__(config, description, self._signature, self._model.check)
-        self.workload = self.describe_workload(description.name, resources)
-        self._engine: tuple[EngineSettings, Engine] | None = None
+        self._host = host = Host(config.model, config.engine.offload)
+        super().__init__(config, host.description, host.description.signature, host.model.check)
+        self.workload = self.describe_workload(host.description.name, host.resources)
+        self._engine: tuple[EngineSettings, Target] | None = None
 
     def load_model(self) -> str:
-        self._model.load()
-        return self._model.fingerprint() or self._choice.fingerprint()
+        return self._host.load()
+
+    def reference_host(self) -> Host:
+        return self._host
 
     def target(self, settings: EngineSettings) -> Target:
         if self._engine and self._engine[0] != settings:
             self._engine[1].close()
             self._engine = None
         if self._engine is None:
-            self._engine = settings, Engine(self._model, self._signature, self.workload.resources, settings)
+            self._engine = settings, self._host.start(settings)
         return self._engine[1]

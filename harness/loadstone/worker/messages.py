@@ -45,6 +45,8 @@ class Workload:
     name: str
     samples: int
     resident: int
+    # In a sample, on average.
+    items: int
     metrics: tuple[str, ...]
     resources: Resources
     # The rest is for runs over nodes.

@@ -6,6 +6,7 @@ from loadstone.config.schema import Config
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.peer import Peer, about, check_alike, meet, system_name
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings, find_limit
+from loadstone.engine.host import Host
 from loadstone.errors import InputError, RunError
 from loadstone.machine import connection_limit
 from loadstone.plugins.model import Description, Resources
@@ -17,19 +18,24 @@ from loadstone.worker.bench import Bench
 class RemoteBench(Bench):
     def __init__(self, config: Config) -> None:
         self._config, nodes = config, config.nodes
+        self._reference: Host | None = None
         described: Description | None = config.model.create().describe() if config.model else None
         self._peers = peers = [meet(url, nodes, described) for url in nodes.urls]
         warnings = check_alike(peers, under_rules=config.rules is not None)
         self._info = info = next((peer.info for peer in peers if peer.info), None)
         served = info.description if info else None
-        if described and served and (described.signature, described.tokenizer) != (served.signature, served.tokenizer):
+        if described and served and _interface(described) != _interface(served):
             raise InputError(
-                f"the `model` section describes {described.name}, but the nodes serve {served.name}, whose inputs "
-                "or tokenizer differ. Correct that section, or remove it."
+                f"the `model` section describes {described.name}, but the nodes serve {served.name}, whose inputs, "
+                "tokenizer or tables differ. Correct that section, or remove it."
             )
         if described and served and described.name != served.name:
             warnings.append(f"The nodes serve {served.name}, not the `model` section's {described.name}.")
         description = described or served or Description(name=nodes.model or peers[0].label)
+        if served:
+            # What is true of the weights is the nodes' to say.
+            theirs = {key: getattr(served, key) for key in ("trained", "caveats", "calibration")}
+            description = description.model_copy(update=theirs)
         if peers[0].signature.inputs:
             description = description.model_copy(update={"signature": peers[0].signature})
         super().__init__(config, description, peers[0].signature, lambda sample: None)
@@ -50,6 +56,12 @@ class RemoteBench(Bench):
 
     def load_model(self) -> str | None:
         return self._info.fingerprint if self._info else None
+
+    def reference_host(self) -> Host | None:
+        if self._reference is None and self._config.model:
+            self._reference = Host(self._config.model.on_device("cpu"))
+            self._reference.load()
+        return self._reference
 
     def name(self) -> str:
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
@@ -84,3 +96,7 @@ class RemoteBench(Bench):
                 f"a first sample failed ({fault}). Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
             )
         return time.perf_counter() - began
+
+
+def _interface(model: Description) -> object:
+    return model.signature, model.tokenizer, model.tables

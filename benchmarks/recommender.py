@@ -1,0 +1,67 @@
+"""RMC1 Offline beside a bare loop over the same network, and the memory of its full size."""
+
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from comparison import Setup, alternate, in_fresh_process, measure, report
+from loadstone import Placement
+from loadstone.config.loading import Flags, load_run_config
+from loadstone.machine import core_count
+
+SECONDS = 4
+
+
+def run(setup: Setup) -> list[bool]:
+    rate = alternate(
+        setup.rounds,
+        {"loadstone": lambda: measure(_config()).items.per_second, "bare": lambda: in_fresh_process(_bare_rate)},
+    )
+    peak, tables = _full_size_memory()
+    return [
+        report("RMC1 Offline", "items/s", rate["loadstone"], rate["bare"], least=0.9),
+        report("Full-size RMC1 with two instances, peak memory against its tables", "GB", [peak], [tables], most=1.3),
+    ]
+
+
+def _flags(**overrides: object) -> Flags:
+    return Flags({"model.device": "cpu", **overrides}, ["Offline"], "performance", duration=f"{SECONDS}s")
+
+
+def _config(**overrides: object) -> dict:
+    return load_run_config("dlrm-rmc1", _flags(**overrides)).config.document()
+
+
+def _bare_rate() -> float:
+    """The same samples, one after another, on all cores."""
+    config = load_run_config("dlrm-rmc1", _flags()).config
+    model, dataset = config.model.create(), config.dataset.create()
+    model.resources()
+    model.load()
+    dataset.warn = lambda text: None
+    dataset.open(model.describe())
+    predict = model.instance(Placement("cpu", core_count(), 1))
+    batches = [model.feed(dataset.sample(index)) for index in range(len(dataset))]
+    predict(batches[0])
+    items, began = 0, time.perf_counter()
+    while time.perf_counter() - began < SECONDS:
+        items += sum(len(predict(batch)["probability"]) for batch in batches)
+    return items / (time.perf_counter() - began)
+
+
+def _full_size_memory() -> tuple[float, float]:
+    """The most that the supervisor and the worker held together, and the tables' size, in GB."""
+    held, done, us = [], threading.Event(), psutil.Process()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                workers = [child for child in us.children() if "loadstone.worker" in child.cmdline()]
+                held.append(sum(process.memory_info().rss for process in (us, *workers)))
+
+    threading.Thread(target=watch, daemon=True).start()
+    result = measure(_config(**{"model.table_scale": 1, "engine.instances": 2}))
+    done.set()
+    return max(held) / 1e9, result.settings["model"]["table_bytes"] / 1e9

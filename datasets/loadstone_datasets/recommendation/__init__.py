@@ -1,0 +1,1 @@
+"""Data for recommenders: generated requests, Criteo, MovieLens and behaviour sequences."""

@@ -1,0 +1,65 @@
+"""Streams Criteo's click logs into fixed-width rows on disk, so that a file may be larger than memory."""
+
+import logging
+import math
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone import InputError, cached, read_lines
+from loadstone_datasets.recommendation.base import in_split
+
+DENSE, CATEGORICAL = 13, 26
+_ROW = np.dtype([("label", "u1"), ("dense", "<f4", DENSE), ("categorical", "<u4", CATEGORICAL)])
+_FORM = "A row is a label of 0 or 1, then 13 numbers and 26 categories, which may be empty, all between tabs."
+_CHUNK = 8192
+# Raise this when parsing changes, so that older rows are not reused.
+_RECIPE = 1
+
+
+def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray[Any]:
+    def build(folder: Path) -> None:
+        if path.stat().st_size > 100e6:
+            logging.getLogger("loadstone").info("Reading %s. This happens once.", path.name)
+        rows = (_parse(path, *line) for line in _chosen(path, split, limit))
+        with (folder / "rows").open("wb") as file:
+            while chunk := list(islice(rows, _CHUNK)):
+                file.write(np.array(chunk, _ROW).tobytes())
+            if not file.tell():
+                raise InputError(f"{path} has no rows for `split: {split}`. {_FORM}")
+
+    return np.memmap(cached("criteo", [digest, split, limit, _RECIPE], build) / "rows", _ROW, "r")
+
+
+def _chosen(path: Path, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
+    def lines() -> Iterator[tuple[int, str]]:
+        rows = (line for line in read_lines(path, strip=False) if not line[1].strip('" ').lower().startswith("label"))
+        return (line for number, line in enumerate(rows) if in_split(number, split))
+
+    if not limit or (total := sum(1 for _ in lines())) <= limit:
+        return lines()
+    return (line for number, line in enumerate(lines()) if number * limit % total < limit)
+
+
+def _parse(path: Path, number: int, text: str) -> tuple[int, list[float], list[int]]:
+    separator = next((mark for mark in "\t;" if mark in text), ",")
+    fields = [field.strip('" ') for field in text.split(separator)]
+    if len(fields) != 1 + DENSE + CATEGORICAL:
+        raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {1 + DENSE + CATEGORICAL}. {_FORM}")
+    if fields[0] not in ("0", "1"):
+        raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
+    dense: list[float] = []
+    for field in fields[1 : 1 + DENSE]:
+        try:
+            value = float(field or 0)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise InputError(f"{path}:{number}: '{field[:20]}' in field {len(dense) + 2} is not a number. {_FORM}")
+        dense.append(math.log1p(max(value, 0)))
+    return int(fields[0]), dense, [zlib.crc32(field.lower().encode(errors="replace")) for field in fields[1 + DENSE :]]

@@ -1,0 +1,72 @@
+"""A config's model and its accelerator pool, as a local run and a node both hold them."""
+
+from dataclasses import replace
+
+from loadstone.config.choice import Choice
+from loadstone.config.schema import EngineOptions, Offload
+from loadstone.config.units import byte_size
+from loadstone.engine.engine import Engine
+from loadstone.engine.offload import Offloading
+from loadstone.engine.sizing import EngineSettings, size_engine
+from loadstone.errors import InputError
+from loadstone.machine import available_memory
+from loadstone.plugins.model import Model
+from loadstone.plugins.registry import MODELS
+from loadstone.target import Target
+
+_STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
+
+
+class Host:
+    def __init__(self, choice: Choice, offload: Offload | None = None, memory: int | None = None) -> None:
+        """Checks all that needs no weights. `memory` is this process's share, if it has to share."""
+        self._choice = choice
+        self.model: Model = (choice.on_device("cpu") if offload else choice).create()
+        self.resources = self.model.resources()
+        self.description = self.model.describe()
+        self._pool = Host(self._pool_choice(offload)) if offload else None
+        if offload and offload.latency_table:
+            self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, _STAND_IN]})
+        if offload and self._pool:
+            pool = "stand-in" if offload.latency_table else list(self._pool.resources.devices)
+            self.resources = replace(self.resources, resolved={**self.resources.resolved, "pool": pool})
+        needed = self.resources.memory + (self._pool.resources.memory if self._pool else 0)
+        if needed > (free := memory or available_memory()):
+            raise InputError(
+                f"{self.description.name} needs about {byte_size(needed)} of memory, and {byte_size(free)} is free "
+                f"for it. {self.resources.memory_remedy}, or free some memory."
+            )
+
+    def load(self) -> str:
+        """Returns the model's fingerprint."""
+        self.model.load()
+        if self._pool:
+            self._pool.load()
+        return self.model.fingerprint() or self._choice.fingerprint()
+
+    def start(self, settings: EngineSettings, *, isolate_failures: bool = False) -> Target:
+        signature = self.description.signature
+        engine = Engine(self.model, signature, self.resources, settings, isolate_failures=isolate_failures)
+        if self._pool is None:
+            return engine
+        pool = self._pool
+        # A thread count is the whole process's in some frameworks, so the pool must not ask for another.
+        sized = replace(size_engine(EngineOptions(), pool.resources, 1, None), threads=settings.threads)
+        accelerator = Engine(pool.model, signature, pool.resources, sized, isolate_failures=isolate_failures)
+        return Offloading(engine, accelerator, settings.offload_above or 0)
+
+    def _pool_choice(self, offload: Offload) -> Choice:
+        if offload.latency_table:
+            written = offload.model_dump(mode="json", include={"latency_table"})
+            outputs = {name: tensor for name, tensor in self.description.signature.outputs.items() if tensor}
+            return Choice(MODELS, "synthetic", {**written, "outputs": outputs})
+        if not self._choice.has_device:
+            raise InputError(f"engine.offload: {self._choice.kind} has no `device`. Set engine.offload.latency_table.")
+        try:
+            (choice := self._choice.on_device(offload.device)).create().resources()
+        except (InputError, ValueError) as error:
+            raise InputError(
+                f"engine.offload: the pool cannot run on {offload.device} ({str(error).split('. ')[0]}). "
+                "Name a GPU in engine.offload.device, or a stand-in in engine.offload.latency_table."
+            ) from error
+        return choice

@@ -1,0 +1,30 @@
+"""Sends large samples to an accelerator's engine, and the rest to the CPU's."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from loadstone.plugins.signature import Arrays
+from loadstone.target import Sink, Target
+
+
+class Offloading:
+    def __init__(self, small: Target, large: Target, above: int) -> None:
+        self._engines = small, large
+        self._above = above
+
+    def start(self, sink: Sink) -> None:
+        for engine in self._engines:
+            engine.start(sink)
+
+    def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        for large, neighbours in groupby(samples, lambda sample: max(map(len, sample.values())) > self._above):
+            self._engines[large].submit(first_ticket, run := list(neighbours))
+            first_ticket += len(run)
+
+    def flush(self) -> None:
+        for engine in self._engines:
+            engine.flush()
+
+    def close(self) -> None:
+        for engine in self._engines:
+            engine.close()

@@ -1,0 +1,62 @@
+"""A recommender on PyTorch."""
+
+import copy
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from loadstone import Arrays, InputError, Placement
+from loadstone_suts.devices import CPU
+from loadstone_suts.recommenders.options import RecommenderOptions
+from loadstone_suts.recommenders.weights import build_network
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Runtime:
+    def __init__(self, options: RecommenderOptions, devices: Sequence[str]) -> None:
+        self._options, self._dtype = options, _DTYPES[options.precision]
+        for device in set(devices) - set(CPU):
+            needed, free = options.table_values() * self._dtype.itemsize, torch.cuda.mem_get_info(device)[0]
+            if needed > free:
+                raise InputError(
+                    f"the tables need {needed / 1e9:.3g} GB, but {device} has {free / 1e9:.3g} GB free. "
+                    f"Set model.table_scale: {options.table_scale * free / needed / 2:.1g}."
+                )
+        # cuDNN would otherwise run an fp32 GRU in TF32, which is a lower precision than was asked for.
+        torch.backends.cudnn.allow_tf32 = False
+        network = build_network(options)
+        self._networks = {device: copy.deepcopy(network).to(device, self._dtype) for device in devices[1:]}
+        self._networks[devices[0]] = network.to(devices[0], self._dtype)
+        self._own = threading.local()
+
+    def instance(self, placement: Placement) -> Callable[[Any], Arrays]:
+        torch.set_num_threads(placement.threads)
+        self._own.device = placement.device
+        if placement.device != "cpu":
+            # The current stream belongs to the thread. With one each, an instance's copies overlap another's kernels.
+            torch.cuda.set_stream(torch.cuda.Stream(placement.device))
+        network = self._networks[placement.device]
+        return lambda tensors: _probabilities(network, tensors)
+
+    def feed(self, batch: Arrays) -> dict[str, Tensor]:
+        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
+        if (device := self._own.device) != "cpu":
+            tensors = {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in tensors.items()}
+            torch.cuda.current_stream(device).synchronize()
+        if "dense" in tensors:
+            tensors["dense"] = tensors["dense"].to(self._dtype)
+        return tensors
+
+    def reference(self) -> Callable[[Arrays], Arrays]:
+        plain = self._dtype == torch.float32 and "cpu" in self._networks
+        network = self._networks["cpu"] if plain else build_network(self._options)
+        return lambda sample: _probabilities(network, {name: torch.tensor(array) for name, array in sample.items()})
+
+
+def _probabilities(network: nn.Module, tensors: Mapping[str, Tensor]) -> Arrays:
+    with torch.inference_mode():
+        return {"probability": network(**tensors).float().sigmoid().cpu().numpy()}
