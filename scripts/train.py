@@ -65,6 +65,8 @@ def train(kind: str, data: Path, out: Path) -> Path:
 def _fit(network: torch.nn.Module, inputs: dict[str, torch.Tensor], labels: torch.Tensor) -> torch.nn.Module:
     """One pass. More would only overfit sets this small."""
     torch.manual_seed(0)
+    # The batches are too small to gain from more, and on a busy machine threads would wait for each other.
+    torch.set_num_threads(1)
     for module in network.modules():
         # Most ids are rare, and the noise of a large start would never be trained away.
         if isinstance(module, Embeddings):

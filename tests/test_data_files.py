@@ -3,11 +3,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import loadstone
 from loadstone import Description, InputError, Signature, Tensor
 from loadstone.config.schema import Bind
 from loadstone.worker.library import Library
 from loadstone_datasets.files.jsonl import JsonLines
 from loadstone_datasets.files.npz import Npz
+from support import synthetic
 
 
 def opened(kind, path, signature=None, **options):
@@ -102,3 +104,16 @@ def test_a_bad_npz_is_refused(arrays, expected):
     with pytest.raises(InputError, match=expected):
         opened(Npz, "d.npz")
     assert not Path("unpickled").exists()
+
+
+def test_whole_numbers_must_match_exactly_and_metadata_is_left_out():
+    Path("d.jsonl").write_text('{"id": "17", "about": {"a": 1}, "x": [100000], "y": [100005]}')
+    dataset = {"kind": "jsonl", "path": "d.jsonl", "expected": {"x": "y"}}
+    (result,) = loadstone.run(synthetic(dataset=dataset, mode="accuracy")).results
+    assert result.accuracy["match"] == 0
+
+
+def test_a_quantised_classifiers_bytes_are_scores():
+    np.savez("d.npz", x=np.array([[10, 210, 10]], np.uint8), label=[1], names=["cat"])
+    (result,) = loadstone.run(synthetic(dataset={"kind": "npz", "path": "d.npz"}, mode="accuracy")).results
+    assert result.accuracy["top1"] == 100

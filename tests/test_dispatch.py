@@ -299,3 +299,9 @@ def test_half_a_million_samples_keep_connections_and_memory_bounded():
 )
 def test_auto_in_flight_stays_within_the_timeout_and_the_queue(first, time_burst, room, expected):
     assert find_limit(first, 30, room, None, time_burst) == expected
+
+
+def test_a_model_section_that_the_node_does_not_serve_is_pointed_out():
+    with node({"kind": "synthetic", "latency": "2ms"}) as server:
+        (result,) = loadstone.run(synthetic("1ms"), nodes=[server.url]).results
+    assert any("has another latency" in warning for warning in result.warnings)

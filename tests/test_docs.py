@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -77,3 +78,9 @@ def test_the_node_examples():
     with node("synthetic") as server:
         command = blocks("docs/nodes.md", "sh")[0].replace("http://127.0.0.1:8000", server.url)
         assert '"data":[1.5,2.0]' in subprocess.check_output(command, shell=True, text=True)
+
+
+@pytest.mark.parametrize("page", ["capacity", "reports"])
+def test_the_commands_on_a_page(page):
+    for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
+        assert cli(*shlex.split(line)[1:]).returncode == 0, line

@@ -32,6 +32,9 @@ class Ranker:
     def reply(self, outputs: Arrays) -> bytes:
         output = pick_output(outputs, OUTPUT)
         rows = output.reshape(len(output), -1)
+        if rows.dtype.kind in "iu" and rows.dtype.itemsize == 1 and rows.shape[1] > 1:
+            # Bytes are a quantised model's scores, not class ids.
+            rows = rows.astype(np.float32)
         if rows.dtype.kind == "f":
             if rows.shape[1] < 2 or np.isnan(rows).any():
                 raise InputError(
@@ -56,11 +59,11 @@ def score_ranks(ranks: Sequence[Sequence[int]], labels: Sequence[int], warn: Cal
 
     if not labels:
         return {}
-    for offset in (-1, 1):
-        if share(1) < _NEAR_ZERO and share(1, offset) > _PLAUSIBLE:
-            warn(
-                f"top1 is {share(1):.3g}, but would be {share(1, offset):.3g} if the model's class ids were shifted by "
-                f"{offset:+}. If its ids do start elsewhere than the labels', add {offset} to model.label_offset."
-            )
+    offset = max((-1, 1), key=lambda offset: share(1, offset))
+    if share(1) < _NEAR_ZERO and share(1, offset) > _PLAUSIBLE + share(1, -offset):
+        warn(
+            f"top1 is {share(1):.3g}, but would be {share(1, offset):.3g} if the model's class ids were shifted by "
+            f"{offset:+}. If its ids do start elsewhere than the labels', add {offset} to model.label_offset."
+        )
     # Top-5 is unknown for a model that names fewer classes.
     return {"top1": share(1)} | ({"top5": share(RANKS)} if min(map(len, ranks)) >= RANKS else {})

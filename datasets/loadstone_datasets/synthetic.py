@@ -26,6 +26,7 @@ class Synthetic(Dataset):
 
     Options = SyntheticOptions
     options: SyntheticOptions
+    generated = True
 
     def open(self, model: Description) -> None:
         self.warn(

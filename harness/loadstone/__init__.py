@@ -1,6 +1,6 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
-from loadstone.api import catalog, data, init, run, serve
+from loadstone.api import catalog, compare, data, init, report, run, search, serve, sweep, tune
 from loadstone.binding import cast
 from loadstone.config.text_files import read_lines
 from loadstone.config.units import Count, Duration, LatencyTable
@@ -50,12 +50,17 @@ __all__ = [
     "cached",
     "cast",
     "catalog",
+    "compare",
     "data",
     "fingerprint",
     "image_files",
     "init",
     "read_lines",
+    "report",
     "require",
     "run",
+    "search",
     "serve",
+    "sweep",
+    "tune",
 ]

@@ -4,17 +4,37 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
+
+from pydantic import TypeAdapter
 
 from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
+from loadstone.config.scenarios import scenario_name
+from loadstone.config.units import Percent
 from loadstone.errors import InputError
 from loadstone.inventory import build_catalog
 from loadstone.plugins.download import Download
 from loadstone.plugins.registry import DATASETS
+from loadstone.procedures.compare import compare_runs
 from loadstone.procedures.run import run_scenarios
+from loadstone.procedures.search import search_peak
+from loadstone.procedures.sweep import sweep_load
+from loadstone.procedures.tune import tune_engine
+from loadstone.reports.page import write_report
 from loadstone.results.result import Summary
-from loadstone.supervisor.progress import Progress
+from loadstone.supervisor.progress import WATCHER
+
+
+class Common(TypedDict, total=False):
+    """The arguments of every function that measures. `overrides` is `--set`."""
+
+    nodes: Sequence[str]
+    protocol: str | None
+    model: str | None
+    overrides: Mapping[str, Any] | None
+    out: str | Path | None
+    overwrite: bool
 
 
 def run(
@@ -24,22 +44,103 @@ def run(
     mode: str | None = None,
     qps: float | str | None = None,
     duration: str | None = None,
+    repeats: int | None = None,
     user_conf: str | Path | None = None,
-    nodes: Sequence[str] = (),
-    protocol: str | None = None,
-    model: str | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Run MLPerf scenarios from a file, a preset's name or a dict.
+
+    Here and in the others, a failed verdict is returned, not raised. InputError, RunError and
+    KeyboardInterrupt are raised once any partial result has been saved.
+    """
+    keys = {"repeats": repeats}
+    flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
+    return run_scenarios(load_run_config(config, flags), WATCHER.get())
+
+
+def search(
+    config: Source | None = None,
+    *,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
+    qps: float | None = None,
+    max_qps: float | None = None,
+    precision: float | str | None = None,
+    max_trials: int | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Find the highest Server rate within the bound. The summary has `peak_qps` and `lowest_failing_qps`."""
+    keys = _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
+    flags = Flags(scenarios=["Server"], mode="performance", qps=qps, duration=duration, keys=keys, **common)
+    return search_peak(load_run_config(config, flags), WATCHER.get())
+
+
+def sweep(
+    config: Source | None = None,
+    *,
+    qps: float | str | Sequence[float] | None = None,
+    concurrency: int | str | Sequence[int] | None = None,
+    arrivals: str | None = None,
+    timestamps: str | Path | None = None,
+    duration: str | None = None,
+    requests: int | None = None,
+    warmup: int | None = None,
+    warmup_pause: str | None = None,
+    workers: int | None = None,
+    goodput_p99: str | None = None,
+    busy_wait: bool | None = None,
+    stop_on_error: bool | None = None,
+    title: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Measure latency against load. Each result is a point."""
+    keys = _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
+    keys |= _keys("sweep", duration=duration, requests=requests, warmup=warmup, warmup_pause=warmup_pause)
+    keys |= _keys("sweep", workers=workers, goodput_p99=goodput_p99, busy_wait=busy_wait, stop_on_error=stop_on_error)
+    # A flag also beats the file's other way of saying the same thing.
+    rivals = {
+        "sweep.requests": duration and not requests,
+        "sweep.concurrency": qps and not concurrency,
+        "sweep.qps": concurrency and not qps,
+    }
+    flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **common)
+    return sweep_load(load_run_config(config, flags), WATCHER.get())
+
+
+def tune(
+    config: Source | None = None,
+    *,
+    scenario: str | None = None,
+    budget: str | None = None,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Find the best engine settings. The summary has `engine`, `best_qps` and `start_qps`."""
+    keys = _keys("tune", scenario=scenario and scenario_name(scenario), budget=budget)
+    keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    return tune_engine(load_run_config(config, Flags(mode="performance", keys=keys, **common)), WATCHER.get())
+
+
+def report(folder: str | os.PathLike[str], *, csv: bool = False) -> Path:
+    """Rebuild a result folder's page and return it. With `csv`, each result's records are exported too."""
+    return write_report(Path(folder), csv=csv)
+
+
+def compare(
+    *folders: str | os.PathLike[str],
+    max_regression: float | str | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Summary:
-    """Run MLPerf scenarios from a file, a preset's name or a dict. `overrides` is `--set`.
-
-    A failed verdict is returned, not raised. InputError, RunError and KeyboardInterrupt are
-    raised once any partial result has been saved.
-    """
-    chosen = [scenarios] if isinstance(scenarios, str) else scenarios
-    flags = Flags(overrides or {}, chosen, mode, qps, duration, user_conf, out, nodes, protocol, model)
-    return run_scenarios(load_run_config(config, flags), Progress(), overwrite=overwrite)
+    """Compare runs with the first. The summary has `differences` and `changes`. `max_regression` is in percent."""
+    try:
+        limit: float | None = TypeAdapter(Percent | None).validate_python(max_regression)
+    except ValueError:
+        raise InputError(f"--max-regression: '{max_regression}' is not a percentage. Write 5%, say.") from None
+    return compare_runs(list(map(Path, folders)), limit, Path(out) if out else None, overwrite, WATCHER.get())
 
 
 def serve(
@@ -84,3 +185,7 @@ def data(name: str = "squad", folder: str | os.PathLike[str] = ".", *, url: str 
         offered = [other for other in DATASETS.names() if DATASETS.find(other).download]
         raise InputError(f"the data set '{name}' has nothing to download. Choose from: {', '.join(offered)}.")
     return download.fetch(Path(folder), url)
+
+
+def _keys(section: str, **values: Any) -> dict[str, Any]:
+    return {f"{section}.{key}": value for key, value in values.items()}

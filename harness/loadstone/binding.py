@@ -27,6 +27,11 @@ class Binding:
         self._sources = _input_sources(bind.inputs, signature, offered)
         self.output_names = _output_names(bind.outputs, signature, read)
 
+    def renamed(self) -> str:
+        """A sentence on the inputs that the data set calls otherwise, if any."""
+        pairs = [f"'{source}' is fed as '{name}'" for name, source in self._sources.items() if source != name]
+        return f" The data set's {' and '.join(pairs)}." if pairs else ""
+
     def inputs(self, sample: Arrays) -> Arrays:
         bound = {}
         for name, source in self._sources.items():

@@ -14,8 +14,8 @@ class Rehearsal:
         self._faults: SimpleQueue[str | None] = SimpleQueue()
 
     def first_fault(self, samples: int) -> str | None:
-        """Wait for this many samples to end, or for one to fail."""
-        return next((fault for _ in range(samples) if (fault := self._faults.get())), None)
+        """Wait for this many samples to end."""
+        return next(filter(None, [self._faults.get() for _ in range(samples)]), None)
 
     def answered(self, answers: Sequence[Answer]) -> None:
         for answer in answers:

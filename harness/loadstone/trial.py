@@ -1,8 +1,11 @@
-"""One LoadGen test, as plain data."""
+"""One timed test, as plain data."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from loadstone.config.rules import Seeds
 from loadstone.config.schema import Mode
@@ -11,6 +14,27 @@ from loadstone.engine.sizing import EngineSettings
 
 # LoadGen sizes an Offline query this much above the expected rate.
 OFFLINE_SLACK = 1.1
+# The scenario of a trial on the paced driver.
+SWEEP = "Sweep"
+
+
+@dataclass(frozen=True, eq=False)
+class Pacing:
+    """When the paced driver issues: at `offsets`, in nanoseconds, or else whenever under `concurrency` are out."""
+
+    arrivals: str = "concurrency"
+    offsets: NDArray[np.int64] | None = None
+    concurrency: int = 0
+    requests: int = 0
+    seconds: float = math.inf
+    seed: int = 0
+    busy_wait: bool = False
+    stop_on_error: bool = False
+
+    def shown(self) -> dict[str, Any]:
+        length = {"requests": self.requests} if self.seconds == math.inf else {"seconds": self.seconds}
+        settings = {"concurrency": self.concurrency or None, "seed": self.seed, "busy_wait": self.busy_wait}
+        return {"arrivals": self.arrivals, **length, **settings}
 
 
 @dataclass(frozen=True)
@@ -31,6 +55,24 @@ class Trial:
     samples_per_query: int = 1
     # Server stops issuing when more queries than this are outstanding.
     max_outstanding: int = 0
+    # Without it, LoadGen sets the pace.
+    pacing: Pacing | None = None
+
+    def share(self, number: int, workers: int) -> "Trial":
+        """One worker's part: every so-manyth request of the one schedule."""
+        pacing, target = self.pacing, self.target
+        if workers == 1 or pacing is None or not isinstance(target, DispatchSettings):
+            return self
+        # With fewer clients than workers, the requests are shared among the workers that have one.
+        active = min(workers, pacing.concurrency or workers)
+        own = replace(
+            pacing,
+            offsets=None if pacing.offsets is None else pacing.offsets[number::workers],
+            concurrency=len(range(number, pacing.concurrency, workers)),
+            requests=len(range(number, pacing.requests, active)) * (number < active),
+            seed=pacing.seed + number,
+        )
+        return replace(self, pacing=own, target=target.with_limits(lambda limit: math.ceil(limit / workers)))
 
     def loadgen_settings(self) -> dict[str, Any]:
         """The fields of LoadGen's TestSettings, less the scenario and mode."""
@@ -60,6 +102,8 @@ class Trial:
 
     def scheduled_samples(self) -> int:
         """An upper bound on the samples that LoadGen generates before it starts."""
+        if self.pacing:
+            return self.pacing.requests
         if self.mode == "accuracy":
             chunks = math.ceil(self.total_samples / self.performance_samples)
             return self.total_samples + chunks * self.samples_per_query

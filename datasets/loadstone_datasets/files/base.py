@@ -1,7 +1,7 @@
 """What the file data sets share: which keys are inputs, their types, and scoring against the other keys."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -45,7 +45,8 @@ class FileDataset(Dataset):
     options: FileOptions
 
     @abstractmethod
-    def read(self) -> Table: ...
+    def read(self, needed: Collection[str]) -> Table:
+        """Keys that hold no numbers are left out, unless they are `needed`."""
 
     @abstractmethod
     def place(self, row: int) -> str: ...
@@ -55,7 +56,9 @@ class FileDataset(Dataset):
         return None
 
     def open(self, model: Description) -> None:
-        options, self._table = self.options, self.read()
+        options = self.options
+        named = [options.labels or "label", *options.expected.values(), *options.inputs]
+        self._table = self.read({*named, *model.signature.inputs})
         usual = (key for key in _USUAL_LABELS if key in self._table and key not in model.signature.inputs)
         self._labels = options.labels or (None if options.expected else next(usual, None))
         truths = [self._labels] if self._labels else list(options.expected.values())
@@ -76,6 +79,15 @@ class FileDataset(Dataset):
             self.metrics, self.outputs = classification.METRICS, (classification.OUTPUT,)
             self._ranker = classification.Ranker(self.warn)
             self._classes = [self._typed(self._labels, row, "int64").ravel().tolist() for row in self._rows]
+            for index, labels in enumerate(self._classes):
+                if len(labels) not in (
+                    1,
+                    *(len(self._table[name][self._rows[index]][..., None]) for name in self._types),
+                ):
+                    raise InputError(
+                        f"{self.locate(index)}: '{self._labels}' holds {len(labels)} values. Give each item one class "
+                        "number, not a one-hot row, or score against dataset.expected."
+                    )
         elif options.expected:
             self.metrics, self.outputs = ("match",), tuple(options.expected)
 
@@ -100,10 +112,15 @@ class FileDataset(Dataset):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         if self._labels:
-            items = len(next(iter(outputs.values())))
-            if items != len(self._classes[index]):
-                raise InputError(f"{self.locate(index)} has {len(self._classes[index])} labels for {items} item(s)")
-            return self._ranker.reply(outputs)
+            try:
+                if (items := len(next(iter(outputs.values())))) != len(self._classes[index]):
+                    raise InputError(
+                        f"it has {len(self._classes[index])} labels for {items} item(s), and needs a class "
+                        f"number for each"
+                    )
+                return self._ranker.reply(outputs)
+            except InputError as error:
+                raise InputError(f"{self.locate(index)}: {error}") from error
         if not self.outputs:
             return super().reply(index, outputs)
         return b"".join([classification.pick_output(outputs, name).astype("<f8").tobytes() for name in self.outputs])
@@ -135,6 +152,9 @@ class FileDataset(Dataset):
         actual = np.frombuffer(reply, "<f8")
         if actual.size != expected.size:
             return f"has {actual.size} values, not {expected.size}"
+        if expected.dtype.kind != "f" and (actual == np.rint(actual)).all():
+            # Whole numbers are ids or counts, and a near one is simply wrong.
+            tolerance = 0
         wrong = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
         return f"has {actual[wrong][0]:g} in place of {expected[wrong][0]:g}" if wrong.any() else None
 

@@ -1,6 +1,7 @@
 """The `jsonl` plugin."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
 class JsonLines(FileDataset):
     """JSON Lines: each line maps input names to one sample's arrays."""
 
-    def read(self) -> Table:
+    def read(self, needed: Collection[str]) -> Table:
         path = self.options.path
         table: dict[str, list[NDArray[Any]]] = {}
         self._lines: list[int] = []
@@ -23,7 +24,7 @@ class JsonLines(FileDataset):
             place, record = f"{path}:{number}", _parse(f"{path}:{number}", text)
             if not self._lines:
                 # Text, such as an id or a comment, is no input.
-                skipped = {key for key, value in record.items() if isinstance(value, str) and not _is_number(value)}
+                skipped = {key for key, value in record.items() if key not in needed and _is_text(value)}
                 table = {key: [] for key in record if key not in skipped}
                 if skipped:
                     self.warn(f"The keys {sorted(skipped)} hold text, and were left out.")
@@ -62,6 +63,14 @@ def _parse(place: str, text: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise InputError(f"{place}: not an object. {_FORM}")
     return record
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | dict) or (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(entry, str) and not _is_number(entry) for entry in value)
+    )
 
 
 def _is_number(text: str) -> bool:

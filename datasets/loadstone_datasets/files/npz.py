@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Collection
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting s
 class Npz(FileDataset):
     """A NumPy archive: the keys are input names, and axis 0 counts samples."""
 
-    def read(self) -> Table:
+    def read(self, needed: Collection[str]) -> Table:
         path = self.options.path
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not an npz archive. {_FORM}")
@@ -26,6 +27,9 @@ class Npz(FileDataset):
                 except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
                     fault = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else error
                     raise InputError(f"{path}: '{key}' cannot be read ({fault}). {_FORM}") from error
+                if array.dtype.kind in "US" and key not in needed and len(archive) > 1:
+                    self.warn(f"The key '{key}' holds text, and was left out.")
+                    continue
                 if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
                     raise InputError(
                         f"{path}: '{key}' is {array.dtype} {list(array.shape)}, not numbers for each sample. {_FORM}"

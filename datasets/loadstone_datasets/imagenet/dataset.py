@@ -61,6 +61,8 @@ class ImageNet(Dataset):
     def open(self, model: Description) -> None:
         options = self.options
         self._encoded = options.encoded or list(model.signature.inputs.values()) == [_ENCODED]
+        if self._encoded and options.preprocess:
+            raise InputError("dataset.preprocess does nothing when the model decodes the images. Set model.preprocess.")
         recipe = options.preprocess or model.image or (ImageRecipe() if self._encoded else None)
         if recipe is None:
             raise InputError(
@@ -71,10 +73,19 @@ class ImageNet(Dataset):
         listed = options.classes and dict(enumerate(text for _, text in read_lines(options.classes)))
         self._names = listed or model.labels
         self._entries = self._list()
+        widths = [
+            tensor.shape[-1]
+            for tensor in model.signature.outputs.values()
+            if tensor and tensor.shape and tensor.dtype.startswith("float")
+        ]
+        classes = max(self._names, default=-1) + 1 or max(widths, default=0)
+        if classes > 1 and (stray := next((entry for entry in self._entries if (entry.label or 0) >= classes), None)):
+            self.warn(f"{stray.place or stray.name} has the label {stray.label}, but the model has {classes} classes.")
         self._store = PixelStore(self._entries, recipe)
         self._ranker = classification.Ranker(self.warn)
         self.metrics = classification.METRICS if self._entries[0].label is not None else ()
-        if not options.path:
+        self.generated = not options.path
+        if self.generated:
             self.warn(
                 "The images are generated, so only speed is measured. Accuracy needs real ones: set dataset.path."
             )

@@ -56,7 +56,11 @@ def read_folder(path: Path, names: Mapping[int, str], warn: Callable[[str], None
         raise InputError(
             f"{path} has class folders, but {loose[0].name} is in none. Move it into one, or add a {MAP_NAME}."
         )
-    labels = _class_numbers(path, sorted({steps[0] for steps in parts}), names, warn)
+    folders = sorted({steps[0] for steps in parts})
+    if len(folders) == 1 and not names and not folders[0].isdecimal() and not _SYNSET.fullmatch(folders[0]):
+        # One folder, such as `images`, is no classification.
+        return [Entry(file, "/".join(steps)) for file, steps in zip(files, parts, strict=True)]
+    labels = _class_numbers(path, folders, names, warn)
     return [Entry(file, "/".join(steps), labels[steps[0]]) for file, steps in zip(files, parts, strict=True)]
 
 

@@ -39,6 +39,7 @@ class Criteo(Clicks):
                 f"model.tables {CATEGORICAL} tables (it has {len(tables)}), as the preset dlrm-criteo does."
             )
         self._digest, self._rows = fingerprint(options.path), None
+        self.generated = not options.path
         if options.path:
             self._rows = read_rows(options.path, self._digest, options.split, options.limit)
             self.warn_if_trained_on(model, self._digest, options.split)

@@ -26,6 +26,7 @@ class Generated(Clicks):
 
     Options = GeneratedOptions
     options: GeneratedOptions
+    generated = True
 
     def open(self, model: Description) -> None:
         if not model.tables:

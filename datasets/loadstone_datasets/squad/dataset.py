@@ -70,7 +70,8 @@ class Squad(Dataset):
     def open(self, model: Description) -> None:
         path, limit = self.options.path or SAMPLE, self.options.limit
         questions = spread(read_questions(path), limit, "questions", self.warn)
-        if not self.options.path:
+        self.generated = not self.options.path
+        if self.generated:
             self.warn(
                 "This is a smoke test on the built-in sample of model-written questions, not SQuAD. "
                 "For real figures, run `loadstone data squad` and set dataset.path."

@@ -1,25 +1,19 @@
-"""The commands, their flags and their exit codes."""
+"""The program: its other commands, and its signals."""
 
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from loadstone import api
-from loadstone.cli.display import Display, discard_output, show_log
+from loadstone.cli.conventions import Json, Out, Overwrite, Settings, conclude, exit_codes, flag, overrides
+from loadstone.cli.display import discard_output, show_log
 from loadstone.cli.listing import show_catalog
-from loadstone.config.loading import Flags, load_run_config
-from loadstone.config.yaml_reader import read_value
-from loadstone.errors import InputError, RunError
+from loadstone.cli.measuring import commands
 from loadstone.plugins.registry import DATASETS
-from loadstone.procedures.run import run_scenarios
-
-VERDICT_FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 3, 130
 
 app = typer.Typer(
     add_completion=False,
@@ -28,10 +22,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any config key. Repeatable.")
-]
 
 
 def _show_version(asked: bool) -> None:
@@ -49,36 +39,7 @@ def _top(
     """Inference benchmarks on MLCommons' LoadGen. Try: loadstone run synthetic"""
 
 
-@app.command()
-def run(
-    config: Annotated[str | None, typer.Argument(help="A YAML file or a preset's name. Optional with --node.")] = None,
-    scenario: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Offline, SingleStream, MultiStream or Server. Repeatable."),
-    ] = None,
-    mode: Annotated[str | None, typer.Option("--mode", metavar="MODE", help="performance, accuracy or both.")] = None,
-    qps: Annotated[str | None, typer.Option(metavar="RATE", help="Server's queries a second, or auto.")] = None,
-    duration: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Each scenario's min_duration, such as 30s.")
-    ] = None,
-    user_conf: Annotated[Path | None, typer.Option(metavar="FILE", help="An MLPerf user.conf.")] = None,
-    node: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Send samples to this node. Repeatable.")
-    ] = None,
-    protocol: Annotated[str | None, typer.Option(metavar="NAME", help="kserve-http or mlperf-json.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name on the server.")] = None,
-    settings: Settings = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The result folder.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Print each result as a line of JSON.")] = False,
-) -> None:
-    """Run MLPerf scenarios and give a verdict."""
-    with _exit_codes():
-        flags = Flags(
-            _overrides(settings), scenario or (), mode, qps, duration, user_conf, out, node or (), protocol, model
-        )
-        summary = run_scenarios(load_run_config(config, flags), Display(json=json), overwrite=overwrite)
-    raise typer.Exit(0 if summary.valid else VERDICT_FAILED)
+app.add_typer(commands)
 
 
 @app.command()
@@ -93,8 +54,30 @@ def serve(
 ) -> None:
     """Serve a model as a node, over KServe v2 and MLPerf's protocol."""
     show_log()
-    with _exit_codes():
-        api.serve(config, host=host, port=port, name=name, overrides=_overrides(settings))
+    with exit_codes():
+        api.serve(config, host=host, port=port, name=name, overrides=overrides(settings))
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")],
+    csv: Annotated[bool, typer.Option("--csv", help="Also write each result's records as queries.csv.")] = False,
+) -> None:
+    """Rebuild a result folder's report.html."""
+    with exit_codes():
+        print(f"Wrote {api.report(folder, csv=csv)}" + ", and a queries.csv beside each result" * csv)
+
+
+@app.command()
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR DIR...", help="Result folders, the baseline first.")],
+    max_regression: Annotated[str | None, flag("PERCENT", "Exit with 1 unless nothing is worse by more.")] = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Show what differs between saved runs, and which differences are real."""
+    conclude(lambda: api.compare(*folders, max_regression=max_regression, out=out, overwrite=overwrite), json=json)
 
 
 @app.command()
@@ -104,7 +87,7 @@ def init(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a preset as a config to edit."""
-    with _exit_codes():
+    with exit_codes():
         path = api.init(preset, file, overwrite=overwrite)
     print(f"Wrote {path}. Edit it, then: loadstone run {path}")
 
@@ -116,7 +99,7 @@ def list_(
     ] = None,
 ) -> None:
     """Show presets, plugins and their options."""
-    with _exit_codes():
+    with exit_codes():
         show_catalog(api.catalog(), topic)
 
 
@@ -127,34 +110,10 @@ def data(
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A mirror of the same file.")] = None,
 ) -> None:
     """Download a data set and verify its checksum."""
-    with _exit_codes():
+    with exit_codes():
         path = api.data(name, folder, url=url)
     print(f"{path} is verified. Use it with: --set dataset.path={path}")
     print(DATASETS.find(DATASETS.absolute(name)).download.credit)
-
-
-def _overrides(settings: list[str] | None) -> dict[str, Any]:
-    overrides = {}
-    for setting in settings or ():
-        key, equals, value = setting.partition("=")
-        if not equals or not value.strip() or not all(key.strip().split(".")):
-            raise InputError(
-                f"--set {key}: write KEY=VALUE, such as --set engine.max_batch=8, or KEY=null to remove a key."
-            )
-        overrides[key.strip()] = read_value(value, f"--set {key}")
-    return overrides
-
-
-@contextmanager
-def _exit_codes() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else STOPPED) from None
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
 
 
 def _interrupt(received: int, frame: object) -> None:

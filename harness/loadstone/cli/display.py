@@ -1,5 +1,6 @@
 """Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
 
+import json
 import logging
 import os
 import sys
@@ -12,8 +13,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from loadstone.cli.closing import headline, show_summary
+from loadstone.cli.closing import show_summary
 from loadstone.config.units import rough_duration
+from loadstone.reports.tables import headline, title_of
 from loadstone.results.records import Counters
 from loadstone.results.result import Result, Summary
 from loadstone.supervisor.progress import Progress
@@ -62,18 +64,22 @@ class Display(Progress):
             self._live.stop()
             self._live = None
 
-    def result(self, result: Result) -> None:
-        self.note(
-            f"{result.scenario} {result.mode}: {'valid' if result.valid else 'INVALID'}. {headline(result)}".strip()
-        )
-        if self._json:
-            try:
-                print(result.model_dump_json(), flush=True)
-            except BrokenPipeError:
-                discard_output(sys.stdout)
+    def result(self, result: Result, line: str | None = None) -> None:
+        self.note(line or f"{title_of(result)}: {'valid' if result.valid else 'INVALID'}. {headline(result)}".strip())
+        self._emit(result.model_dump_json())
 
     def summary(self, summary: Summary) -> None:
         show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
+        # These commands' answer is more than their results.
+        if summary.command not in ("run", "sweep"):
+            self._emit(json.dumps(json.loads((summary.folder / "summary.json").read_bytes())))
+
+    def _emit(self, line: str) -> None:
+        if self._json:
+            try:
+                print(line, flush=True)
+            except BrokenPipeError:
+                discard_output(sys.stdout)
 
 
 def discard_output(*streams: TextIO) -> None:

@@ -1,5 +1,6 @@
 """A config section that picks a plugin by `kind` and holds its options."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -47,6 +48,17 @@ class Choice:
         return {
             "kind": self.kind,
             **{key: dumped[key] for key in dumped if dumped[key] is not None or key in self.written},
+        }
+
+    def option_digests(self) -> dict[str, str]:
+        """For telling which options two machines differ in. A file counts by its content, and a folder not at all."""
+        options = {key: value for key, value in self.options() if key != "device"}
+        dumped = self.options().model_dump(mode="json")
+        files = {key: value for key, value in options.items() if isinstance(value, Path) and value.is_file()}
+        return {
+            key: fingerprint(files.get(key, dumped[key]))
+            for key in options
+            if key in files or '"/' not in json.dumps(dumped[key])
         }
 
     def fingerprint(self) -> str:

@@ -43,6 +43,13 @@ class Document:
         self.places[key] = place
         self.expand_shorthand()
 
+    def remove(self, key: Key) -> None:
+        section: Any = self.values
+        for part in key[:-1]:
+            section = section.get(part) if isinstance(section, dict) else None
+        if isinstance(section, dict):
+            section.pop(key[-1], None)
+
     def expand_shorthand(self) -> None:
         """Put each section in its long form, so that flags can reach into it."""
         for section, key in _SHORTHAND.items():

@@ -26,7 +26,7 @@ Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 class Flags:
     """What the command line, or the Python API's arguments, add to the file."""
 
-    overrides: Mapping[str, Any] = field(default_factory=dict)
+    overrides: Mapping[str, Any] | None = None
     scenarios: Sequence[str] = ()
     mode: str | None = None
     qps: float | str | None = None
@@ -36,6 +36,11 @@ class Flags:
     nodes: Sequence[str] = ()
     protocol: str | None = None
     model: str | None = None
+    overwrite: bool = False
+    # Config keys, each set by the flag that is named after its last part. None leaves a key alone.
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    # Keys of the file that do not apply.
+    without: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Loaded:
     name: str
     config: Config
     warnings: list[str]
+    overwrite: bool
 
 
 def load_run_config(source: Source | None, flags: Flags) -> Loaded:
@@ -73,7 +79,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if config.rules:
         warnings += enforce_rules(config, config.rules, document)
         config = _validate(document)
-    return Loaded(Path(document.name).stem, config, warnings)
+    return Loaded(Path(document.name).stem, config, warnings, flags.overwrite)
 
 
 def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any) -> Config:
@@ -84,7 +90,7 @@ def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any
         if value is not None:
             document.set(("serve", key), value, f"--{key}")
     # These may name files and secrets that exist only where the load is generated.
-    for section in ("dataset", "nodes", "user_conf"):
+    for section in ("dataset", "nodes", "user_conf", "sweep"):
         document.values.pop(section, None)
     config = _validate(document)
     _require(config, document, ["model"])
@@ -119,7 +125,12 @@ def _apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
 
 
 def _apply_flags(document: Document, flags: Flags) -> None:
-    _apply_overrides(document, flags.overrides)
+    _apply_overrides(document, flags.overrides or {})
+    for key in flags.without:
+        document.remove(tuple(key.split(".")))
+    for key, value in flags.keys.items():
+        if value is not None:
+            document.set(tuple(key.split(".")), value, f"--{key.rpartition('.')[2].replace('_', '-')}")
     if flags.nodes:
         document.set(("nodes", "local"), None, "--node")
         document.set(("nodes", "urls"), flags.nodes, "--node")
@@ -129,7 +140,7 @@ def _apply_flags(document: Document, flags: Flags) -> None:
     for key in ("mode", "user_conf", "out"):
         if (value := getattr(flags, key)) is not None:
             document.set((key,), value, f"--{key.replace('_', '-')}")
-    chosen = _choose_scenarios(document, flags.scenarios)
+    chosen = _choose_scenarios(document, [flags.scenarios] if isinstance(flags.scenarios, str) else flags.scenarios)
     if flags.duration is not None:
         for name in chosen:
             document.set(("scenarios", name, "min_duration"), flags.duration, "--duration")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.network import Nodes, Serve
+from loadstone.config.procedures import Search, Sweep, Tune
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
@@ -66,11 +67,16 @@ class Config(Options):
     mode: Literal["performance", "accuracy", "both"] = "performance"
     """Which LoadGen modes to run in each scenario."""
     scenarios: Scenarios = Scenarios()
+    repeats: Annotated[Count, Field(le=1000)] = 1
+    """How often `run` runs each performance test. With several, it gives their spread."""
     accuracy: dict[str, Percent] = Field(default_factory=dict)
     """Floors in percent, such as `{f1: 80}`. Missing one fails the verdict."""
     rules: Rules | None = None
     user_conf: InputFile | None = None
     """An MLPerf user.conf. It beats this file, and flags beat it."""
+    search: Search = Search()
+    sweep: Sweep = Sweep()
+    tune: Tune = Tune()
     watchdog: Watchdog = Watchdog()
     out: Annotated[Path, BeforeValidator(any_path)] | None = None
     """The result folder. Without it, a new one under `results/`."""
@@ -79,9 +85,14 @@ class Config(Options):
     def modes(self) -> list[Mode]:
         return ["accuracy", "performance"] if self.mode == "both" else [self.mode]
 
+    @property
+    def over_network(self) -> bool:
+        return self.nodes.used
+
     def document(self) -> dict[str, Any]:
         """Plain data that loads back as this config from any folder, less where the results went."""
         unused = {"out", "user_conf"} | (set() if self.nodes.used else {"nodes"})
+        unused |= {"search", "sweep", "tune"} - self.model_fields_set
         document = self.model_dump(mode="json", exclude=unused if self.nodes.local else unused | {"serve"})
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE

@@ -1,7 +1,7 @@
 """The dispatcher's settings, once every `auto` is a number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 # Samples vary and so do nodes, so a full window may use only this share of the timeout.
@@ -30,6 +30,11 @@ class DispatchSettings:
     @property
     def width(self) -> int:
         return sum(node.width for node in self.nodes)
+
+    def with_limits(self, change: Callable[[int], int]) -> "DispatchSettings":
+        return replace(
+            self, nodes=tuple(replace(node, max_in_flight=change(node.max_in_flight)) for node in self.nodes)
+        )
 
     def shown(self) -> dict[str, Any]:
         return {

@@ -76,6 +76,7 @@ class Connection(asyncio.Protocol):
         self._arriving: Exchange | None = None
         self._awaits_continue = False
         self._chunks: list[bytes] = []
+        self._completed = 0
         self._head_bytes = self._header_count = self._body_bytes = self._stalled_bytes = 0
         # When the request now arriving began, or else when we last wrote.
         self._since = monotonic()
@@ -109,6 +110,7 @@ class Connection(asyncio.Protocol):
             return
         # The parser hoards an unfinished header in silence, so count the bytes that lead to no callback.
         self._stalled_bytes += len(data)
+        completed = self._completed
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade:
@@ -120,6 +122,9 @@ class Connection(asyncio.Protocol):
                 raise
             elif not self._deaf:
                 self._give_up(HTTPStatus.BAD_REQUEST, f"this is not valid HTTP/1.1 ({error}).")
+        if completed == self._completed and self._arriving and not self._arriving.method:
+            # All of this read belongs to a head that has not ended.
+            self._stalled_bytes = max(self._stalled_bytes, len(data))
         if self._stalled_bytes > MAX_HEAD_BYTES and not self._deaf:
             self._give_up(*_head_too_large().refusal)
 
@@ -173,6 +178,7 @@ class Connection(asyncio.Protocol):
         exchange.body = b"".join(self._chunks)
         self._chunks.clear()
         self._awaits_continue, self._stalled_bytes = False, 0
+        self._completed += 1
         self._deaf = not exchange.keep_alive
         self.pending.append(exchange)
         if len(self.pending) >= MAX_PIPELINED:

@@ -43,6 +43,7 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
         "description": description,
         "fingerprint": fingerprint,
         "resolved": resources.resolved,
+        "option_digests": config.model.option_digests(),
         "engine": settings.shown(),
         "width": settings.width,
     }

@@ -24,6 +24,8 @@ class Dataset(ABC):
     metrics: tuple[str, ...] = ()
     # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.
     outputs: tuple[str, ...] = ()
+    # Whether the inputs are made up, which conclusions then say.
+    generated: bool = False
     # The most samples to hold in memory at once. None holds all.
     resident: int | None = None
 

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +17,15 @@ from loadstone.results.folder import ResultFolder
 from loadstone.results.records import Columns
 from loadstone.results.result import Reason
 from loadstone.results.verdict import Expectations
+from loadstone.supervisor.cutoff import Cutoff
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Job, Outcome, Runner
+from loadstone.target import Status
 from loadstone.trial import Trial
 
 _MOST_SAMPLES = 200_000
 _MOST_HALVINGS = 6
+_SETTLE_SECONDS, _MOST_SETTLING_TRIES = 120.0, 60
 _FEWEST_PROBE_QUERIES = 16
 
 
@@ -48,10 +52,10 @@ class Calibrator:
             self._run(_burst(trial, 2 * trial.target.width), "warm-up", keep=False)
             self._warm = trial.target
 
-    def measure(self, trial: Trial) -> float:
+    def measure(self, trial: Trial, seconds: float | None = None) -> float:
         """The rate at which the target answers when it sets the pace, from ever longer trials."""
         self.warm_up(trial)
-        wanted = _calibration_seconds(trial)
+        wanted = seconds or _calibration_seconds(trial)
         streamed = trial.scenario in ("SingleStream", "MultiStream")
         count = 2 if streamed else max(2, trial.target.width)
         most = max(count, _MOST_SAMPLES // trial.samples_per_query)
@@ -61,33 +65,42 @@ class Calibrator:
                 if streamed
                 else _burst(trial, count)
             )
-            seconds = self._run(probe, "calibration").result.duration_s or 1e-9
-            if seconds >= 0.6 * wanted or count >= most:
-                return count / seconds
-            count = min(most, 50 * count, math.ceil(count * wanted / seconds))
+            took = self._run(probe, "calibration").result.duration_s or 1e-9
+            if took >= 0.6 * wanted or count >= most:
+                return count / took
+            count = min(most, 50 * count, math.ceil(count * wanted / took))
+
+    def settle(self, trial: Trial) -> None:
+        """Wait until one sample is answered. A server may still be working on requests that we gave up on."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        for attempt in range(_MOST_SETTLING_TRIES):
+            errors = self._run(_burst(trial, 1), "warm-up", keep=False, cutoff=Cutoff()).result.errors
+            if (
+                not errors
+                or time.monotonic() > deadline
+                or (attempt > 1 and not errors.keys() & {"timeout", "overloaded"})
+            ):
+                return
+            time.sleep(min(1.0, 0.1 * 2**attempt))
 
     def find_rate(self, trial: Trial, capacity: float) -> Calibration:
         """Halve from half the capacity until a short probe passes."""
         assert trial.latency_bound and trial.percentile
         qps = round_down(capacity / 2)
         for halvings in range(_MOST_HALVINGS + 1):
-            outcome = self._run(_rate_probe(trial, qps), "probe")
+            outcome = self._run(rate_probe(trial, qps, 2 * _calibration_seconds(trial)), "probe")
             waits = figures.latencies(outcome.records) / 1e9
             lag = ((outcome.result.breakdown_ms or {}).get("issue_lag") or 0) / 1000
             # Half of what the full run may miss, because a probe is too short to see the whole tail.
-            planned = max(trial.min_queries, round(qps * trial.min_duration))
-            allowed = max(0, slow_allowed(trial.percentile, planned)) / planned / 2
+            allowed = allowed_miss_share(trial, qps) / 2
             cut_short = any(reason.code in ("latency_bound", "loadgen_error") for reason in outcome.result.reasons)
             if not cut_short and np.mean(waits + lag > trial.latency_bound) <= allowed:
                 return Calibration(capacity, qps)
-            unloaded = _without_queueing(outcome.records)
-            if halvings == _MOST_HALVINGS or np.mean(unloaded > trial.latency_bound) > max(
-                0.25, 1 - trial.percentile / 100
-            ):
+            if halvings == _MOST_HALVINGS or misses_unloaded(trial, outcome.records):
                 break
             self._progress.note(f"Server: {figure(qps)} queries a second misses the bound; halving.")
             qps = round_down(qps / 2)
-        tail = figures.percentile(np.sort(unloaded), trial.percentile) + lag
+        tail = figures.percentile(np.sort(_without_queueing(outcome.records)), trial.percentile) + lag
         hopeless = Reason(
             code="no_rate_passes",
             message=f"No rate passed, down to {figure(qps)} queries a second. Even without queueing, "
@@ -97,16 +110,29 @@ class Calibrator:
         )
         return Calibration(capacity, qps, hopeless)
 
-    def _run(self, trial: Trial, purpose: str, *, keep: bool = True) -> Outcome:
+    def _run(self, trial: Trial, purpose: str, *, keep: bool = True, cutoff: Cutoff | None = None) -> Outcome:
         folder = self._results.trial_folder()
-        outcome = self._runner.run(Job(trial, Expectations(purpose)), self._results, folder)
+        outcome = self._runner.run(Job(trial, Expectations(purpose), cutoff=cutoff), self._results, folder)
         if not keep:
             shutil.rmtree(folder)
         return outcome
 
 
+def allowed_miss_share(trial: Trial, qps: float) -> float:
+    """The share of queries that may miss the bound in the full-length run at this rate."""
+    planned = max(trial.min_queries, round(qps * trial.min_duration))
+    return max(0, slow_allowed(trial.percentile or 99, planned)) / planned
+
+
+def misses_unloaded(trial: Trial, records: Columns) -> bool:
+    """Whether the bound would be missed even without queueing, so that no rate can help."""
+    slow = _without_queueing(records) > (trial.latency_bound or 0)
+    return bool(slow.mean() > max(0.25, 1 - (trial.percentile or 99) / 100))
+
+
 def _without_queueing(records: Columns) -> NDArray[Any]:
-    """Each sample's latency in seconds, less its waiting."""
+    """Each answered sample's latency in seconds, less its waiting."""
+    records = {name: column[records["status"] == Status.OK] for name, column in records.items()}
     began = np.maximum(records["issued"], records["sent"])
     seconds = (records["done"] - began - records["queue"].clip(0)) / 1e9
     # A server that does not report its queue may have hidden one in all but the fastest answer.
@@ -130,9 +156,9 @@ def _burst(trial: Trial, samples: int) -> Trial:
     )
 
 
-def _rate_probe(trial: Trial, qps: float) -> Trial:
+def rate_probe(trial: Trial, qps: float, seconds: float) -> Trial:
     assert trial.latency_bound
-    queries = min(_MOST_SAMPLES, max(_FEWEST_PROBE_QUERIES, math.ceil(2 * qps * _calibration_seconds(trial))))
+    queries = min(_MOST_SAMPLES, max(_FEWEST_PROBE_QUERIES, math.ceil(qps * seconds)))
     # By Little's law a backlog this deep is far past the bound, so the probe can end there.
     backlog = min(2**30, max(_FEWEST_PROBE_QUERIES, math.ceil(4 * qps * trial.latency_bound)))
     return replace(trial, mode="performance", qps=qps, min_duration=0, min_queries=queries, max_outstanding=backlog)

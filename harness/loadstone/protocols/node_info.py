@@ -21,6 +21,7 @@ class NodeInfo(BaseModel, frozen=True):
     description: Description | None = None
     fingerprint: str | None = None
     resolved: dict[str, Any] = Field(default_factory=dict)
+    option_digests: dict[str, str] = Field(default_factory=dict)
     engine: dict[str, Any] = Field(default_factory=dict)
     # How many samples it takes to keep every instance busy.
     width: int = 1

@@ -26,6 +26,12 @@ def performance_reasons(trial: Trial, log: DetailLog, records: Columns, capacity
     return reasons
 
 
+def goodput_reasons(trial: Trial, p99_ms: float) -> Iterator[Reason]:
+    if trial.latency_bound and p99_ms / 1000 >= trial.latency_bound:
+        message = f"p99 latency was {rough_duration(p99_ms / 1000)}, not under {rough_duration(trial.latency_bound)}."
+        yield Reason(code="latency_bound", message=message, fix="Add lower loads, or raise sweep.goodput_p99.")
+
+
 def round_down(value: float) -> float:
     """To two significant digits, for a value that someone will type."""
     return _two_digits(value, 0)

@@ -34,7 +34,10 @@ def duration(records: Columns) -> float | None:
 
 def latencies(records: Columns, *, per_query: bool = False) -> NDArray[Any]:
     """Of answered samples, or of wholly answered queries, in nanoseconds and in the order of issue."""
-    answered, waits = records["status"] == Status.OK, records["done"] - records["issued"]
+    answered, waits = (
+        records["status"] == Status.OK,
+        records["done"] - records["scheduled" if _paced(records) else "issued"],
+    )
     if per_query and len(waits):
         starts = np.flatnonzero(np.diff(records["query"], prepend=-1))
         answered, waits = np.logical_and.reduceat(answered, starts), np.maximum.reduceat(waits, starts)
@@ -86,8 +89,10 @@ def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | N
         values = records[column][answered]
         return None if (values == UNKNOWN).any() else float(values.mean()) / 1e6
 
-    total = float(latencies(records).mean()) / 1e6
+    total = (mean("done") or 0) - (mean("issued") or 0)
     lag = max(0.0, log.values["result_mean_latency_ns"] / 1e6 - total) if log else None
+    if _paced(records):
+        lag = (mean("issued") or 0) - (mean("scheduled") or 0)
     queue, feed, compute, sent = map(mean, ("queue", "feed", "compute", "sent"))
     if sent is None:
         parts = {"queue": queue, "feed": feed, "compute": compute}
@@ -97,6 +102,26 @@ def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | N
         # Unless the node reports its own times, the network's share cannot be told from the node's.
         rest = "network" if queue is not None and compute is not None else "network_and_node"
     return {"issue_lag": lag, **parts, rest: max(0.0, total - sum(part or 0 for part in parts.values()))}
+
+
+def sent_rate(records: Columns) -> float | None:
+    times = _send_times(records)
+    return (len(times) - 1) * 1e9 / span if len(times) and (span := int(np.ptp(times))) else None
+
+
+def late_share(records: Columns, column: str | None = None) -> float | None:
+    """Of the requests, those that were sent (or reached `column`) over a millisecond after they were due."""
+    times = records[column] if column else _send_times(records)
+    return float((times - records["scheduled"] > 1e6).mean()) if len(times) else None
+
+
+def _send_times(records: Columns) -> NDArray[Any]:
+    """The time of issue stands in where there is no other: in process, and for a failed request."""
+    return np.asarray(np.maximum(records["sent"], records["issued"]))
+
+
+def _paced(records: Columns) -> bool:
+    return bool((records["scheduled"][:1] != UNKNOWN).any())
 
 
 def items(records: Columns, offload_above: int | None) -> Items | None:

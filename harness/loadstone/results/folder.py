@@ -17,7 +17,17 @@ from loadstone.errors import InputError, RunError
 from loadstone.results.records import Columns
 from loadstone.results.result import FORMAT_VERSION, Reason, Result, Summary
 
-_OWN_ENTRIES = ("summary.json", "config.yaml", "system.json", "report.html", "trials", *NAMES)
+_OWN_ENTRIES = (
+    "summary.json",
+    "config.yaml",
+    "system.json",
+    "report.html",
+    "trials",
+    *NAMES,
+    "sweep.csv",
+    "sweep.png",
+    "tuned.yaml",
+)
 # Held during a run and given up when the disk fills, so that the result can still say so.
 _RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024
 _SET_ASIDE = ".replaced"
@@ -62,27 +72,34 @@ def _holds_results(path: Path) -> bool:
 class ResultFolder:
     def __init__(self, command: str, out: Path | None, name: str) -> None:
         """Call check_destination first. Earlier results in `out` are set aside until `commit` or `roll_back`."""
+        self.committed = False
         self._command = command
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
         self.path = out or Path.cwd() / "results"
         try:
             self.path = _set_aside(out) if out else _new_folder(self.path, name)
-            self._write_summary(valid=False)
+            self._write_summary(False)
             (self.path / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
         except OSError as error:
             raise self._cannot_write(error) from error
 
     def write_context(self, config: dict[str, Any], system: dict[str, Any]) -> None:
-        text = yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True)
+        self.write_config("config.yaml", config)
+        self.write_file("system.json", json.dumps(system, indent=2) + "\n")
+
+    def write_config(self, name: str, config: dict[str, Any]) -> None:
+        self.write_file(name, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True))
+
+    def write_file(self, name: str, text: str) -> None:
         try:
-            _write(self.path / "config.yaml", lambda file: file.write(text.encode()))
-            _write_json(self.path / "system.json", system)
+            write_whole(self.path / name, text.encode())
         except OSError as error:
             self._release_reserve()
             raise self._cannot_write(error) from error
 
     def commit(self) -> None:
+        self.committed = True
         shutil.rmtree(self.path / _SET_ASIDE, ignore_errors=True)
 
     def roll_back(self) -> None:
@@ -106,12 +123,12 @@ class ResultFolder:
 
     def write_result(self, folder: Path, result: Result) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        _write(folder / "result.json", lambda file: file.write(result.model_dump_json(indent=2).encode() + b"\n"))
+        write_whole(folder / "result.json", result.model_dump_json(indent=2).encode() + b"\n")
 
     def file_trial(self, folder: Path, result: Result, records: Columns) -> Result:
         """Returns the result as filed, which is invalid if the disk had no room for it."""
         try:
-            _write(folder / "queries.npz", lambda file: np.savez(file, allow_pickle=False, **records))
+            write_whole(folder / "queries.npz", lambda file: np.savez(file, allow_pickle=False, **records))
             self.write_result(folder, result)
         except OSError:
             reasons = [
@@ -124,35 +141,40 @@ class ResultFolder:
                 self.write_result(folder, result)
         return result
 
-    def add(self, result: Result) -> None:
-        """Count a scenario's result in the summary."""
-        folder = self.scenario_folder(result.scenario, result.mode)
-        self._results[folder] = result
+    def add(self, result: Result, folder: Path | None = None) -> None:
+        """Count a result in the summary. Without a folder, it is its scenario's."""
+        self._results[folder or self.scenario_folder(result.scenario, result.mode)] = result
         # `finish` tries again, with the reserve to help it.
         with suppress(OSError):
-            self._write_summary(valid=False)
+            self._write_summary(False)
 
-    def finish(self, *, completed: bool) -> Summary:
+    def promote(self, trial: Path) -> None:
+        """Make a counted trial its scenario's result."""
+        result = self._results[trial]
+        (folder := self.scenario_folder(result.scenario, result.mode)).parent.mkdir(exist_ok=True)
+        trial.rename(folder)
+        self._results = {folder if place == trial else place: known for place, known in self._results.items()}
+
+    def finish(self, valid: bool | None, conclusion: str | None, answer: dict[str, Any]) -> Summary:
+        """With `valid` None, it is valid if every result is."""
         self._release_reserve()
         self.commit()
-        valid = completed and all(result.valid for result in self._results.values())
+        results = list(self._results.values())
+        valid = all(result.valid for result in results) if valid is None else valid
         try:
             for folder, result in self._results.items():
                 self.write_result(folder, result)
-            self._write_summary(valid=valid)
+            self._write_summary(valid, conclusion=conclusion, **answer)
         except OSError as error:
             raise self._cannot_write(error) from error
-        return Summary(command=self._command, valid=valid, folder=self.path, results=list(self._results.values()))
+        return Summary(
+            command=self._command, valid=valid, folder=self.path, results=results, conclusion=conclusion, **answer
+        )
 
-    def _write_summary(self, *, valid: bool) -> None:
+    def _write_summary(self, valid: bool, **answer: Any) -> None:
         paths = [(folder / "result.json").relative_to(self.path).as_posix() for folder in self._results]
-        summary = {
-            "format_version": FORMAT_VERSION,
-            "command": self._command,
-            "valid": valid,
-            "results": paths,
-        }
-        _write_json(self.path / "summary.json", summary)
+        summary = {"format_version": FORMAT_VERSION, "command": self._command, "valid": valid, "results": paths}
+        write_json(self.path / "summary.json", summary | answer)
 
     def _release_reserve(self) -> None:
         (self.path / _RESERVE).unlink(missing_ok=True)
@@ -182,15 +204,15 @@ def _new_folder(parent: Path, name: str) -> Path:
             return path
 
 
-def _write_json(path: Path, content: Any) -> None:
-    _write(path, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
+def write_json(path: Path, content: Any) -> None:
+    write_whole(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
-def _write(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+def write_whole(path: Path, content: bytes | Callable[[BinaryIO], object]) -> None:
     draft = path.with_name(f".{path.name}.partial")
     try:
         with draft.open("wb") as file:
-            fill(file)
+            file.write(content) if isinstance(content, bytes) else content(file)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -58,6 +58,16 @@ class Items(BaseModel, frozen=True):
     by_size: list[SizeBand]
 
 
+class Limit(BaseModel, frozen=True):
+    """What set the result's limit: the harness, the network, the queue or the model."""
+
+    by: str
+    message: str
+    # Of the mean latency or, in Offline, of the instances' time.
+    shares: dict[str, float] = Field(default_factory=dict)
+    harness_cores: float | None = None
+
+
 class Result(BaseModel, frozen=True):
     """One trial. Whatever is unknown is None."""
 
@@ -76,18 +86,28 @@ class Result(BaseModel, frozen=True):
     errors: dict[str, int] = Field(default_factory=dict)
     duration_s: float | None = None
     throughput: float | None = None
+    requested_qps: float | None = None
+    sent_qps: float | None = None
+    late_percent: float | None = None
     latency_ms: dict[str, float] | None = None
     latency_source: Literal["loadgen", "records"] | None = None
     breakdown_ms: dict[str, float | None] | None = None
+    limit: Limit | None = None
     items: Items | None = None
     accuracy: dict[str, float] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
 
 
-class Summary(BaseModel, frozen=True):
+class Summary(BaseModel, frozen=True, extra="allow"):
     """One command's outcome. In `summary.json`, `results` holds the relative path of each `result.json`."""
 
     command: str
     valid: bool
     folder: Path
     results: list[Result]
+    conclusion: str | None = None
+
+    @property
+    def answer(self) -> dict[str, Any]:
+        """The command's own figures, such as `peak_qps`. Each is an attribute too."""
+        return self.model_extra or {}

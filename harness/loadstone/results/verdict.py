@@ -7,11 +7,11 @@ from typing import Any
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
 from loadstone.results import figures
-from loadstone.results.conditions import performance_reasons
+from loadstone.results.conditions import goodput_reasons, performance_reasons
+from loadstone.results.limits import find_limit, harness_warnings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
-from loadstone.results.result import Reason, Result, TrialStatus
-from loadstone.results.warnings import harness_warnings
+from loadstone.results.result import Reason, Result, Score, TrialStatus
 from loadstone.target import Status
 from loadstone.trial import Trial
 from loadstone.worker.messages import Failure
@@ -52,6 +52,7 @@ class Evidence:
     log: DetailLog | None = None
     accuracy: dict[str, float] | None = None
     warnings: list[str] = field(default_factory=list)
+    worker_cores: float | None = None
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:
@@ -76,6 +77,14 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
     else:
         latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
+    timed = breakdown and trial.mode == "performance"
+    limit = find_limit(trial, breakdown, records, evidence.worker_cores) if timed and breakdown else None
+    throughput = counts.ok / duration if duration else None
+    score = figures.loadgen_score(trial, timed_log) if timed_log else None
+    if trial.pacing and clean and throughput and latency:
+        score = Score(name="answered rate", value=throughput, unit="samples/s")
+        reasons += goodput_reasons(trial, latency["p99"])
+    late = figures.late_share(records) if trial.pacing and trial.qps else None
     settings = _settings(trial)
     return Result(
         scenario=trial.scenario,
@@ -87,15 +96,19 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         warnings=[
             *expectations.warnings,
             *evidence.warnings,
-            *(harness_warnings(trial, breakdown, records) if timed_log and breakdown else ()),
+            *(harness_warnings(trial, limit, records) if limit and (timed_log or trial.pacing) else ()),
         ],
         settings={**settings, **expectations.settings},
         fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
-        score=figures.loadgen_score(trial, timed_log) if timed_log else None,
+        score=score,
         counts=counts,
         errors=figures.errors(records),
         duration_s=duration,
-        throughput=counts.ok / duration if duration else None,
+        throughput=throughput,
+        requested_qps=trial.qps if trial.pacing else None,
+        sent_qps=figures.sent_rate(records) if trial.pacing else None,
+        late_percent=None if late is None else 100 * late,
+        limit=limit,
         latency_ms=latency,
         latency_source=None if latency is None else "loadgen" if timed_log else "records",
         breakdown_ms=breakdown,
@@ -133,18 +146,23 @@ def _offload_above(trial: Trial) -> int | None:
 
 
 def _settings(trial: Trial) -> dict[str, Any]:
+    shared = {
+        "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
+        "percentile": trial.percentile,
+        "total_samples": trial.total_samples,
+        "performance_samples": trial.performance_samples,
+        "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
+    }
+    if trial.pacing:
+        return {"qps": trial.qps, **trial.pacing.shown(), **shared}
     return {
         "min_duration_s": trial.min_duration,
         "min_queries": trial.min_queries,
         "qps" if trial.scenario == "Server" else "expected_qps": trial.qps,
         "expected_latency_ms": trial.expected_latency and trial.expected_latency * 1000,
-        "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
-        "percentile": trial.percentile,
         "samples_per_query": None if trial.scenario == "Offline" else trial.samples_per_query,
-        "total_samples": trial.total_samples,
-        "performance_samples": trial.performance_samples,
         "seeds": asdict(trial.seeds),
-        "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
+        **shared,
     }
 
 
@@ -207,8 +225,11 @@ def _accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]
         )
     # Any disagreement with a plain pass is a fault, unless the user allows some.
     for metric, floor in {**({"agreement": 100} if "agreement" in accuracy else {}), **floors}.items():
-        # Written so that a missing or NaN score fails.
-        if not (value := accuracy.get(metric, float("nan"))) >= floor:
+        if metric not in accuracy:
+            message = f"{metric} has a floor, but these answers could not be scored by it."
+            yield Reason(code="accuracy_floor", message=message, fix=f"See the warnings, or remove accuracy.{metric}.")
+        # Written so that a NaN score fails.
+        elif not (value := accuracy[metric]) >= floor:
             yield Reason(
                 code="accuracy_floor",
                 message=f"{metric} is {value:.5g}, under the floor of {floor:.7g}.",

@@ -1,5 +1,7 @@
 """What a procedure tells whoever is watching it."""
 
+from contextvars import ContextVar
+
 from loadstone.results.records import Counters
 from loadstone.results.result import Result, Summary
 
@@ -22,8 +24,11 @@ class Progress:
     def end(self) -> None:
         pass
 
-    def result(self, result: Result) -> None:
-        pass
+    def result(self, result: Result, line: str | None = None) -> None:
+        """`line` says how it went, in place of its verdict."""
 
     def summary(self, summary: Summary) -> None:
         """Called last, even when the procedure was stopped."""
+
+
+WATCHER: ContextVar[Progress] = ContextVar("watcher", default=Progress())  # noqa: B039

@@ -10,16 +10,19 @@ from typing import Any, Self
 from loadstone.config.schema import Config
 from loadstone.errors import LoadstoneError, RunError
 from loadstone.results.folder import ResultFolder, disk_full_reason, is_full
-from loadstone.results.loadgen_logs import read_detail_log
+from loadstone.results.loadgen_logs import DetailLog, read_detail_log
 from loadstone.results.records import Columns, Counters
 from loadstone.results.result import Reason, Result
 from loadstone.results.verdict import Evidence, Expectations, judge, unfinished_result
+from loadstone.supervisor.crew import Crew
+from loadstone.supervisor.cutoff import Cutoff, hopeless
+from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
 from loadstone.supervisor.worker_process import WorkerProcess
 from loadstone.target import Status
 from loadstone.trial import Trial
-from loadstone.worker.messages import Load, Prepare, Request, RunTrial, Score, Workload
+from loadstone.worker.messages import Load, Prepare, Request, Score, Workload
 
 _INTERRUPTED = Reason(code="interrupted", message="The run was interrupted.", fix="Run it again to the end.")
 
@@ -32,6 +35,8 @@ class Job:
     expectations: Expectations = field(default_factory=Expectations)
     seconds: float | None = None
     max_duration: float | None = None
+    # With one, failed samples leave the worker fit for the next trial.
+    cutoff: Cutoff | None = None
 
     @property
     def title(self) -> str:
@@ -42,6 +47,8 @@ class Job:
 class Outcome:
     result: Result
     records: Columns
+    folder: Path
+    log: DetailLog | None
 
 
 @dataclass
@@ -49,45 +56,51 @@ class Halt(Exception):  # noqa: N818
     """No further trial makes sense. `error` is what the procedure should raise once it has filed its results."""
 
     result: Result
+    folder: Path | None
     error: BaseException | None
+    # Not one sample was answered, even before timing.
+    untimed: bool = False
 
 
 class Runner:
-    def __init__(self, config: Config, progress: Progress) -> None:
+    def __init__(self, config: Config, progress: Progress, *, sweeping: bool = False) -> None:
         self._config = config
+        self._sweeping = sweeping
         # A request's own timeout must come first, because only that can name the node.
-        patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.nodes.used else 0
+        patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.over_network else 0
         self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
         self._progress = progress
-        self._worker = WorkerProcess(progress.note)
-        self._fingerprints: dict[str, str | None] = {}
+        self._crew = Crew([WorkerProcess() for _ in range(config.sweep.workers if sweeping else 1)], progress.note)
+        self.fingerprints: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._worker.close()
+        for worker in self._crew.workers:
+            worker.close()
 
     def prepare(self) -> Workload:
-        workload: Workload = self._set_up(Prepare(self._config), "The run could not be prepared")
-        for warning in self._worker.warnings:
+        workload: Workload = self._set_up(Prepare(self._config, self._sweeping), "The run could not be prepared")
+        for warning in self._crew.warnings:
             self._progress.warn(warning)
         return workload
 
     def load(self) -> None:
-        self._fingerprints = self._set_up(Load(), "The model could not be loaded")
+        self.fingerprints = self._set_up(Load(), "The model could not be loaded")
 
     def run(self, job: Job, results: ResultFolder, folder: Path) -> Outcome:
-        """Raises Halt if the trial was stopped or any sample failed."""
-        evidence = Evidence(job.trial, job.expectations, self._fingerprints)
+        """Raises Halt if the trial was stopped, or if any sample failed and the job has no cutoff."""
+        evidence = Evidence(job.trial, job.expectations, self.fingerprints)
         error: BaseException | None = None
-        unfinished = Status.ABANDONED
+        unfinished, stopped = Status.ABANDONED, True
         self._progress.begin(job.title, job.seconds)
         try:
-            self._worker.records.reset(job.trial.scheduled_samples())
+            self._crew.reset(job.trial)
             # If we are killed, this is what remains.
             results.write_result(folder, unfinished_result(job.trial, job.expectations.purpose))
             self._run_to_end(job, folder, evidence)
+            stopped = False
         except Stop as stop:
             evidence.status, evidence.stopped_by, unfinished = "interrupted", stop.reason, stop.unfinished
             error = RunError(str(stop.reason)) if stop.reason else None
@@ -100,45 +113,48 @@ class Runner:
             error = kind(str(evidence.stopped_by))
         finally:
             self._progress.end()
-        if evidence.status != "complete":
-            self._stop_worker(evidence, folder)
-        records = self._worker.records.columns(unfinished)
+        if stopped:
+            self._stop_workers(evidence, folder)
+        records = self._crew.columns(unfinished)
         result = results.file_trial(folder, judge(evidence, records), records)
         if not error and any(reason.code == "disk_full" for reason in result.reasons):
             error = RunError(str(result.reasons[0]))
-        if error or evidence.failures:
-            raise Halt(result, error)
-        return Outcome(result, records)
+        if error or (evidence.failures and not job.cutoff):
+            raise Halt(result, folder, error, result.purpose == "warm-up" and not (result.counts and result.counts.ok))
+        return Outcome(result, records, folder, evidence.log)
 
     def _run_to_end(self, job: Job, folder: Path, evidence: Evidence) -> None:
-        watchdog = Watchdog(self._limits, time.monotonic(), job.trial.scenario, job.max_duration)
-
-        def check_disk() -> None:
-            # LoadGen ignores write errors, and would leave cut logs after a full-length run.
-            if is_full(folder):
-                raise Stop(disk_full_reason(folder))
-
-        def watch() -> None:
-            counters = self._worker.records.counters()
-            self._progress.advance(counters)
-            watchdog.check(counters, time.monotonic())
-            check_disk()
-
+        crew, trial = self._crew, job.trial
+        watchdog = Watchdog(self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.cutoff))
+        observer = Observer(crew, trial, job.cutoff, watchdog, self._progress, folder)
         try:
-            self._worker.ask(RunTrial(job.trial, folder), watch)
+            crew.run(folder, observer)
         finally:
-            evidence.failures, evidence.warnings = self._worker.failures, list(self._worker.warnings)
-        check_disk()
-        evidence.log = read_detail_log(folder)
-        if job.trial.mode == "accuracy" and not evidence.failures:
-            evidence.accuracy = self._worker.ask(Score(folder), self._setup_watch())
+            evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
+            evidence.worker_cores = observer.worker_cores()
+        observer.check_disk()
+        log = None if trial.pacing else read_detail_log(folder)
+        if observer.cut:
+            evidence.status, evidence.stopped_by = "interrupted", observer.cut_by
+        elif log and any("Too many outstanding" in error for error in log.errors):
+            evidence.status = "interrupted"
+            evidence.stopped_by = hopeless(trial, f"{trial.max_outstanding:,} queries were waiting")
+        else:
+            evidence.log = log
+        if trial.mode == "accuracy" and not evidence.failures:
+            evidence.accuracy = crew.ask(Score(folder), self._setup_watch())
             # The scorer's warnings are about this result alone.
-            evidence.warnings, self._worker.warnings = self._worker.warnings, evidence.warnings
+            evidence.warnings, crew.warnings = crew.warnings, evidence.warnings
 
-    def _stop_worker(self, evidence: Evidence, folder: Path) -> None:
-        reason = evidence.stopped_by
-        stacks = self._worker.stacks() if reason and reason.code in ("no_progress", "crashed") else ""
-        self._worker.kill()
+    def _stop_workers(self, evidence: Evidence, folder: Path) -> None:
+        reason, workers = evidence.stopped_by, self._crew.workers
+        stacks = (
+            "".join(worker.stacks() for worker in workers)
+            if reason and reason.code in ("no_progress", "crashed")
+            else ""
+        )
+        for worker in workers:
+            worker.kill()
         if stacks:
             with suppress(OSError):
                 (folder / "stacks.txt").write_text(stacks, "utf-8")
@@ -146,7 +162,7 @@ class Runner:
 
     def _set_up(self, request: Request, failure: str) -> Any:
         try:
-            return self._worker.ask(request, self._setup_watch())
+            return self._crew.ask(request, self._setup_watch())
         except Stop as stop:
             raise RunError(f"{failure}. {stop.reason}") from None
         except RunError as error:

@@ -21,7 +21,16 @@ class Stop(Exception):  # noqa: N818
 
 
 class Watchdog:
-    def __init__(self, limits: Limits, now: float, scenario: str = "", max_duration: float | None = None) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        now: float,
+        scenario: str = "",
+        max_duration: float | None = None,
+        *,
+        tolerant: bool = False,
+    ) -> None:
+        self._tolerant = tolerant
         self._limits = limits
         self._scenario = scenario
         self._max_duration = max_duration
@@ -38,7 +47,7 @@ class Watchdog:
         self._last = counters
         if counters.issued and self._first_issue is None:
             self._first_issue = now
-        if counters.failed and self._first_failure is None:
+        if counters.failed and not self._tolerant and self._first_failure is None:
             self._first_failure = now
 
         if self._first_failure is not None and now - self._first_failure >= FAILURE_GRACE:

@@ -7,16 +7,21 @@ import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from loadstone.errors import InputError, RunError, explain
 from loadstone.processes import follow_parent
 from loadstone.target import SWITCH_INTERVAL
+from loadstone.trial import Trial
 from loadstone.worker.bench import Bench
 from loadstone.worker.loadgen_driver import LoadGenDriver
 from loadstone.worker.local_bench import LocalBench
-from loadstone.worker.messages import Done, Failure, Load, Note, Prepare, Refused, Request, RunTrial, Score
+from loadstone.worker.messages import Arm, Done, Failure, Go, Load, Note, Prepare, Refused, Request, RunTrial, Score
+from loadstone.worker.paced_driver import PacedDriver
+from loadstone.worker.recorder import Recorder
 from loadstone.worker.remote_bench import RemoteBench
+
+_Driver = TypeVar("_Driver", bound=Recorder)
 
 
 class Worker(logging.Handler):
@@ -46,23 +51,25 @@ class Worker(logging.Handler):
 
     def _answer(self, request: Request) -> Any:
         match request:
-            case Prepare(config):
-                self._bench: Bench = RemoteBench(config) if config.nodes.urls else LocalBench(config)
+            case Prepare(config, sweeping):
+                self._bench: Bench = RemoteBench(config, sweeping) if config.nodes.urls else LocalBench(config)
                 return self._bench.workload
             case Load():
                 return self._bench.load()
             case RunTrial(trial, folder):
-                LoadGenDriver(
-                    trial,
-                    self._bench.library,
-                    self._bench.target(trial.target),
-                    self._records,
-                    lambda *failure: self._send(Failure(*failure)),
-                    self.abort,
-                ).run(self._bench.name(), folder)
-                return None
+                self._driver(LoadGenDriver, trial).run(self._bench.name(), folder, self.abort)
+            case Arm(trial):
+                self._paced = self._driver(PacedDriver, trial)
+                self._paced.arm()
+            case Go(start):
+                self._paced.run(start)
             case Score(folder):
                 return self._bench.score(folder)
+        return None
+
+    def _driver(self, kind: type[_Driver], trial: Trial) -> _Driver:
+        target = self._bench.target(trial.target)
+        return kind(trial, self._bench.library, target, self._records, lambda *failure: self._send(Failure(*failure)))
 
     def _send(self, message: object) -> None:
         with self._sending:

@@ -55,7 +55,9 @@ class Bench(ABC):
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
         dataset = self.library.dataset
         items = round(fmean(self.library.items.values()))
-        return Workload(name, len(dataset), self._resident, items, dataset.metrics, resources, **network)
+        return Workload(
+            name, len(dataset), self._resident, items, dataset.generated, dataset.metrics, resources, **network
+        )
 
     def load(self) -> dict[str, str | None]:
         dataset = self.library.dataset.fingerprint() or self._dataset_choice.fingerprint()

@@ -42,14 +42,15 @@ class Library:
             for sample in self.samples.values()
         }
         others = f" The loaded samples have {len(layouts) - 1:,} other shapes." if len(layouts) > 1 else ""
-        return f"A request holds {next(iter(layouts))}.{others}"
+        return f"A request holds {next(iter(layouts))}.{others}{self._binding.renamed()}"
 
     def _bind(self, index: int, sample: Arrays) -> Arrays:
         try:
             self._check(bound := self._binding.inputs(sample))
         except InputError as error:
             raise InputError(
-                f"{self.dataset.locate(index)} does not suit the model: {str(error).rstrip('.')}. "
+                f"{self.dataset.locate(index)} does not suit the model: "
+                f"{str(error).rstrip('.')}.{self._binding.renamed()} "
                 "Correct the data, or check `dataset` and `bind`."
             ) from error
         return bound

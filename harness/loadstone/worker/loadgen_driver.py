@@ -2,9 +2,6 @@
 
 import ctypes
 import gc
-import mmap
-import threading
-import time
 from array import array
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,50 +12,25 @@ import mlperf_loadgen as loadgen
 import numpy as np
 
 from loadstone.errors import explain
-from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ROW
-from loadstone.target import UNKNOWN, Answer, Status, Target
-from loadstone.trial import Trial
-from loadstone.worker.library import Library
+from loadstone.results.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
+from loadstone.target import Answer, Status
+from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _Response = loadgen.QuerySampleResponse
 _complete = loadgen.QuerySamplesComplete
-_write_issue, _write_end = ISSUE_HALF.pack_into, END_HALF.pack_into
-_ROW_BYTES = ROW.itemsize
-_END_OFFSET = HEADER_BYTES + ISSUE_HALF.size
-_OK = int(Status.OK)
-
 # LoadGen wants a reply's address. Adding this to id() is thirty times faster than asking ctypes each time.
 _PROBE = b"reply"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
 
 
-class LoadGenDriver:
-    """Runs one trial. A sample's ticket is its row in the records."""
-
-    def __init__(
-        self,
-        trial: Trial,
-        library: Library,
-        target: Target,
-        records: int,
-        on_failure: Callable[[Status, int, str], None],
-        abort: Callable[[BaseException], NoReturn],
-    ) -> None:
+class LoadGenDriver(Recorder):
+    def run(self, name: str, folder: Path, abort: Callable[[BaseException], NoReturn]) -> None:
         """`abort` must end the process: an exception that reaches LoadGen crashes it with no explanation."""
-        self._trial = trial
-        self._library = library
-        self._target = target
-        self._on_failure = on_failure
         self._abort = abort
-        self._memory = mmap.mmap(records, 0)
-        self._counters = memoryview(self._memory)[:HEADER_BYTES].cast("q")
-        self._counting = threading.Lock()
         self._ids = array("Q")
         self._indices = array("i")
         self._queries = 0
-        self._reported: set[tuple[Status, int]] = set()
-
-    def run(self, name: str, folder: Path) -> None:
+        self._withheld: list[Any] = []
         trial = self._trial
         settings = loadgen.TestSettings()
         settings.scenario = getattr(loadgen.TestScenario, trial.scenario)
@@ -73,7 +45,7 @@ class LoadGenDriver:
         safe_name = "".join(char if char.isprintable() and char not in '"\\' else "_" for char in name)
 
         self._target.start(self)
-        sut = loadgen.ConstructQDL(self._issue, self._target.flush, lambda: safe_name)
+        sut = loadgen.ConstructQDL(self._issue, self._flush, lambda: safe_name)
         qsl = loadgen.ConstructQSL(trial.total_samples, trial.performance_samples, self._load, lambda indices: None)
         # The empty name keeps LoadGen from obeying an audit.config in the working folder.
         loadgen.StartTestWithLogSettings(sut, qsl, settings, logs, "")
@@ -81,8 +53,7 @@ class LoadGenDriver:
         loadgen.DestroyQDL(sut)
         gc.unfreeze()
         # The last rows are written just after LoadGen hears of them.
-        while self._counters[ENDED] < self._counters[ISSUED]:
-            time.sleep(0.001)
+        self._drain()
 
     def answered(self, answers: Sequence[Answer]) -> None:
         make_reply, ids, indices = self._library.reply, self._ids, self._indices
@@ -104,23 +75,16 @@ class LoadGenDriver:
         _complete(responses)
         memory = self._memory
         for (row, _, node, sent, queue, feed, compute, batch), _ in good:
-            _write_end(memory, _END_OFFSET + row * _ROW_BYTES, _OK, done, node, sent, queue, feed, compute, batch)
+            write_end(memory, END_OFFSET + row * ROW_BYTES, OK, done, node, sent, queue, feed, compute, batch)
         with self._counting:
             self._counters[ENDED] += len(good)
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
-        if (status, node) not in self._reported:
-            self._reported.add((status, node))
-            self._on_failure(status, node, message)
-        offset = _END_OFFSET + ticket * _ROW_BYTES
-        _write_end(self._memory, offset, status, perf_counter_ns(), node, *[UNKNOWN] * 5)
+    def _release(self, ticket: int) -> None:
         _complete([_Response(self._ids[ticket], 0, 0)])
-        with self._counting:
-            self._counters[FAILED] += 1
-            self._counters[ENDED] += 1
 
-    def retried(self, ticket: int) -> None:
-        np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * _ROW_BYTES)["retries"] += 1
+    def _flush(self) -> None:
+        self._target.flush()
+        _complete([_Response(sample.id, 0, 0) for sample in self._withheld])
 
     def _load(self, indices: list[int]) -> None:
         try:
@@ -132,6 +96,10 @@ class LoadGenDriver:
 
     def _issue(self, query: list[Any]) -> None:
         now = perf_counter_ns()
+        if self._counters[CUT]:
+            # A test cannot be aborted, but with these left open it soon passes its limit on outstanding queries.
+            self._withheld += query
+            return
         try:
             row = len(self._ids)
             if len(query) != 1:
@@ -142,7 +110,7 @@ class LoadGenDriver:
             self._ids.append(sample.id)
             self._indices.append(index)
             library = self._library
-            _write_issue(self._memory, HEADER_BYTES + row * _ROW_BYTES, self._queries, index, library.items[index], now)
+            write_issue(self._memory, HEADER_BYTES + row * ROW_BYTES, self._queries, index, library.items[index], now)
             self._queries += 1
             self._counters[ISSUED] = row + 1
             self._target.submit(row, (library.samples[index],))
@@ -153,7 +121,7 @@ class LoadGenDriver:
         indices = [sample.index for sample in query]
         self._ids.fromlist([sample.id for sample in query])
         self._indices.fromlist(indices)
-        rows = np.frombuffer(self._memory, ROW, len(query), HEADER_BYTES + row * _ROW_BYTES)
+        rows = np.frombuffer(self._memory, ROW, len(query), HEADER_BYTES + row * ROW_BYTES)
         # In Server, overdue queries of one sample each arrive together.
         queries = len(query) if self._trial.scenario == "Server" else 1
         rows["query"] = np.arange(self._queries, self._queries + queries)

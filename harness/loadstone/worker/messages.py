@@ -17,6 +17,8 @@ class Prepare:
     """Check all that can be checked without loading weights. Gives a Workload."""
 
     config: Config
+    # A sweep measures a failing server too, so a first sample that fails there is only a warning.
+    sweeping: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,27 @@ class RunTrial:
 
 
 @dataclass(frozen=True)
+class Arm:
+    """Get ready for a paced trial."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Go:
+    """Run it, from this time on the worker's own clock."""
+
+    start: int
+
+
+@dataclass(frozen=True)
 class Score:
     """Score the accuracy log in the folder. Gives the metrics and the coverage."""
 
     folder: Path
 
 
-Request = Prepare | Load | RunTrial | Score
+Request = Prepare | Load | RunTrial | Arm | Go | Score
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,7 @@ class Workload:
     resident: int
     # In a sample, on average.
     items: int
+    generated: bool
     metrics: tuple[str, ...]
     resources: Resources
     # The rest is for runs over nodes.
@@ -78,3 +95,7 @@ class Failure:
     status: Status
     node: int
     message: str
+
+    @property
+    def kind(self) -> tuple[Status, int]:
+        return self.status, self.node

@@ -1,5 +1,7 @@
 """The worker's set-up when the model is on nodes."""
 
+import logging
+import re
 import time
 
 from loadstone.config.schema import Config
@@ -16,8 +18,9 @@ from loadstone.worker.bench import Bench
 
 
 class RemoteBench(Bench):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, sweeping: bool) -> None:
         self._config, nodes = config, config.nodes
+        self._sweeping = sweeping
         self._reference: Host | None = None
         described: Description | None = config.model.create().describe() if config.model else None
         self._peers = peers = [meet(url, nodes, described) for url in nodes.urls]
@@ -26,11 +29,19 @@ class RemoteBench(Bench):
         served = info.description if info else None
         if described and served and _interface(described) != _interface(served):
             raise InputError(
-                f"the `model` section describes {described.name}, but the nodes serve {served.name}, whose inputs, "
+                f"the `model` section describes {described.name}, but the nodes serve {served.name}, whose "
+                f"inputs, outputs, "
                 "tokenizer or tables differ. Correct that section, or remove it."
             )
         if described and served and described.name != served.name:
             warnings.append(f"The nodes serve {served.name}, not the `model` section's {described.name}.")
+        elif info and config.model and not nodes.local:
+            ours = config.model.option_digests()
+            if differing := [key for key, digest in info.option_digests.items() if ours.get(key, digest) != digest]:
+                warnings.append(
+                    f"The nodes serve {info.model_summary()}, which is what is measured. The `model` section "
+                    f"has another {' and '.join(differing)}."
+                )
         description = described or served or Description(name=nodes.model or peers[0].label)
         if served:
             # What is true of the weights is the nodes' to say.
@@ -44,8 +55,6 @@ class RemoteBench(Bench):
         self._dispatcher = Dispatcher(peers, nodes, fixed_shapes=not self.library.dataset.outputs)
         self._dispatcher.start(probe := Rehearsal(lambda outputs: self.library.reply(0, outputs)))
         settings = tuple(self._size(number, peer, probe) for number, peer in enumerate(peers))
-        for lane, node in zip(self._dispatcher.lanes, settings, strict=True):
-            lane.limit = node.max_in_flight
         self.workload = self.describe_workload(
             system_name([peer.label for peer in peers]),
             Resources(resolved=info.resolved if info else {}),
@@ -66,7 +75,9 @@ class RemoteBench(Bench):
     def name(self) -> str:
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
 
-    def target(self, settings: object) -> Target:
+    def target(self, settings: DispatchSettings) -> Target:
+        for lane, node in zip(self._dispatcher.lanes, settings.nodes, strict=True):
+            lane.limit = node.max_in_flight
         return self._dispatcher
 
     def _size(self, number: int, peer: Peer, probe: Rehearsal) -> NodeSettings:
@@ -92,9 +103,13 @@ class RemoteBench(Bench):
         began = time.perf_counter()
         self._dispatcher.submit_to(node, [self.library.samples[0]] * samples)
         if fault := probe.first_fault(samples):
-            raise RunError(
+            message = (
                 f"a first sample failed ({fault}). Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
             )
+            # A refused request is our own mistake, and measuring it would tell nothing.
+            if not self._sweeping or re.match(r"bad_request|http_error: HTTP 4", fault):
+                raise RunError(message)
+            logging.getLogger("loadstone").warning("node %s: %s", self._peers[node].endpoint.url, message)
         return time.perf_counter() - began
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PlainSerializer, ValidatorFunctionWrapHandler, WrapValidator
 
 from loadstone import (
@@ -55,6 +56,8 @@ class FileOptions(Options):
     """For an image model, the recipe or its name."""
     top_k: Count | None = None
     """For a classifier: rank inside the system under test, and return this many `classes`."""
+    ranked_output: str | None = None
+    """The output that `top_k` ranks, if the model has several that hold floats."""
     label_offset: int = 0
     """Added to a classifier's class ids: -1 if its class 0 is a background. Setting it makes `top_k` 5."""
 
@@ -112,8 +115,7 @@ class FileModel(Model, ABC):
         top_k, batched = self._top_k, self._batch_axis != "none"
 
         def ranked(batch: Arrays) -> Arrays:
-            # Scores say more than ids, so of several outputs the largest is ranked.
-            output = max(forward(batch).values(), key=np.size)
+            output = _to_rank(forward(batch), self.options.ranked_output)
             classes = rank(output if batched else output[None], top_k, self.options.label_offset)["classes"]
             return {"classes": classes if batched else classes[0]}
 
@@ -150,6 +152,14 @@ class FileModel(Model, ABC):
             return "none"
         # A lone fixed axis, as in [4], is one item's features.
         return "dynamic" if size == -1 else size if any(len(shape) > 1 for shape in inputs) else "none"
+
+
+def _to_rank(outputs: Arrays, chosen: str | None) -> NDArray[Any]:
+    # Scores say more than ids.
+    scores = [name for name, output in outputs.items() if output.dtype.kind == "f"] or list(outputs)
+    if (name := chosen or (scores[0] if len(scores) == 1 else None)) not in outputs:
+        raise InputError(f"the outputs are {list(outputs)}. Say which to rank with model.ranked_output")
+    return outputs[str(name)]
 
 
 def _padded_to(size: int, forward: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:

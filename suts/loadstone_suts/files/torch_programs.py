@@ -11,7 +11,7 @@ import torch
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from loadstone import Arrays, Tensor
+from loadstone import Arrays, RunError, Tensor
 from loadstone_suts.files.base import Interface
 
 
@@ -59,7 +59,16 @@ class _Scripted(Program):
 
     def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]:
         module = torch.jit.load(self._path, map_location=device).eval()
-        return lambda tensors: module(*tensors)
+
+        def call(tensors: list[torch.Tensor]) -> Any:
+            try:
+                return module(*tensors)
+            except RuntimeError as error:
+                given = ", ".join(f"{tensor.dtype} {list(tensor.shape)}" for tensor in tensors)
+                cause = str(error).strip().splitlines()[-1]
+                raise RunError(f"{cause}. It was given {given}; model.inputs sets types and shapes") from error
+
+        return call
 
 
 class _Exported(Program):

@@ -23,8 +23,12 @@ def read_recipe(checkpoint: Checkpoint) -> ImageRecipe:
         ) from error
 
 
+def _kind(settings: dict[str, Any]) -> str:
+    return settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+
+
 def _geometry(settings: dict[str, Any]) -> dict[str, Any]:
-    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+    kind = _kind(settings)
     size, method = settings["size"], _METHODS[settings.get("resample", 2)]
     if isinstance(size, int):
         size = {"shortest_edge": size} if kind.startswith(_BY_SHORTER_SIDE) else {"height": size, "width": size}
@@ -44,6 +48,8 @@ def _geometry(settings: dict[str, Any]) -> dict[str, Any]:
 def _values(settings: dict[str, Any]) -> dict[str, Any]:
     step = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     normalised = settings.get("do_normalize", True) and "image_mean" in settings
+    # MobileViT's processor saves a mean that it never applies.
+    normalised = normalised and not _kind(settings).startswith("MobileViT")
     mean, deviation = (settings["image_mean"], settings["image_std"]) if normalised else (0, 1)
     # EfficientNet's processor may shift by one, and divide by the deviation a second time.
     mean = np.add(mean, bool(settings.get("rescale_offset")))

@@ -1,0 +1,96 @@
+"""What the commands share: common flags, and exit codes."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from loadstone.cli.display import Display
+from loadstone.config.yaml_reader import read_value
+from loadstone.errors import InputError, RunError
+from loadstone.results.result import Summary
+from loadstone.supervisor.progress import WATCHER
+
+VERDICT_FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 3, 130
+
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any config key. Repeatable.")
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The result folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")]
+Json = Annotated[bool, typer.Option("--json", help="Print each result as a line of JSON.")]
+Scenarios = Annotated[
+    list[str] | None,
+    typer.Option("--scenario", metavar="NAME", help="Offline, SingleStream, MultiStream or Server. Repeatable."),
+]
+
+
+def flag(metavar: str, text: str, *names: str) -> Any:
+    """Its value is left as text, for the config's schema to check."""
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def _common(
+    config: Annotated[str | None, typer.Argument(help="A YAML file or a preset's name. Optional with --node.")] = None,
+    nodes: Annotated[list[str] | None, flag("URL", "Send samples to this node. Repeatable.", "--node")] = None,
+    protocol: Annotated[str | None, flag("NAME", "The server's protocol; `loadstone list` shows them.")] = None,
+    model: Annotated[str | None, flag("NAME", "The model's name on the server.")] = None,
+    settings: Settings = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Only its signature is used."""
+
+
+def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes a command from an API function and a signature that declares the command's own flags."""
+
+    def decorate(flags: Callable[..., None]) -> Callable[..., None]:
+        def command(settings: list[str] | None, json: bool, **given: Any) -> None:
+            chosen = {name: value for name, value in given.items() if value is not None and value is not False}
+            conclude(lambda: function(overrides=overrides(settings), **chosen), json=json)
+
+        config, *common = inspect.signature(_common).parameters.values()
+        parameters = [config, *inspect.signature(flags).parameters.values(), *common]
+        command.__dict__["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        command.__name__, command.__doc__ = flags.__name__, flags.__doc__
+        return command
+
+    return decorate
+
+
+def conclude(call: Callable[[], Summary], *, json: bool) -> NoReturn:
+    WATCHER.set(Display(json=json))
+    with exit_codes():
+        summary = call()
+    raise typer.Exit(0 if summary.valid else VERDICT_FAILED)
+
+
+def overrides(settings: list[str] | None) -> dict[str, Any]:
+    values = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not equals or not value.strip() or not all(key.strip().split(".")):
+            raise InputError(
+                f"--set {key}: write KEY=VALUE, such as --set engine.max_batch=8, or KEY=null to remove a key."
+            )
+        values[key.strip()] = read_value(value, f"--set {key}")
+    return values
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else STOPPED) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None

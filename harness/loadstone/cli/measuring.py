@@ -1,0 +1,73 @@
+"""The flags of the commands that measure. Each goes to the API function's argument of the same name."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loadstone import api
+from loadstone.cli.conventions import Scenarios, flag, measuring
+
+commands = typer.Typer()
+
+_Bound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
+_Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it.")]
+_Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, such as 30s.")]
+
+
+@commands.command()
+@measuring(api.run)
+def run(
+    scenarios: Scenarios = None,
+    mode: Annotated[str | None, flag("MODE", "performance, accuracy or both.", "--mode")] = None,
+    qps: Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")] = None,
+    duration: _Duration = None,
+    repeats: Annotated[str | None, flag("N", "Run each performance test this often, and give the spread.")] = None,
+    user_conf: Annotated[Path | None, flag("FILE", "An MLPerf user.conf.")] = None,
+) -> None:
+    """Run MLPerf scenarios and give a verdict."""
+
+
+@commands.command()
+@measuring(api.search)
+def search(
+    latency_bound: _Bound = None,
+    percentile: _Percentile = None,
+    qps: Annotated[str | None, flag("RATE", "The rate to start from. The default is calibrated.")] = None,
+    max_qps: Annotated[str | None, flag("RATE", "Never ask for more than this.")] = None,
+    precision: Annotated[str | None, flag("PERCENT", "How near the lowest failing rate must be.")] = None,
+    max_trials: Annotated[str | None, flag("N", "The most trials.")] = None,
+    duration: Annotated[str | None, flag("TIME", "The length of the confirmation.")] = None,
+) -> None:
+    """Find the highest Server rate within the latency bound."""
+
+
+@commands.command()
+@measuring(api.sweep)
+def sweep(
+    qps: Annotated[str | None, flag("RANGE", "q, start,stop, start,stop,step or [a,b,c]. The default is auto.")] = None,
+    concurrency: Annotated[str | None, flag("RANGE", "Requests to keep outstanding, in place of rates.")] = None,
+    arrivals: Annotated[str | None, flag("LAW", "poisson, uniform, pareto or replay.")] = None,
+    timestamps: Annotated[Path | None, flag("FILE", "The times to replay.")] = None,
+    duration: Annotated[str | None, flag("TIME", "Each point's length.")] = None,
+    requests: Annotated[str | None, flag("N", "Each point's length in requests.")] = None,
+    warmup: Annotated[str | None, flag("N", "Untimed requests before the first point.")] = None,
+    warmup_pause: Annotated[str | None, flag("TIME", "The pause after them.")] = None,
+    workers: Annotated[str | None, flag("N", "Processes that share the schedule.")] = None,
+    goodput_p99: Annotated[str | None, flag("TIME", "Go down until p99 is under this, with no errors.")] = None,
+    busy_wait: Annotated[bool, typer.Option("--busy-wait", help="Spin between requests.")] = False,
+    stop_on_error: Annotated[bool, typer.Option("--stop-on-error", help="End at the first failed request.")] = False,
+    title: Annotated[str | None, flag("TEXT", "For the CSV, the plot and the report.")] = None,
+) -> None:
+    """Measure latency against load."""
+
+
+@commands.command()
+@measuring(api.tune)
+def tune(
+    scenario: Annotated[str | None, flag("NAME", "Server or Offline.")] = None,
+    budget: Annotated[str | None, flag("TIME", "How long to spend.")] = None,
+    latency_bound: _Bound = None,
+    percentile: _Percentile = None,
+) -> None:
+    """Find the engine settings that give the highest rate."""

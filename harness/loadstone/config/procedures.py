@@ -1,0 +1,105 @@
+"""The sections of the commands that run many trials: `search`, `sweep` and `tune`."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration, Rate
+from loadstone.plugins.options import InputFile, Options, key_error
+
+MOST_POINTS = 1000
+_RANGE_FORM = "Write 100, or 10,20 (in steps of 1), or 100,500,50, or [10,50,200]."
+
+
+def _expand_range(value: Any) -> Any:
+    if not isinstance(value, str):
+        return [value] if isinstance(value, int | float) else value
+    text = value.strip()
+    try:
+        numbers = [float(word) for word in re.split(r"[\s,]+", text.strip("[], "))]
+    except ValueError:
+        raise ValueError(f"'{text}' is not a number or a range. {_RANGE_FORM}") from None
+    if text.startswith("[") or len(numbers) == 1:
+        return numbers
+    start, stop, step = (*numbers, 1)[:3]
+    if len(numbers) > 3 or not step or not 0 < (count := round((stop - start) / step, 9)) <= MOST_POINTS:
+        raise ValueError(f"'{text}' is not a range of 1 to {MOST_POINTS} points. {_RANGE_FORM}")
+    return [round(start + number * step, 9) for number in range(math.ceil(count))]
+
+
+_Points = Field(min_length=1, max_length=MOST_POINTS)
+_Rates: TypeAlias = Annotated[list[Rate], _Points, BeforeValidator(_expand_range)]
+_Counts: TypeAlias = Annotated[list[Annotated[Count, Field(le=16384)]], _Points, BeforeValidator(_expand_range)]
+_NonNegative: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Search(Options):
+    max_qps: Rate | None = None
+    """Never ask for more than this rate. Calibration, which would, is then left out."""
+    precision: Annotated[Percent, Field(ge=1)] = 5
+    """Stop when the lowest failing rate is within this many percent of the highest passing one."""
+    max_trials: Annotated[Count, Field(ge=2, le=200)] = 16
+    """The most trials, the confirmation included."""
+    probe_duration: Auto[PositiveDuration] = None
+    """The length of the trials before the confirmation. `auto` is Server's, up to the longer of 10s and a tenth."""
+
+
+class Sweep(Options):
+    qps: Auto[_Rates] = None
+    """Total rates: `q`, `start,stop`, `start,stop,step` (without `stop`) or `[a,b,c]`. `auto` brackets the knee."""
+    concurrency: _Counts | None = None
+    """In place of rates, how many requests to keep outstanding, in the same forms."""
+    arrivals: Literal["poisson", "uniform", "pareto", "replay"] = "poisson"
+    """`poisson`, `uniform`, `pareto`, or `replay` of `timestamps`."""
+    timestamps: InputFile | None = None
+    """A time on each line, in seconds or ISO 8601. With `qps`, the replay is sped up or slowed to each rate."""
+    duration: PositiveDuration = 10.0
+    """Each point's length. A replay lasts as long as its file."""
+    requests: Count | None = None
+    """Each point's length in requests, in place of `duration`."""
+    warmup: Auto[_NonNegative] = None
+    """Untimed requests before the first point. `auto` is enough to reach every instance twice."""
+    warmup_pause: Duration = 0.0
+    """The pause after them."""
+    busy_wait: bool = False
+    """Spin between requests. It is more punctual, and takes a whole core."""
+    stop_on_error: bool = False
+    """End the sweep at the first failed request."""
+    goodput_p99: PositiveDuration | None = None
+    """Go from the highest load down, and stop at the first with no errors and a p99 under this."""
+    workers: Annotated[Count, Field(le=256)] = 1
+    """Processes that share one schedule. More than one needs nodes."""
+    seed: _NonNegative = 0
+    """The same seed gives the same schedule."""
+    title: str | None = None
+    """For the CSV, the plot and the report."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _timestamps_are_replayed(cls, value: Any) -> Any:
+        return {"arrivals": "replay", **value} if isinstance(value, dict) and value.get("timestamps") else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.arrivals == "replay") != bool(self.timestamps):
+            raise key_error("timestamps", "goes with `arrivals: replay`. Set both, or neither.")
+        if self.concurrency and (self.qps or self.arrivals != "poisson"):
+            raise key_error("concurrency", "sets its own pace. Remove it, or remove `qps` and `arrivals`.")
+        return self
+
+
+class Tune(Options):
+    scenario: Auto[Literal["Server", "Offline"]] = None
+    """What to make highest: Server's rate within its bound, or Offline's. `auto` is Server if the config has it."""
+    budget: PositiveDuration = 300.0
+    """The time for the climb and the confirmation together."""
+    instances: Auto[Annotated[list[Annotated[Count, Field(le=512)]], _Points]] = None
+    """The values to try. `auto` suits the cores and GPUs."""
+    max_batch: Auto[Annotated[list[Count], _Points]] = None
+    """The batch sizes to try, which are also the sub-batch sizes of larger samples. `auto` is powers of two."""
+    max_wait: Auto[Annotated[list[Duration], _Points]] = None
+    """The waits to try. `auto` is up to a fifth of the bound."""
+    offload_above: Auto[Annotated[list[_NonNegative], _Points]] = None
+    """The thresholds to try, if there is an `engine.offload`. `auto` is around the mean sample's size."""

@@ -1,0 +1,183 @@
+"""`compare`: what differs between saved runs, and which differences are real."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from loadstone.errors import InputError
+from loadstone.reports.curves import overlay_curves
+from loadstone.reports.page import try_report
+from loadstone.results.folder import ResultFolder, check_destination
+from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within
+from loadstone.results.result import Summary
+from loadstone.results.saved import Saved, read_records, read_saved
+from loadstone.supervisor.progress import Progress
+
+# These follow from a calibration, and so differ between any two runs.
+_INCIDENTAL = ("calibrated_rate", "expected_qps", "expected_latency_ms", "seeds", "min_queries", "max_in_flight")
+_EXACT = Noise(0, 1)
+
+
+@dataclass
+class _Figure:
+    values: list[float] = field(default_factory=list)
+    noise: Noise | None = None
+    invalid: bool = False
+    basis: str = "repeats"
+
+
+def compare_runs(
+    folders: Sequence[Path], max_regression: float | None, out: Path | None, overwrite: bool, progress: Progress
+) -> Summary:
+    if len(folders) < 2:
+        raise InputError("compare needs two or more result folders. Name the baseline first.")
+    runs = dict(zip(_labels(folders), map(read_saved, folders), strict=True))
+    if out:
+        if any(folder.resolve().is_relative_to(out.resolve()) for folder in folders):
+            raise InputError(f"--out {out} holds a run that is being compared. Choose another.")
+        check_destination(out, overwrite=overwrite)
+    (_, baseline), *others = ((label, _figures(saved)) for label, saved in runs.items())
+    changes = [
+        {"run": label, **_change(measure, baseline.get(measure), found.get(measure), max_regression)}
+        for label, found in others
+        for measure in baseline | found
+    ]
+    failures = [change for change in changes if change["fails"]]
+    unsound = [label for label, saved in runs.items() if not saved.summary.valid]
+    passed = max_regression is None or (bool(changes) and not failures and not unsound)
+    figures = {
+        "runs": list(runs),
+        "differences": _differences(runs),
+        "changes": changes,
+        "curves": overlay_curves(runs),
+    }
+    results = ResultFolder("compare", out, "compare")
+    summary = results.finish(passed, _conclusion(changes, failures, unsound, max_regression), figures)
+    try_report(results.path, progress.warn)
+    progress.summary(summary)
+    return summary
+
+
+def _labels(folders: Sequence[Path]) -> list[str]:
+    names = [folder.resolve().name for folder in folders]
+    return names if len(set(names)) == len(names) else [f"{number}: {path}" for number, path in enumerate(folders, 1)]
+
+
+def _figures(saved: Saved) -> dict[Measure, _Figure]:
+    summary, found = saved.summary, dict[Measure, _Figure]()
+    if summary.command in ("search", "tune"):
+        peak = summary.answer.get("peak_qps") or summary.answer.get("best_qps")
+        # The peak is known only to lie between a pass and a failure.
+        width = math.log((summary.answer.get("lowest_failing_qps") or 1.05 * peak) / peak) if peak else 0
+        settings = summary.results[-1].settings if summary.results else {}
+        bound = (
+            f" with p{settings['percentile']:g} in {settings['latency_bound_ms']:g} ms"
+            if settings.get("percentile")
+            else ""
+        )
+        figure = _Figure([peak] if peak else [], Noise(width**2 / 12, 60), not peak, "the search's precision")
+        return {Measure(f"Peak rate{bound}", "samples/s"): figure}
+    for result, folder in saved.each():
+        if result.mode == "accuracy":
+            for metric, score in (result.accuracy or {"accuracy": 0}).items():
+                if metric not in ("coverage", "log_loss"):
+                    found[Measure(f"{result.scenario} {metric}", "%")] = _Figure(
+                        [score], _EXACT, not result.valid, "exact"
+                    )
+            continue
+        measure, value = measure_of(result)
+        figure = found.setdefault(measure, _Figure())
+        figure.invalid |= not result.valid
+        if value:
+            figure.values.append(value)
+            if len(figure.values) > 1:
+                figure.noise, figure.basis = noise_between(figure.values), "repeats"
+            elif records := read_records(folder):
+                figure.noise = noise_within(measure, records, per_query=result.scenario == "MultiStream")
+                figure.basis = "within one run"
+    return found
+
+
+def _change(measure: Measure, before: _Figure | None, after: _Figure | None, limit: float | None) -> dict[str, Any]:
+    old, new = (_middle(figure) for figure in (before, after))
+    change = {"name": measure.name, "unit": measure.unit, "baseline": old, "value": new, "change_percent": None}
+    change |= {"noise_percent": None, "noise_from": None, "fails": limit is not None}
+    if before is None or after is None:
+        # Something new takes nothing away.
+        return change | ({"verdict": "missing"} if before else {"verdict": "not in the baseline", "fails": False})
+    if before.invalid or after.invalid or not old or new is None:
+        return change | {"verdict": "invalid"}
+    change["change_percent"] = percent = 100 * (new / old - 1)
+    if before.noise is None or after.noise is None:
+        return change | {"verdict": "too short to judge"}
+    noise = 100 * math.expm1(min(20, interval(before.noise, after.noise))) * new / old
+    worse = percent if measure.percentile else -percent
+    verdict = "within noise" if abs(percent) <= noise else "worse" if worse > 0 else "better"
+    if limit is not None and worse + noise > limit:
+        verdict = "regression" if worse > max(limit, noise) else "too noisy to decide"
+    change |= {"noise_percent": noise, "noise_from": max(before.basis, after.basis)}
+    return change | {
+        "verdict": "same" if verdict == "within noise" and not noise else verdict,
+        "fails": limit is not None and worse + noise > limit,
+    }
+
+
+def _middle(figure: _Figure | None) -> float | None:
+    if figure is None or not figure.values:
+        return None
+    return figure.values[0] if len(figure.values) == 1 else geometric_mean(figure.values)
+
+
+def _differences(runs: Mapping[str, Saved]) -> dict[str, list[Any]]:
+    facts = [dict(_facts(saved)) for saved in runs.values()]
+    keys = dict.fromkeys(key for known in facts for key in known)
+    shared = [key for key in keys if sum(key in known for known in facts) > 1 or key.startswith("machine")]
+    return {key: values for key in shared if len(set(map(str, values := [known.get(key) for known in facts]))) > 1}
+
+
+def _facts(saved: Saved) -> Iterator[tuple[str, Any]]:
+    yield from _flattened("machine", saved.system)
+    for result in saved.summary.results:
+        yield from (
+            (f"{name} fingerprint", (result.fingerprints.get(name) or "")[:12]) for name in ("dataset", "model")
+        )
+        settings = dict(result.settings)
+        yield "target", "nodes" if result.nodes else "in process"
+        yield from _flattened("model", settings.pop("model", {}))
+        if result.mode == "performance":
+            if saved.summary.command != "run":
+                settings = {
+                    key: value for key, value in settings.items() if key not in ("qps", "concurrency", "requests")
+                }
+            yield from _flattened(result.scenario, settings)
+
+
+def _flattened(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(entry, dict) for entry in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        yield prefix, value
+        return
+    for key, inner in value.items():
+        if key not in _INCIDENTAL:
+            yield from _flattened(f"{prefix}.{key}", inner)
+
+
+def _conclusion(
+    changes: list[dict[str, Any]], failures: list[dict[str, Any]], unsound: list[str], limit: float | None
+) -> str:
+    real = sum(change["verdict"] in ("better", "worse", "regression") for change in changes)
+    judged = sum(change["noise_percent"] is not None for change in changes)
+    sentences = [f"{real} of {judged} comparable figures differ by more than their noise."]
+    sentences += [f"The run {label} is invalid." for label in unsound]
+    sentences += [f"{change['name']} of {change['run']}: {change['verdict']}." for change in failures]
+    if limit is not None and changes and not failures and not unsound:
+        sentences.append(f"None is worse by over {limit:g}%.")
+    if any(change["verdict"] == "missing" and "queries/s" in change["name"] for change in changes):
+        sentences.append("Latency under load is compared only at equal rates, so give both runs the same --qps.")
+    if any(change["noise_from"] == "within one run" or change["verdict"].startswith("too") for change in changes):
+        sentences.append("One run shows only its own unsteadiness; `run --repeats 5` measures the noise between runs.")
+    return " ".join(sentences)

@@ -1,0 +1,166 @@
+"""`sweep`: latency against load, on the paced driver."""
+
+import math
+import time
+from dataclasses import replace
+
+from loadstone.config.loading import Loaded
+from loadstone.config.scenarios import Server
+from loadstone.config.units import byte_size, figure, rough_duration
+from loadstone.dispatch.settings import DispatchSettings
+from loadstone.errors import InputError
+from loadstone.machine import available_memory
+from loadstone.procedures import arrivals, planning
+from loadstone.procedures.session import Session, conduct
+from loadstone.results.result import Result, Summary
+from loadstone.supervisor.cutoff import Cutoff
+from loadstone.supervisor.progress import Progress
+from loadstone.supervisor.runner import Job, Outcome
+from loadstone.trial import SWEEP, Pacing, Trial
+
+# Shares of the capacity, closer together where the curve bends.
+_AROUND_THE_KNEE = (0.25, 0.5, 0.7, 0.8, 0.9, 1.0, 1.1)
+# Rows are set aside at this rate for a point that sets its own pace. They cost nothing until they are used.
+_FASTEST = 300_000
+_BYTES_PER_REQUEST = 300
+_DRAIN_SECONDS = 30.0
+
+
+def sweep_load(loaded: Loaded, progress: Progress) -> Summary:
+    options = loaded.config.sweep
+    if options.workers > 1 and not loaded.config.over_network:
+        raise InputError("sweep.workers: several workers need nodes to share. Add --node URL, or set nodes.local: 1.")
+    recorded = arrivals.read_timestamps(options.timestamps)[: options.requests] if options.timestamps else None
+    for qps in options.qps or ():
+        _check_memory(options.requests or qps * options.duration)
+    return conduct("sweep", loaded, progress, lambda session: _Sweep(session, recorded).run())
+
+
+def _check_memory(requests: float) -> None:
+    if (needed := requests * _BYTES_PER_REQUEST) > available_memory():
+        raise InputError(
+            f"a point of {requests:,.0f} requests needs about {byte_size(needed)} of memory, and "
+            f"{byte_size(available_memory())} is free. Lower sweep.qps, sweep.duration or sweep.requests."
+        )
+
+
+class _Sweep:
+    def __init__(self, session: Session, recorded: arrivals.Offsets | None) -> None:
+        self._session = session
+        self._options = session.config.sweep
+        self._recorded = recorded
+        outline = planning.outline(session.config, Server(), session.workload)
+        self._outline = replace(
+            outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, latency_bound=None
+        )
+        self._capacity: float | None = None
+
+    def run(self) -> None:
+        session, options, answer = self._session, self._options, self._session.answer
+        answer.figures["title"] = options.title
+        self._warm_up()
+        loads = self._loads()
+        session.results.commit()
+        if options.goodput_p99:
+            loads.sort(key=lambda load: -(load or 0))
+            answer.valid, answer.figures["goodput_qps"] = False, None
+            answer.conclusion = f"No load had a p99 under {rough_duration(options.goodput_p99)} with no errors."
+        total = sum(self._seconds(load) for load in loads)
+        if total:
+            session.progress.note(
+                f"Predicted duration: {rough_duration(total)}, for {len(loads)} point{'s' * (len(loads) > 1)}."
+            )
+        for load in loads:
+            result = self._point(load)
+            if options.goodput_p99 and result.valid:
+                self._conclude(result, options.goodput_p99)
+                return
+            if result.errors and options.stop_on_error:
+                answer.conclusion = "The sweep stopped at its first error."
+                return
+            if "timeout" in result.errors:
+                session.calibrator.settle(self._outline)
+
+    def _warm_up(self) -> None:
+        width, count = self._outline.target.width, self._options.warmup
+        if count != 0:
+            self._untimed(Pacing(concurrency=width, requests=count or 2 * width), "warm-up")
+            time.sleep(self._options.warmup_pause)
+
+    def _loads(self) -> list[float | None]:
+        options = self._options
+        if options.qps or options.concurrency or self._recorded is not None:
+            return list(options.qps or options.concurrency or [None])
+        seconds = min(5.0, max(1.0, options.duration / 4))
+        outcome = self._untimed(self._closed_loop(2 * self._outline.target.width, seconds), "calibration")
+        self._capacity = capacity = outcome.result.throughput
+        if not capacity:
+            self._session.file(outcome.result, outcome.folder)
+            return []
+        return list(dict.fromkeys(float(f"{share * capacity:.2g}") for share in _AROUND_THE_KNEE))
+
+    def _untimed(self, pacing: Pacing, purpose: str) -> Outcome:
+        expectations = self._session.expectations(purpose, None)
+        return self._session.run(Job(self._trial(pacing), expectations, cutoff=Cutoff()))
+
+    def _point(self, load: float | None) -> Result:
+        session, options = self._session, self._options
+        if options.concurrency:
+            pacing, qps = self._closed_loop(int(load or 1), options.duration, options.requests), None
+        else:
+            if self._recorded is None:
+                assert load
+                _check_memory(options.requests or load * options.duration)
+                offsets = arrivals.draw(
+                    options.arrivals, load, options.seed, seconds=options.duration, requests=options.requests
+                )
+            else:
+                offsets = arrivals.replay(self._recorded, load)
+            pacing, qps = Pacing(options.arrivals, offsets, requests=len(offsets)), load or arrivals.mean_rate(offsets)
+        pacing = replace(pacing, stop_on_error=options.stop_on_error)
+        trial = replace(
+            self._trial(pacing),
+            qps=qps,
+            latency_bound=options.goodput_p99,
+            percentile=99 if options.goodput_p99 else None,
+        )
+        seconds = self._seconds(load)
+        cutoff = Cutoff(options.stop_on_error, longest_drain=None if qps is None else _DRAIN_SECONDS + 2 * seconds)
+        expectations = session.expectations(None, self._capacity, workers=options.workers)
+        outcome = session.run(Job(trial, expectations, seconds or None, cutoff=cutoff))
+        session.file(outcome.result, outcome.folder)
+        return outcome.result
+
+    def _closed_loop(self, concurrency: int, seconds: float, requests: int | None = None) -> Pacing:
+        most = min(math.ceil(seconds * _FASTEST * self._options.workers), available_memory() // _BYTES_PER_REQUEST)
+        _check_memory(requests or 0)
+        return Pacing(concurrency=concurrency, requests=requests or most, seconds=math.inf if requests else seconds)
+
+    def _trial(self, pacing: Pacing) -> Trial:
+        target = self._outline.target
+        if (
+            isinstance(target, DispatchSettings)
+            and self._options.concurrency
+            and not self._session.config.nodes.max_in_flight
+        ):
+            # Otherwise the client's own limit could hold back some of the requests that were asked for.
+            target = target.with_limits(lambda limit: pacing.concurrency)
+        pacing = replace(pacing, seed=self._options.seed, busy_wait=self._options.busy_wait)
+        return replace(self._outline, target=target, pacing=pacing)
+
+    def _seconds(self, load: float | None) -> float:
+        """Zero when it cannot be told."""
+        options = self._options
+        if self._recorded is not None:
+            return float(arrivals.replay(self._recorded, load)[-1]) / 1e9
+        if options.requests:
+            return 0 if options.concurrency or not load else options.requests / load
+        return options.duration
+
+    def _conclude(self, result: Result, bound: float) -> None:
+        answer, qps = self._session.answer, result.requested_qps or result.throughput or 0
+        answer.valid, answer.figures["goodput_qps"] = True, qps
+        answer.conclusion = (
+            f"The highest load tried with no errors and a p99 under {rough_duration(bound)} "
+            f"was {figure(qps)} requests a second."
+        )

@@ -1,0 +1,181 @@
+"""`tune`: the engine settings that give the highest Server rate within the bound, or the highest Offline one."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from loadstone.config.loading import Loaded
+from loadstone.config.scenarios import Offline, Server
+from loadstone.config.schema import WHOLE_SAMPLE
+from loadstone.config.units import duration_text, figure, rough_duration
+from loadstone.engine.sizing import EngineSettings
+from loadstone.errors import InputError
+from loadstone.machine import core_count
+from loadstone.procedures import planning
+from loadstone.procedures.bracket import Attempt, Goal
+from loadstone.procedures.climb import MARGIN, Climb, Point
+from loadstone.procedures.rate_trials import RateTrials
+from loadstone.procedures.run import Plan
+from loadstone.procedures.session import Session, conduct
+from loadstone.results.result import Summary
+from loadstone.supervisor.progress import Progress
+from loadstone.supervisor.runner import Outcome
+from loadstone.trial import Trial
+
+# Shares of the budget: for the whole climb, for one probe, and for one full-length trial.
+_CLIMB, _PROBE, _FULL = 0.6, 1 / 200, 1 / 30
+_BISECTIONS = 3
+_OFFLINE_ROUNDS = 3
+_CONFIRMING_TRIALS = 8
+_PRECISION = 0.05
+
+
+def tune_engine(loaded: Loaded, progress: Progress) -> Summary:
+    if loaded.config.over_network:
+        raise InputError(
+            "`tune` changes the engine, which it can do only in process. Remove `nodes`, and run it on a "
+            "node's machine."
+        )
+    return conduct("tune", loaded, progress, lambda session: _Tuning(session).run())
+
+
+class _Tuning:
+    def __init__(self, session: Session) -> None:
+        config = session.config
+        self._session, self._budget = session, config.tune.budget
+        self._began = time.monotonic()
+        name = config.tune.scenario or ("Server" if config.scenarios.Server else "Offline")
+        scenario = getattr(config.scenarios, name) or (Server() if name == "Server" else Offline())
+        length = min(scenario.min_duration, _FULL * self._budget)
+        self._scenario = scenario.model_copy(update={"min_duration": length, "max_duration": None})
+        self._outline = replace(planning.outline(config, self._scenario, session.workload), qps=None)
+        assert isinstance(self._outline.target, EngineSettings)
+        self._engine = self._outline.target
+        self._probe = min(10.0, max(0.2, _PROBE * self._budget))
+        self._start: Point = {knob: getattr(self._engine, knob) for knob in self._ladders()}
+
+    def run(self) -> None:
+        session, figures = self._session, self._session.answer.figures
+        climb = Climb(self._start, self._ladders())
+        session.results.commit()
+        session.progress.note(f"Tuning {self._scenario.name} for about {rough_duration(self._budget)}.")
+        figures["scenario"], figures["steps"] = self._scenario.name, []
+        with suppress(StopIteration):
+            point = next(steps := climb.steps())
+            while time.monotonic() < self._began + _CLIMB * self._budget:
+                score = self._estimate(point, 0 if point == climb.best else climb.score(climb.best))
+                figures["steps"].append({"engine": _written(point), "estimate": score})
+                session.progress.note(f"  {_text(point)}: about {figure(score)} a second")
+                point = steps.send(score)
+        contenders = [self._start] + [climb.best] * (climb.best != self._start)
+        session.progress.note("Confirming" + " the winner against" * (len(contenders) - 1) + " the starting point.")
+        if isinstance(self._scenario, Server):
+            rates = [self._confirm_server(point, climb.score(point)) for point in contenders]
+            gained = rates[-1] > (1 + _PRECISION) * rates[0]
+        else:
+            rounds = [[self._run_offline(point) for point in contenders] for _ in range(_OFFLINE_ROUNDS)]
+            rates = [median(scores) for scores in zip(*rounds, strict=True)]
+            gained = rates[-1] > MARGIN * rates[0] and all(scores[-1] > scores[0] for scores in rounds)
+        self._conclude(contenders[-1] if gained else self._start, rates[-1] if gained else rates[0], rates[0])
+
+    def _ladders(self) -> dict[str, list[Any]]:
+        options, resources, items = (
+            self._session.config.tune,
+            self._session.workload.resources,
+            self._session.workload.items,
+        )
+        cores, bound = core_count(), self._outline.latency_bound or 0
+        counts = [2**power for power in range(cores.bit_length())] + [cores]
+        if resources.devices != ("cpu",):
+            counts = [len(resources.devices) * each for each in (1, 2, 3, 4)]
+        sizes = [2**power for power in (range(9) if items == 1 else range(4, 13))]
+        ladders = {
+            "max_batch": [size for size in options.max_batch or sizes if size <= (resources.batch_limit or size)],
+            # A model that does not call itself parallel may not be safe to run twice at once.
+            "instances": options.instances or (counts if resources.parallel else []),
+            "max_wait": options.max_wait or [share * bound for share in (0, 0.02, 0.05, 0.2)],
+        }
+        if self._engine.offload_above is None:
+            return ladders
+        thresholds = [round(share * items) for share in (0, 0.5, 0.75, 1, 1.25, 1.5, 2, 4)]
+        return {"offload_above": options.offload_above or thresholds, **ladders}
+
+    def _trial(self, point: Point) -> Trial:
+        changes: dict[str, Any] = {**point, "threads": max(1, core_count() // int(point["instances"]))}
+        return replace(self._outline, target=replace(self._engine, **changes))
+
+    def _estimate(self, point: Point, to_beat: float) -> float:
+        trial = self._trial(point)
+        high = self._session.calibrator.measure(trial, self._probe)
+        if not isinstance(self._scenario, Server):
+            return high
+        trials, low = RateTrials(self._session, trial, high, self._probe), 0.0
+        if to_beat:
+            # Most points lose, and one probe is enough to show it.
+            if high < to_beat or not trials.attempt(to_beat).passed:
+                return min(high, to_beat) / MARGIN**2
+            low = to_beat
+        for _ in range(_BISECTIONS + 2 * (not low)):
+            qps = math.sqrt(low * high) if low else high / 2
+            low, high = (qps, high) if trials.attempt(qps).passed else (low, qps)
+        return low
+
+    def _confirm_server(self, point: Point, estimate: float) -> float:
+        session, trial = self._session, self._trial(point)
+
+        def file(attempt: Attempt, outcome: Outcome) -> None:
+            if attempt.full_length:
+                session.file(outcome.result, outcome.folder)
+
+        capacity = session.calibrator.measure(trial, self._probe)
+        goal = Goal(estimate or capacity / 2, _PRECISION, _CONFIRMING_TRIALS, capacity=capacity)
+        trials = RateTrials(session, trial, capacity, max(self._probe, trial.min_duration / 3), file, brief=True)
+        peak = trials.search(goal, self._began + self._budget).confirmed
+        return peak.qps if peak else 0
+
+    def _run_offline(self, point: Point) -> float:
+        plan, folder = Plan(self._session, self._scenario), self._session.results.trial_folder()
+        plan.outline = self._trial(point)
+        plan.calibrate()
+        self._session.file(result := plan.run("performance", folder), folder)
+        return result.score.value if result.valid and result.score else 0
+
+    def _conclude(self, best: Point, rate: float, start_rate: float) -> None:
+        session, answer, outline = self._session, self._session.answer, self._outline
+        answer.valid = rate > 0
+        answer.figures |= {"engine": _written(best), "best_qps": rate or None, "start_qps": start_rate or None}
+        within = (
+            f" with p{outline.percentile:g} within {rough_duration(outline.latency_bound)}"
+            if outline.latency_bound
+            else ""
+        )
+        if not rate:
+            answer.conclusion = f"No setting gave a valid run{within}. Loosen the bound, or raise tune.budget."
+            return
+        gain = f"{rate / start_rate:.2f} times the {figure(start_rate)} of" if start_rate else "and no rate passed at"
+        verdict = (
+            "and no other setting was confirmed as better" if best == self._start else f"{gain} the starting point"
+        )
+        answer.conclusion = (
+            f"With {_text(best)}, {outline.scenario} held {figure(rate)} samples a second{within}, {verdict}. "
+            "tuned.yaml has these settings."
+        )
+        document, engine = session.config.document(), _written(best)
+        if "offload_above" in engine:
+            document["engine"]["offload"]["above"] = engine.pop("offload_above")
+        document["engine"] |= engine
+        scenario = document["scenarios"].get(outline.scenario, {}) | ({"qps": rate} if within else {})
+        document.pop("tune", None)
+        session.results.write_config("tuned.yaml", document | {"scenarios": {outline.scenario: scenario}})
+
+
+def _written(point: Point) -> dict[str, Any]:
+    """As in a config."""
+    return {**point, "max_batch": point["max_batch"] or WHOLE_SAMPLE, "max_wait": duration_text(point["max_wait"])}
+
+
+def _text(point: Point) -> str:
+    return ", ".join(f"{knob} {value}" for knob, value in _written(point).items())

@@ -1,0 +1,1 @@
+"""Tables, plots and pages. Each is a function of a result folder."""

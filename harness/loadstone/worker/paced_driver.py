@@ -1,0 +1,109 @@
+"""Drives a target on a schedule of our own, or at a fixed concurrency."""
+
+import gc
+import threading
+import time
+from collections.abc import Sequence
+from time import perf_counter_ns
+
+import numpy as np
+
+from loadstone.errors import explain
+from loadstone.results.records import CUT, ENDED, FAILED, HEADER_BYTES, ISSUED, ORIGIN
+from loadstone.target import Answer, Status
+from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
+
+_INDEX_CYCLE = 1 << 16
+# The longest sleep between looks at whether the trial has been cut.
+_NAP = 0.05
+
+
+class PacedDriver(Recorder):
+    def arm(self) -> None:
+        """Everything that takes time, so that several workers can then start together."""
+        assert self._trial.pacing is not None
+        self._pacing = pacing = self._trial.pacing
+        self._library.load(range(self._trial.performance_samples))
+        generator = np.random.default_rng(pacing.seed)
+        self._indices: list[int] = generator.integers(self._trial.performance_samples, size=_INDEX_CYCLE).tolist()
+        self._issuing = threading.Lock()
+        self._target.start(self)
+        gc.freeze()
+
+    def run(self, start: int) -> None:
+        pacing = self._pacing
+        self._counters[ORIGIN] = start
+        self._end = start + pacing.seconds * 1e9
+        if pacing.offsets is None:
+            self._wait_until(start)
+            self._replace(pacing.concurrency)
+            while self._counters[ISSUED] and self._room():
+                time.sleep(0.01)
+        else:
+            self._follow((pacing.offsets + start).data)
+        self._target.flush()
+        self._drain()
+        gc.unfreeze()
+
+    def answered(self, answers: Sequence[Answer]) -> None:
+        make_reply, memory, good = self._library.reply, self._memory, 0
+        for row, outputs, node, sent, queue, feed, compute, batch in answers:
+            try:
+                make_reply(self._indices[row % _INDEX_CYCLE], outputs)
+            except Exception as error:
+                self.failed(row, Status.BAD_REPLY, explain(error), node)
+                continue
+            write_end(
+                memory, END_OFFSET + row * ROW_BYTES, OK, perf_counter_ns(), node, sent, queue, feed, compute, batch
+            )
+            good += 1
+        if self._pacing.concurrency:
+            self._replace(good)
+        with self._counting:
+            self._counters[ENDED] += good
+
+    def _release(self, ticket: int) -> None:
+        if self._pacing.concurrency:
+            self._replace(1)
+
+    def _follow(self, due: Sequence[int]) -> None:
+        """Times are absolute, so a late wake-up delays nothing after it. All that is due goes out together."""
+        row = 0
+        while row < len(due) and (now := self._wait_until(due[row])):
+            stop = row + 1
+            while stop < len(due) and due[stop] <= now and stop - row < 1024:
+                stop += 1
+            self._issue(row, stop, now)
+            row = stop
+
+    def _wait_until(self, moment: int) -> int | None:
+        """The time, or None if the trial has been cut."""
+        while not self._stopped():
+            if (now := perf_counter_ns()) >= moment:
+                return now
+            # Even a busy wait must let go of the GIL, or no reply could be handled.
+            time.sleep(0 if self._pacing.busy_wait else min(_NAP, (moment - now) / 1e9))
+        return None
+
+    def _stopped(self) -> bool:
+        return bool(self._counters[CUT] or (self._pacing.stop_on_error and self._counters[FAILED]))
+
+    def _room(self) -> int:
+        return (
+            0 if self._stopped() or perf_counter_ns() >= self._end else self._pacing.requests - self._counters[ISSUED]
+        )
+
+    def _replace(self, ended: int) -> None:
+        with self._issuing:
+            if count := min(ended, self._room()):
+                row = self._counters[ISSUED]
+                self._issue(row, row + count, perf_counter_ns())
+
+    def _issue(self, first: int, stop: int, now: int) -> None:
+        library, samples = self._library, []
+        for row in range(first, stop):
+            index = self._indices[row % _INDEX_CYCLE]
+            write_issue(self._memory, HEADER_BYTES + row * ROW_BYTES, row, index, library.items[index], now)
+            samples.append(library.samples[index])
+        self._counters[ISSUED] = stop
+        self._target.submit(first, samples)

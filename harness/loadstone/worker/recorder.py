@@ -1,0 +1,58 @@
+"""The part of a driver that writes how samples end. A sample's ticket is its row in the records."""
+
+import mmap
+import threading
+import time
+from collections.abc import Callable
+from time import perf_counter_ns
+
+import numpy as np
+
+from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ROW
+from loadstone.target import UNKNOWN, Status, Target
+from loadstone.trial import Trial
+from loadstone.worker.library import Library
+
+ROW_BYTES = ROW.itemsize
+END_OFFSET = HEADER_BYTES + ISSUE_HALF.size
+OK = int(Status.OK)
+write_issue, write_end = ISSUE_HALF.pack_into, END_HALF.pack_into
+
+
+class Recorder:
+    def __init__(
+        self,
+        trial: Trial,
+        library: Library,
+        target: Target,
+        records: int,
+        on_failure: Callable[[Status, int, str], None],
+    ) -> None:
+        self._trial = trial
+        self._library = library
+        self._target = target
+        self._on_failure = on_failure
+        self._memory = mmap.mmap(records, 0)
+        self._counters = memoryview(self._memory)[:HEADER_BYTES].cast("q")
+        self._counting = threading.Lock()
+        self._reported: set[tuple[Status, int]] = set()
+
+    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
+        if (status, node) not in self._reported:
+            self._reported.add((status, node))
+            self._on_failure(status, node, message)
+        write_end(self._memory, END_OFFSET + ticket * ROW_BYTES, status, perf_counter_ns(), node, *[UNKNOWN] * 5)
+        self._release(ticket)
+        with self._counting:
+            self._counters[FAILED] += 1
+            self._counters[ENDED] += 1
+
+    def retried(self, ticket: int) -> None:
+        np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * ROW_BYTES)["retries"] += 1
+
+    def _release(self, ticket: int) -> None:
+        """Tell whatever sets the pace that a failed sample has ended."""
+
+    def _drain(self) -> None:
+        while self._counters[ENDED] < self._counters[ISSUED]:
+            time.sleep(0.001)
