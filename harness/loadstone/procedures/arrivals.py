@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ def draw(law: str, qps: float, seed: int, *, seconds: float, requests: int | Non
     """`requests` arrivals if that is given, else `seconds` of them. The first is at zero."""
     count, generator = requests or max(1, round(qps * seconds)), np.random.default_rng(seed)
     # NumPy's Pareto is the Lomax form, and at shape 2 its variance is infinite.
-    laws: dict[str, Callable[[int], NDArray[np.float64]]] = {
+    laws: dict[str, Callable[[int], Any]] = {
         "uniform": np.ones,
         "poisson": generator.standard_exponential,
         "pareto": partial(generator.pareto, 2),

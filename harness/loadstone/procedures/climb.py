@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
-from statistics import median
+from statistics import median_low
 from typing import TypeAlias
 
 Point: TypeAlias = dict[str, float]
@@ -20,7 +20,7 @@ class Climb:
         self._scores: defaultdict[tuple[float, ...], list[float]] = defaultdict(list)
 
     def score(self, point: Point) -> float:
-        return median(self._scores[tuple(point.values())] or [0])
+        return median_low(self._scores[tuple(point.values())] or [0])
 
     def steps(self) -> Generator[Point, float, None]:
         """Gives each point to measure, and is sent its score. It may be dropped at any step."""
