@@ -109,3 +109,41 @@ class Gated(Doubler):
         while (batch["x"] != 1).any() and not Path(self.options.gate).exists():
             time.sleep(0.01)
         return super().predict(batch)
+
+
+class Caching(loadstone.Model):
+    """Remembers its last input."""
+
+    last = None
+
+    def predict(self, batch):
+        time.sleep(0.0005 if batch["x"].tobytes() == self.last else 0.005)
+        self.last = batch["x"].tobytes()
+        return batch
+
+
+class TwoFaced(loadstone.Model):
+    """Once the accuracy run is over, it answers with a little noise or, without any, wrongly."""
+
+    class Options(loadstone.Options):
+        noise: float
+
+    def predict(self, batch):
+        time.sleep(0.005)
+        timed = Path("out/Offline/accuracy/queries.npz").exists()
+        return {"x": batch["x"] + timed * (self.options.noise or 1)}
+
+
+class Silent(Numbers):
+    def reply(self, index, outputs):
+        return b""
+
+
+class Questions(Numbers):
+    metrics, outputs = ("f1", "exact_match"), ()
+
+    def reply(self, index, outputs):
+        return b"answer"
+
+    def score(self, replies, folder):
+        return dict.fromkeys(self.metrics, 100 * sum(reply == b"answer" for _, reply in replies) / len(self))

@@ -1,6 +1,6 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
-from loadstone.api import catalog, compare, data, init, report, run, search, serve, sweep, tune
+from loadstone.api import audit, catalog, check, compare, data, init, report, run, search, serve, submit, sweep, tune
 from loadstone.binding import cast
 from loadstone.config.text_files import read_lines
 from loadstone.config.units import Count, Duration, LatencyTable
@@ -47,9 +47,11 @@ __all__ = [
     "Table",
     "Tensor",
     "WordPiece",
+    "audit",
     "cached",
     "cast",
     "catalog",
+    "check",
     "compare",
     "data",
     "fingerprint",
@@ -61,6 +63,7 @@ __all__ = [
     "run",
     "search",
     "serve",
+    "submit",
     "sweep",
     "tune",
 ]

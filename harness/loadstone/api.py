@@ -16,9 +16,12 @@ from loadstone.errors import InputError
 from loadstone.inventory import build_catalog
 from loadstone.plugins.download import Download
 from loadstone.plugins.registry import DATASETS
+from loadstone.procedures.audit import audit_scenarios
+from loadstone.procedures.check import check_submission
 from loadstone.procedures.compare import compare_runs
 from loadstone.procedures.run import run_scenarios
 from loadstone.procedures.search import search_peak
+from loadstone.procedures.submit import submit_runs
 from loadstone.procedures.sweep import sweep_load
 from loadstone.procedures.tune import tune_engine
 from loadstone.reports.page import write_report
@@ -122,6 +125,43 @@ def tune(
     keys = _keys("tune", scenario=scenario and scenario_name(scenario), budget=budget)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     return tune_engine(load_run_config(config, Flags(mode="performance", keys=keys, **common)), WATCHER.get())
+
+
+def audit(
+    config: Source | None = None,
+    *,
+    tests: Sequence[str] | None = None,
+    scenarios: Sequence[str] = (),
+    qps: float | str | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Run MLPerf's compliance tests. Each is a result whose `purpose` is its name."""
+    flags = Flags(scenarios=scenarios, mode="both", qps=qps, duration=duration, keys={"audit.tests": tests}, **common)
+    return audit_scenarios(load_run_config(config, flags), WATCHER.get())
+
+
+def submit(
+    config: Source | None = None,
+    *,
+    tree: str | Path | None = None,
+    division: str | None = None,
+    scenarios: Sequence[str] | None = None,
+    adopt: Sequence[str | Path] | None = None,
+    rehearsal: bool | None = None,
+    duration: str | None = None,
+    dry_run: bool = False,
+    **common: Unpack[Common],
+) -> Summary:
+    """Make every run that a submission needs, or resume doing so, and write its tree."""
+    keys = _keys("submission", tree=tree, scenarios=scenarios, adopt=adopt, rehearsal=rehearsal)
+    flags = Flags(mode="both", duration=duration, keys=keys | {"rules.division": division}, submitting=True, **common)
+    return submit_runs(load_run_config(config, flags), WATCHER.get(), dry_run=dry_run)
+
+
+def check(tree: str | os.PathLike[str], *, round: str | None = None, checker: str | Path | None = None) -> Summary:
+    """Check a submission tree, with MLCommons' `checker` too if it is given. The summary has `findings`."""
+    return check_submission(Path(tree), round, Path(checker) if checker else None, WATCHER.get())
 
 
 def report(folder: str | os.PathLike[str], *, csv: bool = False) -> Path:

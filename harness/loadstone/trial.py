@@ -16,6 +16,11 @@ from loadstone.engine.sizing import EngineSettings
 OFFLINE_SLACK = 1.1
 # The scenario of a trial on the paced driver.
 SWEEP = "Sweep"
+# What each compliance test's audit.config sets, beyond performance mode.
+AUDIT_SETTINGS = {
+    "TEST01": {"accuracy_log_rng_seed": 720381539243781796, "accuracy_log_sampling_target": 4096},
+    "TEST04": {"performance_issue_same": 1, "performance_issue_same_index": 3},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,7 @@ class Trial:
     samples_per_query: int = 1
     # Server stops issuing when more queries than this are outstanding.
     max_outstanding: int = 0
+    audit: str | None = None
     # Without it, LoadGen sets the pace.
     pacing: Pacing | None = None
 

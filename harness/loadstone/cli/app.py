@@ -59,6 +59,17 @@ def serve(
 
 
 @app.command()
+def check(
+    tree: Annotated[Path, typer.Argument(help="The folder that holds `open` or `closed`.")],
+    round_: Annotated[str | None, flag("NAME", "v6.1 or v6.0. The default is told from the seeds.", "--round")] = None,
+    checker: Annotated[Path | None, flag("PATH", "Also run MLCommons' checker, from this checkout or script.")] = None,
+    json: Json = False,
+) -> None:
+    """Check a submission tree, more strictly than MLCommons does."""
+    conclude(lambda: api.check(tree, round=round_, checker=checker), json=json)
+
+
+@app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")],
     csv: Annotated[bool, typer.Option("--csv", help="Also write each result's records as queries.csv.")] = False,

@@ -37,8 +37,11 @@ def show_summary(console: Console, summary: Summary) -> None:
             if reason.message not in (summary.conclusion or ""):
                 console.print(f"{title_of(result)}: {reason.message}", style="red", soft_wrap=True)
                 console.print(f"  Fix: {reason.fix}", soft_wrap=True)
-    verdict = "VALID" if summary.valid else "INVALID"
-    console.print(f"{verdict}. Results are in {summary.folder}", style="bold", soft_wrap=True)
+    for finding in () if summary.valid else summary.answer.get("findings", ()):
+        console.print(f"{finding['path']}: {finding['message']}", style="red", soft_wrap=True)
+        console.print(f"  Fix: {finding['fix']}", soft_wrap=True)
+    place = f" Results are in {summary.folder}" * (summary.command != "check")
+    console.print(f"{'VALID' if summary.valid else 'INVALID'}.{place}", style="bold", soft_wrap=True)
     if summary.conclusion:
         console.print(summary.conclusion, style="bold", soft_wrap=True)
 

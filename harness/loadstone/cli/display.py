@@ -71,7 +71,9 @@ class Display(Progress):
     def summary(self, summary: Summary) -> None:
         show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
         # These commands' answer is more than their results.
-        if summary.command not in ("run", "sweep"):
+        if summary.command == "check":
+            self._emit(summary.model_dump_json())
+        elif summary.command not in ("run", "sweep"):
             self._emit(json.dumps(json.loads((summary.folder / "summary.json").read_bytes())))
 
     def _emit(self, line: str) -> None:

@@ -12,6 +12,7 @@ commands = typer.Typer()
 
 _Bound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
 _Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it.")]
+_Qps = Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")]
 _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, such as 30s.")]
 
 
@@ -20,7 +21,7 @@ _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, su
 def run(
     scenarios: Scenarios = None,
     mode: Annotated[str | None, flag("MODE", "performance, accuracy or both.", "--mode")] = None,
-    qps: Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")] = None,
+    qps: _Qps = None,
     duration: _Duration = None,
     repeats: Annotated[str | None, flag("N", "Run each performance test this often, and give the spread.")] = None,
     user_conf: Annotated[Path | None, flag("FILE", "An MLPerf user.conf.")] = None,
@@ -71,3 +72,28 @@ def tune(
     percentile: _Percentile = None,
 ) -> None:
     """Find the engine settings that give the highest rate."""
+
+
+@commands.command()
+@measuring(api.audit)
+def audit(
+    tests: Annotated[list[str] | None, flag("NAME", "TEST01 or TEST04. Repeatable.", "--test")] = None,
+    scenarios: Scenarios = None,
+    qps: _Qps = None,
+    duration: _Duration = None,
+) -> None:
+    """Run MLPerf's compliance tests."""
+
+
+@commands.command()
+@measuring(api.submit)
+def submit(
+    tree: Annotated[Path | None, flag("DIR", "The tree to write or add to.")] = None,
+    division: Annotated[str | None, flag("NAME", "open or closed.")] = None,
+    scenarios: Scenarios = None,
+    adopt: Annotated[list[Path] | None, flag("DIR", "Use this earlier folder's runs. Repeatable.")] = None,
+    rehearsal: Annotated[bool, typer.Option("--rehearsal", help="Allow short runs; not submittable.")] = False,
+    duration: _Duration = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, calibrate and print the plan only.")] = False,
+) -> None:
+    """Make every run that a submission needs, and write its tree. The same command resumes."""

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from loadstone.config.document import Document, plain
-from loadstone.config.enforcement import benchmark_name, enforce_rules
+from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
 from loadstone.config.presets import preset_names, preset_text
-from loadstone.config.rules import BENCHMARKS
+from loadstone.config.rules import BENCHMARKS, LATEST_ROUND
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
 from loadstone.config.text_files import read_text
@@ -37,6 +37,8 @@ class Flags:
     protocol: str | None = None
     model: str | None = None
     overwrite: bool = False
+    # The round then chooses the scenarios, and its settings replace any that contradict them.
+    submitting: bool = False
     # Config keys, each set by the flag that is named after its last part. None leaves a key alone.
     keys: Mapping[str, Any] = field(default_factory=dict)
     # Keys of the file that do not apply.
@@ -57,8 +59,13 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     document = Document("nodes") if source is None else _read(source)
     if document.values.get("dataset") is None:
         document.values["dataset"] = {"kind": "synthetic"}
+    if flags.submitting and document.values.get("rules") is None:
+        document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)
     config = _validate(document)
+    if flags.submitting:
+        _apply_flags(document, flags := replace(flags, scenarios=submitted_scenarios(config, document)))
+        config = _validate(document)
     _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
     if (flags.protocol or flags.model) and not config.nodes.used:
         raise InputError("--protocol and --model describe a server. Add --node URL, or use --set model.name=NAME.")
@@ -77,7 +84,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         _apply_flags(document, flags)
         config = _validate(document)
     if config.rules:
-        warnings += enforce_rules(config, config.rules, document)
+        warnings += enforce_rules(config, config.rules, document, override=flags.submitting)
         config = _validate(document)
     return Loaded(Path(document.name).stem, config, warnings, flags.overwrite)
 
@@ -90,7 +97,7 @@ def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any
         if value is not None:
             document.set(("serve", key), value, f"--{key}")
     # These may name files and secrets that exist only where the load is generated.
-    for section in ("dataset", "nodes", "user_conf", "sweep"):
+    for section in ("dataset", "nodes", "user_conf", "sweep", "submission"):
         document.values.pop(section, None)
     config = _validate(document)
     _require(config, document, ["model"])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator, model_validator
 
+from loadstone.config.submission import AuditTest
 from loadstone.errors import suggest
 from loadstone.plugins.options import Options
 
@@ -39,15 +40,20 @@ class Benchmark:
     closed_scenarios: tuple[str, ...]
     # The open division lifts the bound, yet MLCommons' checker still applies it to some benchmarks.
     bound_checked_in_open: bool
+    audits: tuple[AuditTest, ...] = ("TEST01",)
+    # How far TEST01's sampled replies may score from the accuracy run's, if their bytes differ.
+    audit_tolerance: float = 0.01
 
 
-def _bert(f1: float) -> Benchmark:
-    return Benchmark("bert", 10833, 10833, 10833, 0.130, {"f1": f1}, ("SingleStream", "Offline"), False)
+def _bert(f1: float, tolerance: float) -> Benchmark:
+    return Benchmark(
+        "bert", 10833, 10833, 10833, 0.130, {"f1": f1}, ("SingleStream", "Offline"), False, audit_tolerance=tolerance
+    )
 
 
 BENCHMARKS = {
-    "bert-99": _bert(89.96526),
-    "bert-99.9": _bert(90.783126),
+    "bert-99": _bert(89.96526, 0.01),
+    "bert-99.9": _bert(90.783126, 0.001),
     "resnet": Benchmark(
         "resnet50",
         50000,
@@ -57,6 +63,7 @@ BENCHMARKS = {
         {"top1": 75.6954},
         ("SingleStream", "MultiStream", "Offline"),
         True,
+        ("TEST01", "TEST04"),
     ),
 }
 

@@ -10,6 +10,7 @@ from loadstone.config.network import Nodes, Serve
 from loadstone.config.procedures import Search, Sweep, Tune
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
+from loadstone.config.submission import Audit, Submission
 from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 from loadstone.plugins.options import InputFile, Options, any_path
 
@@ -77,6 +78,8 @@ class Config(Options):
     search: Search = Search()
     sweep: Sweep = Sweep()
     tune: Tune = Tune()
+    audit: Audit = Audit()
+    submission: Submission = Submission()
     watchdog: Watchdog = Watchdog()
     out: Annotated[Path, BeforeValidator(any_path)] | None = None
     """The result folder. Without it, a new one under `results/`."""
@@ -92,7 +95,7 @@ class Config(Options):
     def document(self) -> dict[str, Any]:
         """Plain data that loads back as this config from any folder, less where the results went."""
         unused = {"out", "user_conf"} | (set() if self.nodes.used else {"nodes"})
-        unused |= {"search", "sweep", "tune"} - self.model_fields_set
+        unused |= {"search", "sweep", "tune", "audit", "submission"} - self.model_fields_set
         document = self.model_dump(mode="json", exclude=unused if self.nodes.local else unused | {"serve"})
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE

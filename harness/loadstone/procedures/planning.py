@@ -31,12 +31,13 @@ def check_workload(config: Config, workload: Workload) -> None:
     for metric in config.accuracy:
         if metric not in workload.metrics:
             raise InputError(f"accuracy.{metric}: the data set has no such metric. {suggest(metric, workload.metrics)}")
-    if config.rules and config.rules.benchmark:
+    if config.rules and config.rules.benchmark and not config.submission.rehearsal:
         needed = BENCHMARKS[config.rules.benchmark].samples
         if workload.samples != needed:
             raise InputError(
                 f"rules: {config.rules.benchmark} needs its whole data set of {needed:,} samples, but this one has "
-                f"{workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit, or remove `rules`."
+                f"{workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit, or remove "
+                f"`rules`. `submit` needs --rehearsal for less."
             )
     for scenario in config.scenarios.chosen():
         if (scenario.performance_samples or 0) > workload.samples:

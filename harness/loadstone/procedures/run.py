@@ -120,7 +120,7 @@ class Plan:
                 break
             # Only the length was wrong, never the score, so running again picks no lucky result.
             session.progress.note(f"{outline.scenario} ran faster than calibrated and ended early; running it longer.")
-            folder.rename(session.results.trial_folder())
+            session.results.retire(folder)
             self.calibration = Calibration(1.1 * (result.throughput or 0) / outline.samples_per_query)
         return result
 

@@ -31,13 +31,12 @@ class PeakSearch:
         self._figures = session.answer.figures
         self._figures |= {"peak_qps": None, "lowest_failing_qps": None, "path": []}
 
-    def find(self) -> Result | None:
+    def find(self, capacity: float | None = None) -> Result | None:
         """The confirmed run, which is also filed as the Server scenario's."""
         session, outline, options = self._session, self._outline, self._session.config.search
-        capacity = None
         if options.max_qps:
             session.calibrator.settle(outline)
-        else:
+        elif not capacity:
             session.progress.note("Calibrating.")
             capacity = session.calibrator.measure(outline)
         start = outline.qps or options.max_qps or 0.75 * (capacity or 0)

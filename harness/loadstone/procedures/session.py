@@ -55,6 +55,8 @@ class Session:
         rules = self.config.rules and self.config.rules.model_dump()
         known = {"model": self.workload.resources.resolved, "calibrated_rate": capacity, "rules": rules}
         known |= {"generated_inputs": self.workload.generated, **settings}
+        if rules and self.config.submission.rehearsal:
+            known["rules"] = {**rules, "rehearsal": True}
         return Expectations(purpose, self.config.accuracy, capacity, known, tuple(self.warnings))
 
     def run(self, job: Job, folder: Path | None = None) -> Outcome:
@@ -76,11 +78,12 @@ def conduct(
     body: Callable[[Session], None],
     *,
     check: Callable[[Workload], None] = lambda workload: None,
+    resume: bool = False,
 ) -> Summary:
     """`check` may refuse before the weights load. `body` calls `results.commit` once its plan is accepted."""
     config = loaded.config
     if config.out:
-        check_destination(config.out, overwrite=loaded.overwrite)
+        check_destination(config.out, overwrite=loaded.overwrite, resume=command if resume else None)
     with local_nodes(config, progress) as placed, Runner(placed, progress, sweeping=command == "sweep") as runner:
         workload = runner.prepare()
         planning.check_workload(config, workload)
@@ -94,7 +97,7 @@ def conduct(
         check(workload)
         progress.note(f"Connected to {workload.name}." if workload.dispatch else f"Loading {workload.name}.")
         runner.load()
-        results = ResultFolder(command, config.out, loaded.name)
+        results = ResultFolder(command, config.out, loaded.name, resume=resume)
         results.write_context(config.document(), describe_system() | {"nodes": list(workload.node_systems)})
         return _execute(Session(loaded, workload, warnings, runner, results, progress), body)
 

@@ -161,6 +161,7 @@ def _finish(axes: Axes, *, logarithmic: bool = False) -> Figure:
     low, high = axes.dataLim.intervaly
     if logarithmic and 0 < 20 * low < high:
         axes.set_yscale("log")
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         axes.minorticks_off()
     else:
         axes.set_ylim(0, 1.1 * high if 0 < high < np.inf else 1)

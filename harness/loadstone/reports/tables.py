@@ -42,7 +42,11 @@ def tables_of(summary: Summary) -> list[Table]:
 
 def featured(summary: Summary) -> list[Result]:
     """The results whose reasons and warnings matter. A search fails many trials on purpose."""
-    if summary.command == "run" or not summary.conclusion:
+    if summary.command == "submit":
+        return [
+            result for result in summary.results[:-1] if result.valid and result.purpose != "probe"
+        ] + summary.results[-1:]
+    if summary.command in ("run", "audit") or not summary.conclusion:
         return summary.results
     return [result for result in summary.results if result.valid and not result.purpose][-1:] or summary.results[-1:]
 

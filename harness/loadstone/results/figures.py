@@ -15,6 +15,13 @@ from loadstone.trial import Trial
 
 PERCENTILES = (50, 90, 95, 99, 99.9)
 _SIZE_BANDS = 5
+# Each scenario's score in LoadGen's log, and what to divide it by.
+SCORE_KEYS = {
+    "Offline": ("result_samples_per_second", 1),
+    "Server": ("result_completed_samples_per_sec", 1),
+    "SingleStream": ("early_stopping_latency_ss", 10**6),
+    "MultiStream": ("early_stopping_latency_ms", 10**6),
+}
 
 
 def counts(records: Columns) -> Counts:
@@ -68,13 +75,9 @@ def loadgen_latency_ms(log: DetailLog, *, per_query: bool) -> dict[str, float]:
 
 
 def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
-    stream = f"p{trial.percentile or 0:g} latency, early-stopping estimate"
-    key, name, unit, scale = {
-        "Offline": ("result_samples_per_second", "throughput", "samples/s", 1),
-        "Server": ("result_completed_samples_per_sec", "completed rate", "samples/s", 1),
-        "SingleStream": ("early_stopping_latency_ss", stream, "ms", 1e6),
-        "MultiStream": ("early_stopping_latency_ms", stream, "ms", 1e6),
-    }[trial.scenario]
+    (key, scale), stream = SCORE_KEYS[trial.scenario], f"p{trial.percentile or 0:g} latency, early-stopping estimate"
+    name = {"Offline": "throughput", "Server": "completed rate"}.get(trial.scenario, stream)
+    unit = "ms" if name == stream else "samples/s"
     # With too few queries for an estimate, LoadGen logs zero.
     return Score(name=name, value=log.values[key] / scale, unit=unit) if log.values.get(key) else None
 

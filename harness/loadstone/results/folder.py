@@ -50,8 +50,8 @@ def disk_full_reason(folder: Path) -> Reason:
     )
 
 
-def check_destination(path: Path, *, overwrite: bool) -> None:
-    """Refuse early, and change nothing."""
+def check_destination(path: Path, *, overwrite: bool, resume: str | None = None) -> None:
+    """Refuse early, and change nothing. `resume` names the command whose own earlier folder may be added to."""
     nearest = next(place for place in (path, *path.parents) if place.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, so results cannot go in {path}. Choose another --out.")
@@ -59,7 +59,7 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         return
     if not _holds_results(path):
         raise InputError(f"{path} holds files that are not Loadstone results. Choose a new or empty --out.")
-    if not overwrite:
+    if not overwrite and json.loads((path / "summary.json").read_bytes())["command"] != resume:
         raise InputError(f"{path} already holds results. Choose another --out, or add --overwrite.")
 
 
@@ -70,15 +70,16 @@ def _holds_results(path: Path) -> bool:
 
 
 class ResultFolder:
-    def __init__(self, command: str, out: Path | None, name: str) -> None:
+    def __init__(self, command: str, out: Path | None, name: str, *, resume: bool = False) -> None:
         """Call check_destination first. Earlier results in `out` are set aside until `commit` or `roll_back`."""
-        self.committed = False
+        # A folder that is resumed is never rolled back.
+        self.committed = resumed = bool(resume and out and _holds_results(out))
         self._command = command
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
         self.path = out or Path.cwd() / "results"
         try:
-            self.path = _set_aside(out) if out else _new_folder(self.path, name)
+            self.path = (out if resumed else _set_aside(out)) if out else _new_folder(self.path, name)
             self._write_summary(False)
             (self.path / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
         except OSError as error:
@@ -119,7 +120,12 @@ class ResultFolder:
         return self.path / scenario / mode
 
     def trial_folder(self) -> Path:
-        return self.path / "trials" / f"{next(self._trials):03}"
+        return next(path for number in self._trials if not (path := self.path / "trials" / f"{number:03}").exists())
+
+    def retire(self, folder: Path) -> None:
+        """Keep a run that no longer counts, among the trials."""
+        (self.path / "trials").mkdir(exist_ok=True)
+        folder.rename(self.trial_folder())
 
     def write_result(self, folder: Path, result: Result) -> None:
         folder.mkdir(parents=True, exist_ok=True)

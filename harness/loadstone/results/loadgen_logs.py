@@ -8,6 +8,7 @@ from typing import Any
 
 from loadstone.errors import RunError
 
+DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG = "mlperf_log_detail.txt", "mlperf_log_summary.txt", "mlperf_log_accuracy.json"
 _PREFIX = ":::MLLOG "
 
 
@@ -15,34 +16,42 @@ _PREFIX = ":::MLLOG "
 class DetailLog:
     values: dict[str, Any] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    # The time of its latest line.
+    last_ms: float = 0
 
 
 def read_detail_log(folder: Path) -> DetailLog:
     log = DetailLog()
-    with (folder / "mlperf_log_detail.txt").open(encoding="utf-8", errors="replace") as lines:
+    with (folder / DETAIL_LOG).open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
             try:
                 entry = json.loads(line.removeprefix(_PREFIX), strict=False)
-            except ValueError:
-                log.errors.append(f"line {number} of the detail log cannot be read")
-                continue
-            log.values[entry["key"]] = entry["value"]
-            if entry["metadata"]["is_error"]:
-                log.errors.append(str(entry["value"]))
+                log.values[entry["key"]] = entry["value"]
+                log.last_ms = max(log.last_ms, entry["time_ms"])
+                if entry["metadata"]["is_error"]:
+                    log.errors.append(str(entry["value"]))
+            except (ValueError, KeyError, TypeError, RecursionError):
+                if line.strip():
+                    log.errors.append(f"line {number} of the detail log cannot be read")
     return log
 
 
-def accuracy_replies(folder: Path, seen: set[int]) -> Iterator[tuple[int, bytes]]:
-    """Streams each sample's first reply, since MultiStream repeats some. Adds its index to `seen`."""
-    path = folder / "mlperf_log_accuracy.json"
-    with path.open("rb") as lines:
+def accuracy_entries(folder: Path) -> Iterator[tuple[int, bytes]]:
+    """Streams each logged reply, with its sample's index."""
+    with (folder / ACCURACY_LOG).open("rb") as lines:
         for line in lines:
             text = line.strip(b", \r\n")
             if text == b"]":
                 return
             if text.startswith(b"{") and text.endswith(b"}"):
                 entry = json.loads(text)
-                if entry["qsl_idx"] not in seen:
-                    seen.add(entry["qsl_idx"])
-                    yield entry["qsl_idx"], bytes.fromhex(entry["data"])
-    raise RunError(f"{path} is cut short")
+                yield entry["qsl_idx"], bytes.fromhex(entry["data"])
+    raise RunError(f"{folder / ACCURACY_LOG} is cut short")
+
+
+def accuracy_replies(folder: Path, seen: set[int]) -> Iterator[tuple[int, bytes]]:
+    """Each sample's first reply, since MultiStream repeats some. Adds its index to `seen`."""
+    for index, reply in accuracy_entries(folder):
+        if index not in seen:
+            seen.add(index)
+            yield index, reply

@@ -95,6 +95,7 @@ class Result(BaseModel, frozen=True):
     limit: Limit | None = None
     items: Items | None = None
     accuracy: dict[str, float] | None = None
+    audit: dict[str, Any] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
 
 

@@ -23,6 +23,7 @@ def describe_system() -> dict[str, Any]:
         "cpu": {
             "model": _cpu_model(),
             "architecture": platform.machine(),
+            "sockets": _sockets(),
             "logical": psutil.cpu_count(),
             "physical": psutil.cpu_count(logical=False),
             "usable": core_count(),
@@ -39,6 +40,11 @@ def _cpu_model() -> str | None:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return _output("sysctl", "-n", "machdep.cpu.brand_string") or None
+
+
+def _sockets() -> int | None:
+    packages = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/physical_package_id")
+    return len({file.read_text() for file in packages}) or None
 
 
 def describe_gpus() -> list[dict[str, str]]:

@@ -13,7 +13,7 @@ from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
 from loadstone.results.result import Reason, Result, Score, TrialStatus
 from loadstone.target import Status
-from loadstone.trial import Trial
+from loadstone.trial import AUDIT_SETTINGS, Trial
 from loadstone.worker.messages import Failure
 
 _FIXES = {
@@ -70,7 +70,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     if evidence.log:
         reasons += _log_reasons(trial, evidence.log)
     if evidence.accuracy:
-        reasons += _accuracy_reasons(evidence.accuracy, expectations.floors)
+        reasons += accuracy_reasons(evidence.accuracy, expectations.floors)
 
     breakdown = figures.breakdown_ms(records, timed_log)
     if timed_log:
@@ -85,7 +85,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         score = Score(name="answered rate", value=throughput, unit="samples/s")
         reasons += goodput_reasons(trial, latency["p99"])
     late = figures.late_share(records) if trial.pacing and trial.qps else None
-    settings = _settings(trial)
+    settings = trial_settings(trial)
     return Result(
         scenario=trial.scenario,
         mode=trial.mode,
@@ -131,7 +131,7 @@ def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
         status="crashed",
         valid=False,
         reasons=[reason],
-        settings=_settings(trial),
+        settings=trial_settings(trial),
     )
 
 
@@ -145,7 +145,7 @@ def _offload_above(trial: Trial) -> int | None:
     return thresholds.pop() if len(thresholds) == 1 else None
 
 
-def _settings(trial: Trial) -> dict[str, Any]:
+def trial_settings(trial: Trial) -> dict[str, Any]:
     shared = {
         "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
         "percentile": trial.percentile,
@@ -210,13 +210,14 @@ def _requested(trial: Trial) -> dict[str, Any]:
         "target_latency_ns": trial.latency_bound and round(trial.latency_bound * 1e9),
         "target_latency_percentile": trial.percentile and trial.percentile / 100,
         **asdict(trial.seeds),
+        **AUDIT_SETTINGS.get(trial.audit or "", {}),
     }
     if trial.scenario != "Offline":
         requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
     return {key: value for key, value in requested.items() if value is not None}
 
 
-def _accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]) -> Iterator[Reason]:
+def accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]) -> Iterator[Reason]:
     if accuracy["coverage"] < 100:
         yield Reason(
             code="coverage",

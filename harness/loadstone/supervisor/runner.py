@@ -89,6 +89,13 @@ class Runner:
     def load(self) -> None:
         self.fingerprints = self._set_up(Load(), "The model could not be loaded")
 
+    def score(self, folder: Path) -> dict[str, float]:
+        """The accuracy log in any folder."""
+        known = list(self._crew.warnings)
+        scores: dict[str, float] = self._set_up(Score(folder), "The replies could not be scored")
+        self._crew.warnings = known
+        return scores
+
     def run(self, job: Job, results: ResultFolder, folder: Path) -> Outcome:
         """Raises Halt if the trial was stopped, or if any sample failed and the job has no cutoff."""
         evidence = Evidence(job.trial, job.expectations, self.fingerprints)

@@ -27,7 +27,7 @@ class Bench(ABC):
     ) -> None:
         """The data set is shown `description`, and its samples are bound to `signature`."""
         assert config.dataset is not None
-        self._dataset_choice = config.dataset
+        self._dataset_choice, self._model_name = config.dataset, description.name
         dataset: Dataset = config.dataset.create()
         for caveat in description.caveats:
             logging.getLogger("loadstone").warning("%s", caveat)
@@ -54,9 +54,19 @@ class Bench(ABC):
 
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
         dataset = self.library.dataset
+        types = tuple(dict.fromkeys(array.dtype.name for array in self.library.fetch(0).values()))
         items = round(fmean(self.library.items.values()))
         return Workload(
-            name, len(dataset), self._resident, items, dataset.generated, dataset.metrics, resources, **network
+            name,
+            self._model_name,
+            types,
+            len(dataset),
+            self._resident,
+            items,
+            dataset.generated,
+            dataset.metrics,
+            resources,
+            **network,
         )
 
     def load(self) -> dict[str, str | None]:

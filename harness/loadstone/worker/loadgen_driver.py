@@ -14,6 +14,7 @@ import numpy as np
 from loadstone.errors import explain
 from loadstone.results.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
 from loadstone.target import Answer, Status
+from loadstone.trial import AUDIT_SETTINGS
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _Response = loadgen.QuerySampleResponse
@@ -47,8 +48,7 @@ class LoadGenDriver(Recorder):
         self._target.start(self)
         sut = loadgen.ConstructQDL(self._issue, self._flush, lambda: safe_name)
         qsl = loadgen.ConstructQSL(trial.total_samples, trial.performance_samples, self._load, lambda indices: None)
-        # The empty name keeps LoadGen from obeying an audit.config in the working folder.
-        loadgen.StartTestWithLogSettings(sut, qsl, settings, logs, "")
+        loadgen.StartTestWithLogSettings(sut, qsl, settings, logs, _audit_file(trial.audit, folder))
         loadgen.DestroyQSL(qsl)
         loadgen.DestroyQDL(sut)
         gc.unfreeze()
@@ -131,3 +131,12 @@ class LoadGenDriver(Recorder):
         self._queries += queries
         self._counters[ISSUED] = row + len(query)
         self._target.submit(row, list(map(self._library.samples.__getitem__, indices)))
+
+
+def _audit_file(test: str | None, folder: Path) -> str:
+    if test is None:
+        # The empty name keeps LoadGen from obeying an audit.config in the working folder.
+        return ""
+    lines = [f"*.*.{key} = {value}\n" for key, value in {"mode": 2, **AUDIT_SETTINGS[test]}.items()]
+    (folder / "audit.config").write_text("".join(lines))
+    return str(folder / "audit.config")

@@ -59,6 +59,8 @@ Request = Prepare | Load | RunTrial | Arm | Go | Score
 @dataclass(frozen=True)
 class Workload:
     name: str
+    model: str
+    input_types: tuple[str, ...]
     samples: int
     resident: int
     # In a sample, on average.

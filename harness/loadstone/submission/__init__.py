@@ -1,0 +1,1 @@
+"""MLPerf submission trees: describing, writing and checking them."""

@@ -1,0 +1,179 @@
+"""Writes an entry's finished runs into a tree, beside whatever else it holds."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from loadstone.config.rules import BENCHMARKS
+from loadstone.errors import InputError, RunError
+from loadstone.results.folder import write_json
+from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, read_detail_log
+from loadstone.results.result import Result
+from loadstone.submission import fields
+from loadstone.submission.checker import REHEARSAL_MARK, round_of
+from loadstone.submission.entry import Entry
+
+# For each scenario and mode or test, its result and its folder.
+Runs = Mapping[tuple[str, str], tuple[Result, Path]]
+_KEPT_BYTES = 4096
+_PASS = "TEST PASS\n"
+
+
+def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrite: bool) -> None:
+    """Refuse, before any run, a tree that this entry could not join."""
+    tree, elsewhere = entry.tree, "Choose another --tree"
+    if not next(place for place in (tree, *tree.parents) if place.exists()).is_dir():
+        raise InputError(f"{tree} is not a folder. {elsewhere}.")
+    logs = list(tree.glob(f"*/*/results/*/*/*/performance/run_1/{DETAIL_LOG}"))
+    if logs and (tree / REHEARSAL_MARK).exists() != entry.rehearsal:
+        raise InputError(f"rehearsals and real results cannot share {tree}. {elsewhere}.")
+    if logs and (theirs := round_of(read_detail_log(logs[0].parent))) != entry.round:
+        raise InputError(f"{tree} is of the round {theirs or 'of other seeds'}, not {entry.round}. {elsewhere}.")
+    described = _read(_system_file(entry))
+    changed = [key for key, value in described.items() if key not in fields.SOFTWARE and entry.system.get(key) != value]
+    if changed and not overwrite:
+        raise InputError(
+            f"{_system_file(entry)} describes a system of another {changed[0]}. Set another submission.system_name."
+        )
+    for file in entry.results.glob("*/measurements.json"):
+        if _read(file).get("fingerprints") != _digests(fingerprints) and not overwrite:
+            raise InputError(
+                f"{file.parent} holds results of another model or data set. Set another "
+                f"submission.model_name, or add --overwrite."
+            )
+
+
+def write_tree(entry: Entry, runs: Runs, config: Path) -> None:
+    try:
+        for folder in ("systems", f"src/{entry.model}"):
+            (entry.home / folder).mkdir(parents=True, exist_ok=True)
+        if entry.rehearsal:
+            (entry.tree / REHEARSAL_MARK).write_text(
+                "This tree is a rehearsal. Its runs may be short, and its data partial.\n"
+            )
+        _write_system(entry)
+        source = Path("src", entry.model, f"{entry.system['system_name']}.yaml")
+        shutil.copyfile(config, entry.home / source)
+        if entry.division == "open":
+            mapping = entry.home / "model_mapping.json"
+            write_json(mapping, _read(mapping) | {entry.model: entry.benchmark})
+        else:
+            _note_calibration(entry)
+        for scenario in dict.fromkeys(scenario for scenario, _ in runs):
+            # Built aside, so that the tree never holds half a result.
+            draft = entry.results / f".{scenario}"
+            shutil.rmtree(draft, ignore_errors=True)
+            _write_scenario(entry, draft, {kind: run for (name, kind), run in runs.items() if name == scenario}, source)
+            shutil.rmtree(entry.results / scenario, ignore_errors=True)
+            draft.rename(entry.results / scenario)
+    except OSError as error:
+        raise RunError(
+            f"cannot write to {entry.tree}: {error.strerror}. Mend that; the same command then resumes."
+        ) from error
+
+
+def _system_file(entry: Entry) -> Path:
+    return entry.home / "systems" / f"{entry.system['system_name']}.json"
+
+
+def _write_system(entry: Entry) -> None:
+    # Models that share a system may run on different software.
+    known = _read(_system_file(entry))
+    parts = {key: [*str(known.get(key, "")).split(", "), *entry.system[key].split(", ")] for key in fields.SOFTWARE}
+    write_json(
+        _system_file(entry),
+        entry.system | {key: ", ".join(filter(None, dict.fromkeys(words))) for key, words in parts.items()},
+    )
+
+
+def _note_calibration(entry: Entry) -> None:
+    file, note = (
+        entry.home / "calibration.md",
+        f"## {entry.model} on {entry.system['system_name']}\n\n{entry.derivation or 'Not stated.'}\n\n",
+    )
+    known = file.read_text("utf-8") if file.exists() else ""
+    file.write_text(known if note in known else known + note, "utf-8")
+
+
+def _write_scenario(entry: Entry, folder: Path, runs: Mapping[str, tuple[Result, Path]], source: Path) -> None:
+    timed, scored = runs["performance"][0], runs["accuracy"][0]
+    _copy_logs(runs["performance"][1], folder / "performance/run_1")
+    _copy_logs(runs["accuracy"][1], folder / "accuracy")
+    _write_accuracy(runs["accuracy"][1], folder / "accuracy", _accuracy_line(scored.accuracy or {}, scored))
+    write_json(folder / "measurements.json", entry.measurements | {"fingerprints": _digests(timed.fingerprints)})
+    (folder / "user.conf").write_text(_user_conf(BENCHMARKS[entry.benchmark].conf_name, timed))
+    caveat = "This is a rehearsal, and not submittable.\n\n" * entry.rehearsal
+    (folder / "README.md").write_text(
+        f"# {entry.model}, {timed.scenario}\n\n{caveat}Measured with Loadstone. To reproduce it, correct the paths in "
+        f"the config, and from the submitter's folder run:\n\n    loadstone run {source} --scenario {timed.scenario} "
+        f"--mode both --user-conf {entry.results.relative_to(entry.home) / timed.scenario / 'user.conf'}\n"
+    )
+    for test in runs.keys() - {"accuracy", "performance"}:
+        _write_audit(*runs[test], folder / test)
+
+
+def _write_audit(result: Result, run: Path, folder: Path) -> None:
+    figures = result.audit or {}
+    _copy_logs(run, folder / "performance/run_1")
+    scores = f"reference score = {figures['reference_score']}\ntest score = {result.score and result.score.value}\n"
+    (folder / "verify_performance.txt").write_text(scores + _PASS)
+    if result.purpose != "TEST01":
+        return
+    _write_accuracy(run, folder / "accuracy", "")
+    counts = f"sampled replies = {figures['sampled']}\nmismatched = {figures['mismatched']}\n"
+    (folder / "verify_accuracy.txt").write_text(counts + ("TEST FAIL\n" if figures["mismatched"] else _PASS))
+    for name in ("baseline", "compliance") if figures["mismatched"] else ():
+        (folder / f"accuracy/{name}_accuracy.txt").write_text(_accuracy_line(figures[name], result))
+
+
+def _copy_logs(run: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (DETAIL_LOG, SUMMARY_LOG):
+        shutil.copyfile(run / name, folder / name)
+
+
+def _write_accuracy(run: Path, folder: Path, line: str) -> None:
+    """The log's two ends, and the hash of the whole."""
+    folder.mkdir(exist_ok=True)
+    with (run / ACCURACY_LOG).open("rb") as log:
+        digest, size = hashlib.file_digest(log, "sha256").hexdigest(), log.tell()
+        log.seek(0)
+        kept = log.read(_KEPT_BYTES)
+        if size >= _KEPT_BYTES:
+            log.seek(size - _KEPT_BYTES)
+            kept += b"\n\n...\n\n" + log.read()
+    (folder / ACCURACY_LOG).write_bytes(kept)
+    (folder / "accuracy.txt").write_text(f"{line}\nhash={digest}\n")
+
+
+def _accuracy_line(scores: Mapping[str, float], result: Result) -> str:
+    if "f1" in scores:
+        return f'{{"exact_match": {scores["exact_match"]:.8f}, "f1": {scores["f1"]:.8f}}}\n'
+    total = round(result.settings["total_samples"] * scores["coverage"] / 100)
+    return f"accuracy={scores['top1']:.3f}%, good={round(scores['top1'] * total / 100)}, total={total}\n"
+
+
+def _user_conf(model: str, result: Result) -> str:
+    settings = result.settings
+    values = {
+        "target_qps": settings.get("qps") or settings.get("expected_qps"),
+        "target_latency": settings["expected_latency_ms"] or settings["latency_bound_ms"],
+        "min_duration": round(settings["min_duration_s"] * 1000),
+        "min_query_count": settings["min_queries"],
+        "performance_sample_count_override": settings["performance_samples"],
+    }
+    return "".join(f"{model}.{result.scenario}.{key} = {value:.10g}\n" for key, value in values.items() if value)
+
+
+def _digests(fingerprints: Mapping[str, str | None]) -> str:
+    return f"model {fingerprints.get('model')}, data set {fingerprints.get('dataset')}"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{file} is not a JSON object ({error}). Mend or remove it.") from error
