@@ -29,6 +29,7 @@ def test_every_scenario_is_valid_first_time_with_loadgens_own_figures():
     assert read_json("out/summary.json") == {
         "format_version": 1,
         "command": "run",
+        "conclusion": None,
         "valid": True,
         "results": [f"{name}/performance/result.json" for name in SCENARIOS],
     }

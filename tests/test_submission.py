@@ -130,7 +130,7 @@ def test_a_datacenter_entry_over_nodes_searches_and_shares_a_tree():
     config = rehearsal(nodes={"local": 1}, search={"max_qps": 150}, scenarios={"Server": {"latency_bound": "1s"}})
     config["rules"]["benchmark"], config["submission"] = (
         "bert-99",
-        config["submission"] | {"category": "datacenter", "system_name": "net"},
+        config["submission"] | {"category": "datacenter", "system_name": "net", "model_name": "qa"},
     )
     config["dataset"] = plugin("Questions")
     summary = loadstone.submit(config, duration="300ms", overrides={"model.latency": "1ms", "search.max_qps": 400})

@@ -22,7 +22,7 @@ class SyntheticOptions(Options):
 
 
 class Synthetic(Dataset):
-    """Generated inputs: floats from 0 to 1, and integers of 0 or 1, which are valid as ids and masks."""
+    """Generated inputs: floats from 0 to 1, integers of 0 or 1, which are valid as ids and masks, and short strings."""
 
     Options = SyntheticOptions
     options: SyntheticOptions
@@ -42,7 +42,7 @@ class Synthetic(Dataset):
             self._inputs[name] = filled = tensor.filled_in()
             if filled.shape != tensor.shape:
                 self.warn(f"'{name}' may have any length, and was given {list(filled.shape)}. dataset.inputs sets it.")
-        size = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in self._inputs.values())
+        size = sum(math.prod(tensor.shape) * tensor.numpy_dtype.itemsize for tensor in self._inputs.values())
         if size > _RESIDENT_BYTES:
             raise InputError(f"dataset.inputs: one sample would take {size:,} bytes, over 1 GiB. Use smaller shapes.")
         self.resident = _RESIDENT_BYTES // max(size, 4096)
@@ -57,5 +57,7 @@ class Synthetic(Dataset):
 
 def _draw(generator: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
     shape = (1, *tensor.shape)
+    if tensor.dtype == "bytes":
+        return np.array([generator.bytes(8).hex().encode() for _ in range(math.prod(shape))], object).reshape(shape)
     values = generator.random(shape) if tensor.dtype.startswith("float") else generator.integers(0, 2, shape)
     return values.astype(tensor.dtype)

@@ -12,13 +12,14 @@ from loadstone.plugins.download import Download
 from loadstone.plugins.extras import require
 from loadstone.plugins.image_recipe import ImageRecipe, image_files
 from loadstone.plugins.model import Description, Model, Placement, Resources, Table
-from loadstone.plugins.options import InputFile, InputPath, NameOrFolder, Options
-from loadstone.plugins.protocol import Ask, Protocol, Request
+from loadstone.plugins.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
+from loadstone.plugins.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature, Tensor
 from loadstone.plugins.wordpiece import WordPiece
 from loadstone.results.result import Result, Summary
 
 __all__ = [
+    "READY_MADE",
     "Arrays",
     "Ask",
     "Checkpoint",
@@ -30,6 +31,7 @@ __all__ = [
     "ImageRecipe",
     "InputError",
     "InputFile",
+    "InputFiles",
     "InputPath",
     "LatencyTable",
     "LoadstoneError",
@@ -42,6 +44,7 @@ __all__ = [
     "Resources",
     "Result",
     "RunError",
+    "ServerOptions",
     "Signature",
     "Summary",
     "Table",

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from loadstone.config.schema import Bind
 from loadstone.errors import InputError, suggest
+from loadstone.plugins.protocol import READY_MADE
 from loadstone.plugins.signature import Arrays, Signature
 
 # Names that mean the same array, and so bind unasked.
@@ -23,7 +24,7 @@ _SYNONYMS = [
 class Binding:
     def __init__(self, bind: Bind, signature: Signature, offered: Collection[str], read: Collection[str]) -> None:
         """`offered` names the data set's arrays, and `read` the outputs that it looks for."""
-        self._signature = signature
+        self._signature = signature = Signature() if READY_MADE in offered else signature
         self._sources = _input_sources(bind.inputs, signature, offered)
         self.output_names = _output_names(bind.outputs, signature, read)
 
@@ -42,6 +43,9 @@ class Binding:
             if tensor and len(array.shape) == len(tensor.shape) + 2 and len(array) == 1:
                 # The data already had an item axis before the data set gave it one.
                 array = array[0]
+            elif tensor and not self._signature.batched and array.ndim == len(tensor.shape):
+                # The item axis doubles as the model's own first one, as in a fixed [1, 3, 224, 224].
+                array = array[None]
             bound[name] = cast(name, array, tensor.dtype) if tensor else array
         self._signature.check(bound)
         return bound
@@ -100,7 +104,7 @@ def _output_names(asked: Mapping[str, str], signature: Signature, read: Collecti
 
 
 def cast(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    if array.dtype == dtype or array.dtype.kind not in "biuf":
+    if dtype == "bytes" or array.dtype == dtype or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)

@@ -26,6 +26,8 @@ class FileOptions(Options):
     """Use this many samples, spread evenly over the file."""
     inputs: dict[str, Tensor] = Field(default_factory=dict)
     """A `dtype`, and perhaps one item's `shape`, for inputs that the model's signature leaves open."""
+    batched: bool = False
+    """Each sample's arrays already have a first axis that counts items, as a whole request's do."""
     labels: str | None = None
     """The key that holds class labels, scored as `top1` and `top5`. Without it, `label` or `labels` if present."""
     expected: dict[str, str] = Field(default_factory=dict)
@@ -99,7 +101,9 @@ class FileDataset(Dataset):
         for name, dtype in self._types.items():
             array, shape = self._typed(name, self._rows[index], dtype), self._declared(name, "shape")
             # With a declared shape, one more axis can only count items.
-            sample[name] = array = array if shape is not None and array.ndim == len(shape) + 1 else array[None]
+            sample[name] = array = (
+                array if self.options.batched or (shape is not None and array.ndim == len(shape) + 1) else array[None]
+            )
             if shape is not None and not self.options.inputs[name].fits(array.shape[1:]):
                 raise InputError(
                     f"{self.locate(index)}: '{name}' has the shape {list(array.shape[1:])}, but dataset.inputs "
@@ -165,6 +169,8 @@ class FileDataset(Dataset):
     def _typed(self, name: str, row: int, dtype: str | None) -> NDArray[Any]:
         array = np.asarray(self._table[name][row])
         try:
+            if array.dtype.hasobject and dtype not in (None, "bytes"):
+                raise InputError(f"'{name}' is text, which {dtype} cannot hold.")
             return cast(name, array, dtype) if dtype else array
         except InputError as error:
             raise InputError(f"{self.place(row)}: {error} Correct the value, or its type in dataset.inputs.") from error

@@ -1,20 +1,31 @@
 """The `jsonl` plugin."""
 
+import base64
 import json
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import Description, InputError, read_lines
-from loadstone_datasets.files.base import FileDataset, Table
+from loadstone_datasets.files.base import FileDataset, FileOptions, Table
 
 _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
 
 
+class JsonLinesOptions(FileOptions):
+    default_int_type: Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"] = "int64"
+    """The type of whole numbers, where neither the signature nor `inputs` gives one."""
+    default_float_type: Literal["float16", "float32", "float64"] = "float32"
+    """The same for other numbers."""
+
+
 class JsonLines(FileDataset):
     """JSON Lines: each line maps input names to one sample's arrays."""
+
+    Options = JsonLinesOptions
+    options: JsonLinesOptions
 
     def read(self, needed: Collection[str]) -> Table:
         path = self.options.path
@@ -25,6 +36,7 @@ class JsonLines(FileDataset):
             if not self._lines:
                 # Text, such as an id or a comment, is no input.
                 skipped = {key for key, value in record.items() if key not in needed and _is_text(value)}
+                skipped = skipped if len(skipped) < len(record) else set()
                 table = {key: [] for key in record if key not in skipped}
                 if skipped:
                     self.warn(f"The keys {sorted(skipped)} hold text, and were left out.")
@@ -34,6 +46,10 @@ class JsonLines(FileDataset):
                 )
             for key, column in table.items():
                 column.append(_array(place, key, record[key]))
+                if column[-1].dtype.hasobject != column[0].dtype.hasobject:
+                    raise InputError(
+                        f"{place}: '{key}' is text on one line and numbers on another. Leave numbers unquoted."
+                    )
             self._lines.append(number)
         if not table:
             raise InputError(f"{path} holds no arrays. {_FORM}")
@@ -47,7 +63,9 @@ class JsonLines(FileDataset):
         if model.signature.inputs and all(model.signature.inputs.values()):
             return None
         kinds = {array.dtype.kind for array in self._table[name]}
-        return "float32" if "f" in kinds else "bool" if kinds == {"b"} else "int64"
+        if kinds <= {"b", "O"}:
+            return None
+        return self.options.default_float_type if "f" in kinds else self.options.default_int_type
 
 
 def _parse(place: str, text: str) -> dict[str, Any]:
@@ -66,7 +84,7 @@ def _parse(place: str, text: str) -> dict[str, Any]:
 
 
 def _is_text(value: Any) -> bool:
-    return isinstance(value, str | dict) or (
+    return (isinstance(value, str | dict) and not _is_base64(value)) or (
         isinstance(value, list)
         and bool(value)
         and all(isinstance(entry, str) and not _is_number(entry) for entry in value)
@@ -82,8 +100,26 @@ def _array(place: str, key: str, values: Any) -> NDArray[Any]:
         array = np.array(values)
     except ValueError:
         raise InputError(f"{place}: '{key}' is ragged. Pad its rows to one length.") from None
+    if array.dtype.kind in "UO" and array.size and (texts := _strings(np.array(values, object))) is not None:
+        return texts
     if array.dtype.kind not in "biuf" or not array.size:
         raise InputError(
-            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give one or more numbers or booleans, unquoted."
+            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give one or more numbers, booleans or strings, "
+            f"all of one kind."
         )
     return array
+
+
+def _is_base64(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"b64"}
+
+
+def _strings(leaves: NDArray[Any]) -> NDArray[Any] | None:
+    """Text as UTF-8, and `{"b64": ...}` as its bytes. None if there is anything else."""
+    try:
+        texts = [
+            base64.b64decode(leaf["b64"], validate=True) if _is_base64(leaf) else leaf.encode() for leaf in leaves.flat
+        ]
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return np.array(texts, object).reshape(leaves.shape)

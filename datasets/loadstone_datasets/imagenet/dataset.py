@@ -46,7 +46,7 @@ class ImageNetOptions(Options):
     preprocess: ImageRecipe | None = None
     """An image recipe or its name, in place of the model's."""
     encoded: bool = False
-    """Send each file's bytes. That happens unasked for a model whose one input is uint8 of any length."""
+    """Send each file's bytes. That happens unasked for a model whose one input is a string, or uint8 of any length."""
 
 
 class ImageNet(Dataset):
@@ -60,7 +60,10 @@ class ImageNet(Dataset):
 
     def open(self, model: Description) -> None:
         options = self.options
-        self._encoded = options.encoded or list(model.signature.inputs.values()) == [_ENCODED]
+        inputs = list(model.signature.inputs.values())
+        self._as_string = [tensor and tensor.dtype for tensor in inputs] == ["bytes"]
+        self._string_shape = (1, *(inputs[0].zeros().shape[1:] if self._as_string and inputs[0] else ()))
+        self._encoded = options.encoded or self._as_string or inputs == [_ENCODED]
         if self._encoded and options.preprocess:
             raise InputError("dataset.preprocess does nothing when the model decodes the images. Set model.preprocess.")
         recipe = options.preprocess or model.image or (ImageRecipe() if self._encoded else None)
@@ -98,6 +101,8 @@ class ImageNet(Dataset):
         return len(self._entries)
 
     def sample(self, index: int) -> Arrays:
+        if self._as_string:
+            return {"image": np.array([self._entries[index].file.read_bytes()], object).reshape(self._string_shape)}
         if self._encoded:
             return {"image": np.fromfile(self._entries[index].file, np.uint8)[None]}
         return {"pixel_values": self._recipe.normalise(self._store.pixels(index))[None]}

@@ -50,6 +50,8 @@ def enforce_rules(config: Config, rules: Rules, document: Document, *, override:
     place = f"the {rules.round} rules"
     document.set(("rules", "benchmark"), name, place)
     benchmark, closed = BENCHMARKS[name], rules.division == "closed"
+    if config.nodes.batch > 1:
+        raise document.error(("nodes", "batch"), f"{place} let only the server batch. Remove this, or remove `rules`.")
     warnings = ["This is a rehearsal, without the rules' lengths, sample counts and floors."] * rehearsal
     for scenario in config.scenarios.chosen():
         if closed and scenario.name not in benchmark.closed_scenarios:

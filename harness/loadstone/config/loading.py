@@ -139,7 +139,7 @@ def _apply_flags(document: Document, flags: Flags) -> None:
         if value is not None:
             document.set(tuple(key.split(".")), value, f"--{key.rpartition('.')[2].replace('_', '-')}")
     if flags.nodes:
-        document.set(("nodes", "local"), None, "--node")
+        document.remove(("nodes", "local"))
         document.set(("nodes", "urls"), flags.nodes, "--node")
     for key in ("protocol", "model"):
         if (value := getattr(flags, key)) is not None:

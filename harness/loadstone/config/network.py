@@ -3,19 +3,19 @@
 import os
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
 
+from loadstone.config.addresses import node_url, without_routes
 from loadstone.config.text_files import read_text
 from loadstone.config.units import Auto, ByteCount, Count, PositiveDuration
 from loadstone.errors import InputError
 from loadstone.plugins.options import InputFile, Options, key_error
+from loadstone.plugins.protocol import Expect, ServerOptions
 from loadstone.plugins.registry import PROTOCOLS
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection", "upgrade", "expect"}
-_URL_FORM = "Write host:port, [::1]:port or https://host:port."
 
 
 class Secret(Options):
@@ -41,19 +41,6 @@ class Secret(Options):
         return text
 
 
-def _node_url(text: str) -> str:
-    if "@" in text or "?" in text:
-        raise ValueError("a node's URL may hold neither credentials nor a query. Use nodes.token or nodes.headers.")
-    try:
-        parts = urlsplit(text.strip() if "://" in text else f"http://{text.strip()}")
-        usable = parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", parts.netloc + parts.path)
-    except ValueError:
-        usable = False
-    if not usable or parts.scheme not in ("http", "https"):
-        raise ValueError(f"'{text}' is not a node's address. {_URL_FORM}")
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
-
-
 def _header_value(value: Any) -> Any:
     if isinstance(value, dict):
         return Secret.model_validate(value)
@@ -63,7 +50,7 @@ def _header_value(value: Any) -> Any:
 
 
 _Urls: TypeAlias = Annotated[
-    list[Annotated[str, AfterValidator(_node_url)]],
+    list[Annotated[str, AfterValidator(node_url)]],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 
@@ -81,15 +68,21 @@ class ClientTls(Options):
     """False accepts any certificate."""
 
 
-class Nodes(Options):
+class Nodes(ServerOptions):
     urls: _Urls = Field(default_factory=list)
     """The nodes to send samples to. The model is then not loaded here."""
     local: Annotated[Count, Field(le=256)] | None = None
     """Start this many loopback nodes for the length of the command, in place of `urls`."""
     protocol: str = "kserve-http"
-    """`kserve-http`, `mlperf-json` or a plugin."""
-    model: str | None = None
-    """The model's name on the server. Loadstone's own nodes supply it."""
+    """One that `loadstone list` shows, or a plugin. A route's whole URL implies it."""
+    path: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
+    """Post to this path, with any query, in place of the protocol's own."""
+    batch: Annotated[Count, Field(le=65536)] = 1
+    """Join this many of the data set's samples in each request. Not under `rules`."""
+    compression: Literal["gzip", "deflate"] | None = None
+    """Compress requests with `gzip` or `deflate`."""
+    max_message: ByteCount = 256 << 20
+    """The largest request or reply."""
     balance: Literal["round-robin", "least-outstanding"] = "round-robin"
     """`round-robin` is strict; `least-outstanding` picks the node with the fewest requests in flight."""
     timeout: PositiveDuration = 30.0
@@ -99,14 +92,21 @@ class Nodes(Options):
     max_in_flight: Auto[Annotated[Count, Field(le=16384)]] = None
     """Requests in flight to each node. `auto` stays within the timeout and the node's queue."""
     token: Secret | None = None
-    """A bearer token, as `{env: NAME}` or `{file: PATH}`."""
+    """A bearer token, as `{env: NAME}` or `{file: PATH}`. A file is read again every 5 s."""
+    google_credentials: Annotated[bool | InputFile, Field(union_mode="left_to_right")] = False
+    """A Google key file, or true for the application default one. Its token is renewed as needed."""
     headers: dict[str, Annotated[Secret | str, BeforeValidator(_header_value)]] = Field(default_factory=dict)
-    """Extra headers. Each value is text, `{env: NAME}` or `{file: PATH}`."""
+    """Extra headers, or gRPC metadata. Each value is text, `{env: NAME}` or `{file: PATH}`."""
     tls: ClientTls = ClientTls()
 
     @property
     def used(self) -> bool:
         return bool(self.urls or self.local)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whole_urls(cls, value: Any) -> Any:
+        return without_routes(value) if isinstance(value, dict) else value
 
     @field_validator("protocol", mode="before")
     @classmethod
@@ -134,6 +134,12 @@ class Nodes(Options):
             raise key_error("local", "cannot be used with nodes.urls. Remove one.")
         if twice := next((url for url in self.urls if self.urls.count(url) > 1), None):
             raise key_error("urls", f"{twice} is listed twice. Remove one.")
+        if self.token and self.google_credentials:
+            raise key_error("google_credentials", "cannot be used with nodes.token. Remove one.")
+        if re.search(r"(?i)[?&][\w-]*(key|token|secret|sig|signature|password|code)=", self.path or ""):
+            raise key_error("path", "its query looks like a credential, which results would keep. Use nodes.headers.")
+        if self.expect != Expect() and self.protocol != "http":
+            raise key_error("expect", "applies only to `protocol: http`. Remove it.")
         if self.tls != ClientTls() and not any(url.startswith("https:") for url in self.urls):
             raise key_error("tls", "is set, but no node's URL starts with https://. Add that, or remove nodes.tls.")
         return self

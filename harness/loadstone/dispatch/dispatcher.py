@@ -23,7 +23,9 @@ class Dispatcher:
     sink: Sink
 
     def __init__(self, peers: Sequence[Peer], nodes: Nodes, *, fixed_shapes: bool) -> None:
-        check = ReplyCheck(peers[0].signature, fixed_shapes=fixed_shapes)
+        check = (
+            ReplyCheck(peers[0].signature, fixed_shapes=fixed_shapes) if peers[0].protocol.tensors else lambda *_: None
+        )
         self.lanes = [Lane(number, peer, check, nodes.timeout, self) for number, peer in enumerate(peers)]
         self._enqueue = self._round_robin
         if nodes.balance == "least-outstanding":

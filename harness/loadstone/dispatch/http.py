@@ -2,37 +2,18 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Mapping
 from functools import lru_cache
 from time import perf_counter_ns
-from typing import Any, TypeAlias
+from typing import Any
 
 import httptools
 
 from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.transport import Call, OnFailure, OnReply
 from loadstone.plugins.protocol import Request
 from loadstone.target import UNKNOWN, Status
 
-MAX_REPLY_BYTES = 256 << 20
-
-
-class Call:
-    """One sample's request."""
-
-    __slots__ = ("connection", "deadline", "payload", "sample", "sent", "ticket")
-
-    def __init__(self, ticket: int, sample: Any, deadline: int) -> None:
-        self.ticket = ticket
-        self.sample = sample
-        self.deadline = deadline
-        self.sent = UNKNOWN
-        self.payload = b""
-        self.connection: _Connection | None = None
-
-
-OnReply: TypeAlias = Callable[[Call, int, Mapping[bytes, bytes], bytes], None]
-# The flag is true when a connection that was already open closed before any byte of the reply.
-OnFailure: TypeAlias = Callable[[Call, Status, str, bool], None]
+_EVENT_STREAM = b"text/event-stream"
 
 
 class HttpTransport:
@@ -48,9 +29,14 @@ class HttpTransport:
         self._address: tuple[str, int] | None = None
         self._opening: set[asyncio.Task[None]] = set()
         self._head = lru_cache(1024)(self._render_head)
+        self._headers = endpoint.headers
+        self.most_bytes = endpoint.nodes.max_message
 
     def send(self, call: Call, request: Request) -> None:
         path, headers, body = request
+        if self._headers is not self._endpoint.headers:
+            self._headers = self._endpoint.headers
+            self._head.cache_clear()
         call.payload = self._head(path, headers, len(body)) + body
         idle = self.idle
         while idle:
@@ -182,10 +168,12 @@ class _Connection(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.fail(Status.BAD_REPLY, f"the reply is not one HTTP response ({error}); it holds {data[:40]!r}")
             return
-        if self._complete:
+        if self._received > self._pool.most_bytes:
+            self.fail(Status.BAD_REPLY, f"the reply is over the {self._pool.most_bytes:,} bytes of nodes.max_message")
+        elif self._headers.get(b"content-type", b"")[:17] == _EVENT_STREAM:
+            self.fail(Status.BAD_REPLY, "the reply is an event stream, and token streaming is not supported")
+        elif self._complete:
             self._deliver()
-        elif self._received > MAX_REPLY_BYTES:
-            self.fail(Status.BAD_REPLY, f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value

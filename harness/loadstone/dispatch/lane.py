@@ -7,8 +7,10 @@ from time import perf_counter_ns
 from typing import Protocol, TypeAlias
 
 from loadstone.config.units import rough_duration
-from loadstone.dispatch.http import MAX_REPLY_BYTES, Call, HttpTransport
+from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.peer import Peer
+from loadstone.dispatch.requests import Encoded
+from loadstone.dispatch.transport import Call, OnFailure, OnReply, Transport
 from loadstone.errors import explain
 from loadstone.plugins.signature import Arrays
 from loadstone.protocols.http_fields import decompress, parse_server_timing
@@ -35,10 +37,11 @@ class Lane:
         self.backlog: Backlog = deque()
         # In the order of sending, and so of deadlines.
         self.in_flight: dict[Call, None] = {}
-        self.transport = HttpTransport(peer.endpoint, self._on_reply, self._on_failure)
+        self.transport = _transport(peer, self._on_reply, self._on_failure)
         self._number = number
         self._peer = peer
-        self._encode, self._decode = peer.protocol.encode, peer.protocol.decode
+        self._encode, self._decode = peer.encode, peer.protocol.decode
+        self._statuses = peer.protocol.statuses
         self._batched = peer.signature.batched
         self._check = check
         self._timeout = round(timeout * 1e9)
@@ -55,7 +58,7 @@ class Lane:
             return
         ticket, sample = entry
         try:
-            request = self._encode(sample if self._batched else _only_item(sample))
+            request = sample.request if type(sample) is Encoded else self._encode(sample)
         except Exception as error:
             self._owner.sink.failed(ticket, Status.BAD_REQUEST, explain(error), self._number)
             return
@@ -72,8 +75,8 @@ class Lane:
     def _on_reply(self, call: Call, status: int, headers: Mapping[bytes, bytes], body: bytes) -> None:
         try:
             if encoding := headers.get(b"content-encoding"):
-                body = decompress(encoding, body, MAX_REPLY_BYTES)
-            if status == 200:
+                body = decompress(encoding, body, self._peer.endpoint.nodes.max_message)
+            if succeeded := status in self._statuses:
                 outputs = self._decode(headers, body)
                 if not self._batched:
                     outputs = {name: array[None] for name, array in outputs.items()}
@@ -81,7 +84,7 @@ class Lane:
         except Exception as error:
             self._fail(call, Status.BAD_REPLY, explain(error))
             return
-        if status != 200:
+        if not succeeded:
             text = " ".join(body[:1000].decode(errors="replace").split()) or "no body"
             self._fail(call, Status.OVERLOADED if status in _BUSY else Status.HTTP_ERROR, f"HTTP {status}: {text}")
         elif perf_counter_ns() > call.deadline:
@@ -95,7 +98,7 @@ class Lane:
 
     def _on_failure(self, call: Call, status: Status, message: str, stale: bool) -> None:
         # The retry's connection is new, so it cannot be stale in its turn.
-        if stale:
+        if stale and isinstance(self.transport, HttpTransport):
             self._owner.sink.retried(call.ticket)
             self.transport.send_on_new_connection(call)
         else:
@@ -107,5 +110,10 @@ class Lane:
         self.fill()
 
 
-def _only_item(sample: Arrays) -> Arrays:
-    return {name: array.reshape(array.shape[1:]) for name, array in sample.items()}
+def _transport(peer: Peer, on_reply: OnReply, on_failure: OnFailure) -> Transport:
+    if peer.protocol.transport == "http":
+        return HttpTransport(peer.endpoint, on_reply, on_failure)
+    from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
+
+    assert isinstance(peer.endpoint, GrpcEndpoint)
+    return GrpcTransport(peer.endpoint, on_reply, on_failure)

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from loadstone.config.network import Nodes
 from loadstone.config.units import duration_text, rough_duration
-from loadstone.dispatch.endpoint import Endpoint, UnreachableError
+from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.requests import Encoder
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.plugins.model import Description
 from loadstone.plugins.protocol import Protocol
@@ -20,8 +21,6 @@ from loadstone.protocols.node_info import INFO_PATH, NodeInfo
 
 _log = logging.getLogger("loadstone")
 
-# Long enough for a node that was started a moment ago to open its port.
-_CONNECT_SECONDS = 5.0
 _POLL_SECONDS = 0.2
 
 
@@ -34,6 +33,7 @@ class Peer:
     signature: Signature
     # Only Loadstone's own nodes have it.
     info: NodeInfo | None
+    encode: Encoder
 
     @property
     def label(self) -> str:
@@ -58,15 +58,17 @@ def about(url: str) -> Iterator[None]:
 
 
 def meet(url: str, nodes: Nodes, described: Description | None) -> Peer:
-    endpoint = Endpoint(url, nodes)
+    kind: type[Protocol] = PROTOCOLS.find(nodes.protocol)
     with about(url):
-        info = _first_contact(endpoint)
+        endpoint = _endpoint(url, nodes, kind.transport)
+        endpoint.await_open()
+        info = _ask_info(endpoint) if kind.transport == "http" else None
         if info and nodes.model and nodes.model != info.model:
             raise InputError(f"it serves the model '{info.model}', not '{nodes.model}'. Remove nodes.model.")
-        protocol: Protocol = PROTOCOLS.find(nodes.protocol)(info.model if info else nodes.model)
+        protocol = kind(nodes.model_copy(update={"model": info.model}) if info else nodes)
         deadline = time.monotonic() + nodes.ready_timeout
         told = False
-        while not (info.ready if info else protocol.ready(endpoint.ask)):
+        while (info and not info.ready) or not protocol.ready(endpoint.ask):
             if time.monotonic() > deadline:
                 raise RunError(
                     f"it was still not ready after {rough_duration(nodes.ready_timeout)}. See its log, check "
@@ -79,7 +81,9 @@ def meet(url: str, nodes: Nodes, described: Description | None) -> Peer:
             info = _ask_info(endpoint) if info else None
         description = (info and info.description) or described
         signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
-        return Peer(endpoint, protocol, _name(endpoint, protocol, info), signature, info)
+        return Peer(
+            endpoint, protocol, _name(endpoint, protocol, info), signature, info, Encoder(protocol, signature, nodes)
+        )
 
 
 def check_alike(peers: Sequence[Peer], *, under_rules: bool) -> list[str]:
@@ -111,17 +115,16 @@ def system_name(names: Sequence[str]) -> str:
     return f"Network SUT: {names[0]}" if len(names) == 1 else f"Multi-node Network SUT: {', '.join(names)}"
 
 
-def _first_contact(endpoint: Endpoint) -> NodeInfo | None:
-    deadline = time.monotonic() + _CONNECT_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(UnreachableError):
-            return _ask_info(endpoint)
-        time.sleep(_POLL_SECONDS)
-    return _ask_info(endpoint)
+def _endpoint(url: str, nodes: Nodes, transport: str) -> Endpoint:
+    if transport == "http":
+        return Endpoint(url, nodes)
+    from loadstone.dispatch.grpc import GrpcEndpoint
+
+    return GrpcEndpoint(url, nodes)
 
 
 def _ask_info(endpoint: Endpoint) -> NodeInfo | None:
-    status, body = endpoint.ask("GET", INFO_PATH)
+    status, body = endpoint.fetch("GET", INFO_PATH)
     with suppress(ValidationError):
         if status == 200:
             return NodeInfo.model_validate_json(body)

@@ -1,6 +1,7 @@
 """Checks a node's outputs. A 200 alone proves nothing: broken servers send it with empty tensors."""
 
 from loadstone.errors import InputError
+from loadstone.plugins.protocol import READY_MADE
 from loadstone.plugins.signature import Arrays, Signature
 
 
@@ -13,6 +14,11 @@ class ReplyCheck:
         self._first_request: object = None
 
     def __call__(self, sample: Arrays, outputs: Arrays) -> None:
+        if READY_MADE in sample:
+            # Its items are unknown, and so is the signature that it names.
+            if not outputs or not all(array.size for array in outputs.values()):
+                raise InputError(f"the reply has no values; its outputs are {list(outputs)}")
+            return
         items = max(map(len, sample.values()))
         declared = self._signature.outputs
         shapes = {}

@@ -26,6 +26,8 @@ class DispatchSettings:
     balance: str
     timeout: float
     nodes: tuple[NodeSettings, ...]
+    # What else shapes a request.
+    requests: dict[str, Any]
 
     @property
     def width(self) -> int:
@@ -40,6 +42,7 @@ class DispatchSettings:
         return {
             "protocol": self.protocol,
             "balance": self.balance,
+            **self.requests,
             "timeout_s": self.timeout,
             "max_in_flight": [node.max_in_flight for node in self.nodes],
             "engines": [node.engine for node in self.nodes],

@@ -31,8 +31,8 @@ def checked_outputs(outputs: object, items: int, signature: Signature) -> Arrays
     arrays = {}
     for name, output in outputs.items():
         array = arrays[name] = np.asarray(output)
-        if array.dtype.hasobject:
-            raise RunError(f"the model's output '{name}' holds Python objects, but must hold numbers")
+        if array.dtype.hasobject and not all(type(value) is bytes for value in array.flat):
+            raise RunError(f"the model's output '{name}' holds Python objects, but must hold numbers or bytes")
         if array.ndim == 0 or len(array) != items:
             raise RunError(
                 f"the model's output '{name}' has shape {list(array.shape)} for a batch of {items}, "

@@ -11,6 +11,7 @@ from loadstone.config.schema import Bind
 from loadstone.errors import InputError
 from loadstone.node.connection import Exchange
 from loadstone.plugins.model import Model
+from loadstone.plugins.protocol import JSON_HEADERS
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import kserve_codec, mlperf_json
 
@@ -42,7 +43,7 @@ class Inference:
         query = mlperf_json.decode_query(exchange.body)
         sample = Binding(Bind(), self._signature, list(query), ()).inputs(query)
         self._check(sample)
-        return sample, lambda outputs: (mlperf_json.HEADERS, mlperf_json.encode_result(outputs))
+        return sample, lambda outputs: (JSON_HEADERS, mlperf_json.encode_result(outputs))
 
     def _check(self, sample: Arrays) -> None:
         if (items := max(map(len, sample.values()))) > MAX_ITEMS:

@@ -56,7 +56,9 @@ class Dataset(ABC):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         """The bytes that LoadGen gets for an answer. Timed. Raising marks the answer as a bad reply."""
-        return b"".join([array.tobytes() for array in outputs.values()])
+        return b"".join(
+            [b"".join(array.flat) if array.dtype.hasobject else array.tobytes() for array in outputs.values()]
+        )
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`."""

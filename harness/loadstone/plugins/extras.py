@@ -7,8 +7,15 @@ from loadstone.errors import InputError
 
 def require(extra: str, *modules: str) -> None:
     """Refuse with the install command unless the modules are there. Imports nothing."""
-    if missing := [module for module in modules if find_spec(module) is None]:
+    if missing := [module for module in modules if not _installed(module)]:
         raise InputError(
             f"this needs {' and '.join(missing)}, from Loadstone's '{extra}' extra. "
             f'In a Loadstone checkout, run: pip install ".[{extra}]"'
         )
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False

@@ -101,7 +101,11 @@ class Model:
     def example(self) -> Arrays:
         """A valid sample to warm a node up with. By default, ones in the signature's shapes."""
         inputs = self.describe().signature.inputs
-        typed = {name: np.ones_like(tensor.filled_in().zeros()) for name, tensor in inputs.items() if tensor}
+        typed = {
+            name: np.ones_like(tensor.filled_in().zeros())
+            for name, tensor in inputs.items()
+            if tensor and tensor.dtype != "bytes"
+        }
         return typed if len(typed) == len(inputs) else {}
 
     def length(self, sample: Arrays) -> int:

@@ -71,6 +71,17 @@ def _input_file(value: Any) -> Path:
     return path
 
 
+def _input_files(value: Any) -> list[Path]:
+    files = []
+    for text in value if isinstance(value, list) and value else [value]:
+        pattern = any_path(text)
+        matches = (
+            [] if pattern.exists() else sorted(Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor))))
+        )
+        files += [_input_file(path) for path in [match for match in matches if match.is_file()] or [pattern]]
+    return files
+
+
 def _name_or_folder(value: Any) -> Any:
     if not isinstance(value, str | Path):
         return value
@@ -83,5 +94,7 @@ def _name_or_folder(value: Any) -> Any:
 
 
 InputFile: TypeAlias = Annotated[Path, BeforeValidator(_input_file)]
+# From a path, a glob or a list of either.
+InputFiles: TypeAlias = Annotated[list[Path], BeforeValidator(_input_files)]
 InputPath: TypeAlias = Annotated[Path, BeforeValidator(_input_path)]
 NameOrFolder: TypeAlias = Annotated[str, BeforeValidator(_name_or_folder)]

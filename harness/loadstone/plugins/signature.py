@@ -1,6 +1,6 @@
 """Named arrays, and the description of those that a model takes and gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -15,22 +15,27 @@ from loadstone.plugins.options import Options
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 _MADE_UP_LENGTH = 64
-_DTYPES = ["bool", "float16", "float32", "float64"] + [
+_DTYPES = ["bool", "bytes", "float16", "float32", "float64"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
+
+
+def type_name(array: NDArray[Any]) -> str:
+    return "bytes" if array.dtype.hasobject else array.dtype.name
 
 
 class Tensor(Options):
     shape: tuple[int, ...] = ()
     """One item's shape, without the batch axis. -1 is any length."""
     dtype: str = "float32"
-    """A NumPy type name."""
+    """A NumPy type name, or `bytes` for strings, which are held as an array of bytes objects."""
     per_sample: bool = False
     """The input belongs to the whole sample: it arrives once, and the engine repeats it for each item."""
 
     @field_validator("dtype")
     @classmethod
     def _known_dtype(cls, dtype: str) -> str:
+        dtype = "bytes" if dtype in ("string", "str") else dtype
         if dtype not in _DTYPES:
             raise ValueError(f"unknown type '{dtype}'. {suggest(dtype, _DTYPES)}")
         return dtype
@@ -44,7 +49,7 @@ class Tensor(Options):
 
     @cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype)
+        return np.dtype(object if self.dtype == "bytes" else self.dtype)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return shape == self.shape or (
@@ -57,7 +62,8 @@ class Tensor(Options):
         return Tensor(shape=tuple(_MADE_UP_LENGTH if size == -1 else size for size in self.shape), dtype=self.dtype)
 
     def zeros(self, items: int = 1) -> NDArray[Any]:
-        return np.zeros((items, *(abs(size) for size in self.shape)), self.dtype)
+        shape = (items, *(abs(size) for size in self.shape))
+        return np.full(shape, b"", object) if self.dtype == "bytes" else np.zeros(shape, self.dtype)
 
 
 class Signature(Options):
@@ -67,6 +73,13 @@ class Signature(Options):
     outputs: dict[str, Tensor | None] = Field(default_factory=dict)
     batched: bool = True
     """False for a model with no batch axis, which gets one item at a time without that axis."""
+
+    def with_outputs(self, names: Sequence[str]) -> "Signature":
+        """With only these outputs, if any are named."""
+        for name in names:
+            if self.outputs and name not in self.outputs:
+                raise InputError(f"nodes.outputs: the model has no output '{name}'. {suggest(name, self.outputs)}")
+        return self.model_copy(update={"outputs": {name: self.outputs.get(name) for name in names}}) if names else self
 
     def per_item(self, sample: Arrays) -> Arrays:
         """The sample as a batch: a read-only view in which inputs of the whole sample are repeated for each item."""
@@ -87,7 +100,7 @@ class Signature(Options):
                 raise InputError(f"input '{name}' is a scalar, but needs a leading axis that counts items.")
             tensor = inputs.get(name)
             if tensor is not None and array.dtype != tensor.numpy_dtype:
-                raise InputError(f"input '{name}' is {array.dtype}, but the model takes {tensor.dtype}.")
+                raise InputError(f"input '{name}' is {type_name(array)}, but the model takes {tensor.dtype}.")
             if tensor is not None and not tensor.fits(array.shape[1:]):
                 raise InputError(
                     f"input '{name}' has shape {list(array.shape)}, but the model takes "

@@ -57,11 +57,11 @@ def _official_findings(script: Path, tree: Path, chosen_round: str, count: int) 
         except subprocess.TimeoutExpired:
             raise InputError(f"{script} did not end within {_MOST_SECONDS} s. Run it by hand.") from None
     said = done.stdout + done.stderr
-    faults = (
-        list(dict.fromkeys(re.findall(r"ERROR\]?:? *(.+)", said))) or said.strip().splitlines()[-1:]
-        if done.returncode
-        else []
-    )
+    errors = [line.replace(f"{tree.absolute()}/", "") for line in re.findall(r"ERROR\]?:? *(.+)", said)]
+    # Its tallies only repeat what its other lines say.
+    faults = [line for line in dict.fromkeys(errors) if not re.match(r"Some \w+ checks|NoResults|SUMMARY", line)]
+    if done.returncode and not faults:
+        faults = said.strip().splitlines()[-1:]
     accepted = re.search(r"\bResults=(\d+)", said)
     if not faults and (done.returncode or not accepted or int(accepted[1]) != count):
         faults = [f"It accepted {accepted[1] if accepted else 'no'} results, of {count}."]

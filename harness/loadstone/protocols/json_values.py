@@ -1,6 +1,7 @@
 """JSON to and from arrays, strictly and quickly."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from loadstone.binding import cast
 from loadstone.errors import InputError
+from loadstone.plugins.protocol import Ask
 
 MAX_RANK = 16
 
@@ -23,6 +25,15 @@ def parse_object(text: bytes) -> dict[str, Any]:
     return value
 
 
+def ask_json(ask: Ask, path: str, body: bytes = b"", kind: type = dict) -> Any:
+    """A document that a server may or may not have. Empty unless it is JSON of this kind."""
+    status, reply = ask("POST" if body else "GET", path, body)
+    with suppress(ValueError):
+        if status == 200 and isinstance(document := orjson.loads(reply), kind):
+            return document
+    return kind()
+
+
 def to_json(value: Any, arrays: list[NDArray[Any]]) -> bytes:
     """`arrays` are those within `value`."""
     if all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):
@@ -32,6 +43,11 @@ def to_json(value: Any, arrays: list[NDArray[Any]]) -> bytes:
 
 
 def to_array(name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
+    if dtype == "object":
+        texts = np.array(values, object)
+        if not all(isinstance(text, str) for text in texts.flat):
+            raise InputError(f"'{name}' must hold only strings.")
+        return np.array([text.encode() for text in texts.flat], object).reshape(texts.shape)
     try:
         array = np.array(values)
     except ValueError:

@@ -11,17 +11,19 @@ import orjson
 from numpy.typing import NDArray
 
 from loadstone.errors import InputError
+from loadstone.plugins.protocol import JSON_HEADERS
 from loadstone.plugins.signature import Arrays, Tensor
 from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array, to_json
+from loadstone.protocols.raw_tensors import from_raw, to_raw
 
 Side: TypeAlias = Literal["inputs", "outputs"]
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 
-DTYPES = {"BOOL": "bool", "FP16": "float16", "FP32": "float32", "FP64": "float64"} | {
+DTYPES = {"BOOL": "bool", "BYTES": "bytes", "FP16": "float16", "FP32": "float32", "FP64": "float64"} | {
     f"{sign.upper()}INT{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_DATATYPES = {np.dtype(dtype): datatype for datatype, dtype in DTYPES.items()}
-_JSON_HEADERS: Headers = (("Content-Type", "application/json"),)
+NUMPY_TYPES = {datatype: Tensor(dtype=dtype).numpy_dtype for datatype, dtype in DTYPES.items()}
+_DATATYPES = {dtype: datatype for datatype, dtype in NUMPY_TYPES.items()}
 _LENGTH_HEADER = "Inference-Header-Content-Length"
 _LENGTH_KEY = _LENGTH_HEADER.lower().encode()
 # A binary body's JSON part repeats from one request to the next, so small ones are parsed once.
@@ -32,28 +34,30 @@ _REMEMBERED_BYTES = 4096
 class _Layout:
     document: dict[str, Any]
     inline: Arrays
-    # Name, shape, type and offset within the body.
-    binary: list[tuple[str, tuple[int, ...], np.dtype[Any], int]]
+    # Name, shape, type, offset within the body, and for strings their size.
+    binary: list[tuple[str, tuple[int, ...], np.dtype[Any], int, int | None]]
     size: int
 
 
 def encode_binary(side: Side, arrays: Arrays, fields: bytes) -> tuple[Headers, bytes]:
     """`fields` is a JSON object with the document's other keys."""
-    head, headers = _binary_head(side, tuple([(name, a.dtype, a.shape) for name, a in arrays.items()]), fields)
-    return headers, b"".join([head, *[array.tobytes() for array in arrays.values()]])
+    tails = list(map(to_raw, arrays.values()))
+    layout = tuple([(name, a.dtype, a.shape, len(tail)) for (name, a), tail in zip(arrays.items(), tails, strict=True)])
+    head, headers = _binary_head(side, layout, fields)
+    return headers, b"".join([head, *tails])
 
 
 def encode_mixed(
     side: Side, arrays: Arrays, fields: Mapping[str, Any], binary: Collection[str] = ()
 ) -> tuple[Headers, bytes]:
     """JSON, but for the tensors named in `binary`."""
+    tails = {name: to_raw(array) for name, array in arrays.items() if name in binary}
     tensors = [
-        _entry(name, array.dtype, array.shape, None if name in binary else array.ravel())
+        _entry(name, array.dtype, array.shape, len(tails[name]) if name in tails else _listed(name, array))
         for name, array in arrays.items()
     ]
     head = to_json({**fields, side: tensors}, list(arrays.values()))
-    tails = [array.tobytes() for name, array in arrays.items() if name in binary]
-    return (_binary_headers(head) if tails else _JSON_HEADERS), b"".join([head, *tails])
+    return (_binary_headers(head) if tails else JSON_HEADERS), b"".join([head, *tails.values()])
 
 
 def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any]]:
@@ -67,7 +71,12 @@ def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arr
         raise InputError(
             f"the {side} need {layout.size - len(head):,} bytes of binary data, but {len(body) - len(head):,} came."
         )
-    arrays = {name: np.ndarray(shape, dtype, body, offset) for name, shape, dtype, offset in layout.binary}
+    arrays = {
+        name: np.ndarray(shape, dtype, body, offset)
+        if size is None
+        else from_raw(name, body[offset : offset + size], dtype, shape)
+        for name, shape, dtype, offset, size in layout.binary
+    }
     return ({**layout.inline, **arrays} if layout.inline else arrays), layout.document
 
 
@@ -75,7 +84,7 @@ def tensor_metadata(tensors: Mapping[str, Tensor | None]) -> list[dict[str, Any]
     return [
         {
             "name": name,
-            "datatype": _DATATYPES[np.dtype(tensor.dtype)],
+            "datatype": _DATATYPES[tensor.numpy_dtype],
             "shape": [1 if tensor.per_sample else -1, *tensor.shape],
         }
         for name, tensor in tensors.items()
@@ -85,9 +94,9 @@ def tensor_metadata(tensors: Mapping[str, Tensor | None]) -> list[dict[str, Any]
 
 @lru_cache(1024)
 def _binary_head(
-    side: Side, tensors: tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...], fields: bytes
+    side: Side, tensors: tuple[tuple[str, np.dtype[Any], tuple[int, ...], int], ...], fields: bytes
 ) -> tuple[bytes, Headers]:
-    head = orjson.dumps({**orjson.loads(fields), side: [_entry(*tensor, None) for tensor in tensors]})
+    head = orjson.dumps({**orjson.loads(fields), side: [_entry(*tensor) for tensor in tensors]})
     return head, _binary_headers(head)
 
 
@@ -95,12 +104,27 @@ def _binary_headers(head: bytes) -> Headers:
     return ("Content-Type", "application/octet-stream"), (_LENGTH_HEADER, str(len(head)))
 
 
-def _entry(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: NDArray[Any] | None) -> dict[str, Any]:
+def datatype_of(name: str, dtype: np.dtype[Any]) -> str:
     if dtype not in _DATATYPES:
-        raise InputError(f"'{name}' has the type {dtype}, which cannot be sent. Use booleans, integers or floats.")
-    entry = {"name": name, "datatype": _DATATYPES[dtype], "shape": shape}
-    size = math.prod(shape) * dtype.itemsize
-    return {**entry, "parameters": {"binary_data_size": size}} if data is None else {**entry, "data": data}
+        raise InputError(f"'{name}' has the type {dtype}, which cannot be sent. Use booleans, numbers or bytes.")
+    return _DATATYPES[dtype]
+
+
+def _entry(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], content: Any) -> dict[str, Any]:
+    """`content` is the size of the binary data, or else the values."""
+    entry = {"name": name, "datatype": datatype_of(name, dtype), "shape": shape}
+    return (
+        {**entry, "parameters": {"binary_data_size": content}} if type(content) is int else {**entry, "data": content}
+    )
+
+
+def _listed(name: str, array: NDArray[Any]) -> Any:
+    try:
+        return [text.decode() for text in array.flat] if array.dtype.hasobject else array.ravel()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"'{name}' holds bytes that are not UTF-8, which JSON cannot carry. Use binary tensors or gRPC."
+        ) from None
 
 
 def _layout(side: Side, head: bytes) -> _Layout:
@@ -117,13 +141,14 @@ def _layout(side: Side, head: bytes) -> _Layout:
         names.add(name)
         count, parameters = math.prod(shape), tensor.get("parameters")
         if isinstance(parameters, dict) and "binary_data_size" in parameters:
-            if (size := parameters["binary_data_size"]) != count * dtype.itemsize:
+            size = parameters["binary_data_size"]
+            if type(size) is not int or (size < 4 * count if dtype.hasobject else size != count * dtype.itemsize):
                 raise InputError(
                     f"'{name}' has binary_data_size {size!r:.30}, but the shape {list(shape)} "
-                    f"of {tensor['datatype']} needs {count * dtype.itemsize}."
+                    f"of {tensor['datatype']} needs {'more' if dtype.hasobject else count * dtype.itemsize}."
                 )
-            binary.append((name, shape, dtype, offset))
-            offset += count * dtype.itemsize
+            binary.append((name, shape, dtype, offset, size if dtype.hasobject else None))
+            offset += size
         elif "data" not in tensor:
             raise InputError(f"'{name}' has neither `data` nor parameters.binary_data_size.")
         elif (values := to_array(name, tensor["data"], dtype.name)).size != count:
@@ -145,4 +170,4 @@ def _declaration(side: Side, tensor: Any) -> tuple[str, tuple[int, ...], np.dtyp
     sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not shape == [] and not (sizes and shape and len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < 2**48):
         raise InputError(f"'{name}' needs a `shape`: at most {MAX_RANK} whole numbers, none negative or absurd.")
-    return name, tuple(shape or ()), np.dtype(DTYPES[datatype])
+    return name, tuple(shape or ()), NUMPY_TYPES[datatype]

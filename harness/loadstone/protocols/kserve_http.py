@@ -1,70 +1,71 @@
 """The `kserve-http` client."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import Ask, Protocol, Request
-from loadstone.plugins.signature import Arrays, Signature, Tensor
+import orjson
+
+from loadstone.plugins.protocol import JSON_HEADERS, Ask, Request
+from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import kserve_codec
-from loadstone.protocols.json_values import parse_object
+from loadstone.protocols.json_values import ask_json
+from loadstone.protocols.kserve import KServe
 
-_BINARY_REPLY = b'{"parameters":{"binary_data_output":true}}'
 
+class KServeHttp(KServe):
+    """KServe v2 and Triton over HTTP, with binary tensors where the server takes them and JSON elsewhere."""
 
-class KServeHttp(Protocol):
-    """KServe v2 over HTTP, with binary tensors where the server offers them and JSON elsewhere."""
+    _binary = False
 
-    def __init__(self, model: str | None) -> None:
-        if not model:
-            raise InputError(
-                "kserve-http needs the model's name on this server. Add --model NAME, "
-                "or choose the server's protocol with --protocol."
-            )
-        super().__init__(model)
-        self._base = f"/v2/models/{quote(model, safe='')}"
-        self._infer = f"{self._base}/infer"
-        self._binary = False
+    def fetch(self, ask: Ask, topic: str) -> dict[str, Any]:
+        if topic == "index":
+            return {
+                "models": ask_json(ask, "/v2/repository/index", b"{}", list)
+                or [{"name": name} for name in ask_json(ask, "/v2/models").get("models", ())]
+            }
+        return dict(ask_json(ask, self._base if topic == "metadata" else f"{self._base}/{topic}"))
 
-    def ready(self, ask: Ask) -> bool:
-        # Triton says 400 for "not ready". With no such route, the first sample will tell.
-        return ask("GET", f"{self._base}/ready")[0] not in (400, 503)
+    def model_ready(self, ask: Ask) -> bool | None:
+        status, body = ask("GET", f"{self._base}/ready")
+        if status == 404:
+            # A server with no such routes at all is judged by its first sample.
+            return None if ask_json(ask, "/v2") and not ask_json(ask, self._base) else True
+        # Triton says 400 for "not ready".
+        return None if status == 400 and b"unknown" in body.lower() else status not in (400, 503)
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
-        self._binary = "binary_tensor_data" in str(_document(ask, "/v2").get("extensions"))
-        metadata = _document(ask, self._base)
-        with suppress(KeyError, TypeError, ValueError, IndexError):
-            # A Loadstone node's own description says more than its metadata can.
-            if metadata["inputs"] and metadata.get("platform") != "loadstone":
-                return _from_metadata(metadata)
-        return described
+        server = ask_json(ask, "/v2")
+        # KServe's own server takes binary tensors without listing them.
+        known = "binary_tensor_data" in str(server.get("extensions")) or server.get("name") == "kserve"
+        self._binary = known if self.options.binary is None else self.options.binary
+        return super().signature(ask, described)
+
+    def ready_made(self, body: bytes) -> Request:
+        return self._infer, JSON_HEADERS, body
 
     def encode(self, sample: Arrays) -> Request:
         if self._binary:
-            return self._infer, *kserve_codec.encode_binary("inputs", sample, _BINARY_REPLY)
-        return self._infer, *kserve_codec.encode_mixed("inputs", sample, {})
+            return self._infer, *kserve_codec.encode_binary("inputs", sample, self._binary_fields)
+        return self._infer, *kserve_codec.encode_mixed("inputs", sample, self._fields)
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         return kserve_codec.decode("outputs", headers, body)[0]
 
+    @property
+    def _base(self) -> str:
+        version = self.options.version
+        return f"/v2/models/{quote(self.model, safe='')}" + (f"/versions/{quote(version, safe='')}" if version else "")
 
-def _document(ask: Ask, path: str) -> dict[str, Any]:
-    status, body = ask("GET", path)
-    with suppress(InputError):
-        if status == 200:
-            return parse_object(body)
-    return {}
+    @cached_property
+    def _infer(self) -> str:
+        return f"{self._base}/infer"
 
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return {"outputs": [{"name": name} for name in self.options.outputs]} if self.options.outputs else {}
 
-def _from_metadata(metadata: Mapping[str, Any]) -> Signature:
-    batched = all(tensor["shape"][:1] == [-1] for tensor in metadata["inputs"])
-
-    def tensors(side: str) -> dict[str, Tensor | None]:
-        return {
-            tensor["name"]: Tensor(shape=tensor["shape"][batched:], dtype=kserve_codec.DTYPES[tensor["datatype"]])
-            for tensor in metadata.get(side) or ()
-        }
-
-    return Signature(inputs=tensors("inputs"), outputs=tensors("outputs"), batched=batched)
+    @cached_property
+    def _binary_fields(self) -> bytes:
+        return orjson.dumps({"parameters": {"binary_data_output": True}, **self._fields})

@@ -6,11 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from loadstone.errors import InputError
-from loadstone.plugins.protocol import Ask, Protocol, Request
+from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.json_values import parse_object, to_array, to_json
 
-HEADERS = (("Content-Type", "application/json"),)
 _LOGITS = ("start_logits", "end_logits")
 
 
@@ -31,11 +30,14 @@ class MlperfJson(Protocol):
         # The reference server wants every array of the sample, under the data set's names.
         return Signature()
 
+    def ready_made(self, body: bytes) -> Request:
+        return "/predict/", JSON_HEADERS, body
+
     def encode(self, sample: Arrays) -> Request:
         if any(len(array) != 1 for array in sample.values()):
             raise InputError("mlperf-json carries one item a request, and this sample has more. Use kserve-http.")
         query = {name: array[0, ...] for name, array in sample.items()}
-        return "/predict/", HEADERS, to_json({"query": query}, list(query.values()))
+        return self.ready_made(to_json({"query": query}, list(query.values())))
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         document = parse_object(body)

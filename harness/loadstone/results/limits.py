@@ -72,7 +72,7 @@ def _throughput_limit(trial: Trial, records: Columns, cores: float | None) -> Li
     if _saturated(trial, cores):
         return Limit(by="harness", message=f"The client used {cores:.2f} of its one core.", harness_cores=cores)
     if len(counts) < len(engines) or (records["compute"] < 0).all():
-        message = "The client had CPU to spare, so the server set the rate. It reports no times that would say where."
+        message = "The client had CPU to spare, so the server set the rate."
         return Limit(by="model", message=message, harness_cores=cores)
     # A sample has its share of a merged batch, and keeps several instances busy when it is split.
     seconds = (records["compute"] + records["feed"].clip(0)) * (records["items"] / records["batch"]).clip(

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
 from loadstone.results import figures
@@ -53,6 +55,8 @@ class Evidence:
     accuracy: dict[str, float] | None = None
     warnings: list[str] = field(default_factory=list)
     worker_cores: float | None = None
+    # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
+    server_times: tuple[int, int, int] | None = None
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:
@@ -72,7 +76,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     if evidence.accuracy:
         reasons += accuracy_reasons(evidence.accuracy, expectations.floors)
 
-    breakdown = figures.breakdown_ms(records, timed_log)
+    breakdown = figures.breakdown_ms(_with_server_times(records, evidence, counts.ok), timed_log)
     if timed_log:
         latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
     else:
@@ -116,6 +120,19 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         accuracy=evidence.accuracy,
         nodes=figures.per_node(records, _nodes(trial)),
     )
+
+
+def _with_server_times(records: Columns, evidence: Evidence, answered: int) -> Columns:
+    """The statistics are totals, so every sample is given their means."""
+    requests, queue, compute = evidence.server_times or (0, 0, 0)
+    if requests <= 0:
+        return records
+    if requests > 1.1 * answered + 10:
+        evidence.warnings.append(
+            f"The server answered {requests:,} requests meanwhile, and only {answered:,} were ours."
+        )
+    means = {"queue": queue // requests, "compute": compute // requests}
+    return records | {name: np.broadcast_to(mean, len(records["status"])) for name, mean in means.items()}
 
 
 def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:

@@ -32,6 +32,8 @@ def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrit
         raise InputError(f"rehearsals and real results cannot share {tree}. {elsewhere}.")
     if logs and (theirs := round_of(read_detail_log(logs[0].parent))) != entry.round:
         raise InputError(f"{tree} is of the round {theirs or 'of other seeds'}, not {entry.round}. {elsewhere}.")
+    if (mapped := _read(entry.home / "model_mapping.json").get(entry.model, entry.benchmark)) != entry.benchmark:
+        raise InputError(f"in {tree}, the model {entry.model} stands for {mapped}. Set another submission.model_name.")
     described = _read(_system_file(entry))
     changed = [key for key, value in described.items() if key not in fields.SOFTWARE and entry.system.get(key) != value]
     if changed and not overwrite:

@@ -38,15 +38,15 @@ class Crew:
         for worker, share in zip(self.workers, self._shares, strict=True):
             worker.reset(share.scheduled_samples())
 
-    def run(self, folder: Path, watch: Callable[[], None]) -> None:
+    def run(self, folder: Path, watch: Callable[[], None]) -> Any:
+        """Returns what the servers counted meanwhile, if they say."""
         shares = dict(zip(self.workers, self._shares, strict=True))
         if self._shares[0].pacing is None:
-            self._ask_each({worker: RunTrial(share, folder) for worker, share in shares.items()}, watch)
-            return
+            return self.ask(RunTrial(self._shares[0], folder), watch)
         self._ask_each({worker: Arm(share) for worker, share in shares.items()}, watch)
         ahead = {worker: worker.clock_offset() for worker in shares}
         start = time.perf_counter_ns() + round(_LEAD_SECONDS * len(shares) * 1e9)
-        self._ask_each({worker: Go(start + ahead[worker]) for worker in shares}, watch)
+        return self._ask_each({worker: Go(start + ahead[worker]) for worker in shares}, watch).popitem()[1]
 
     def counters(self) -> Counters:
         return Counters(*map(sum, zip(*(astuple(worker.counters()) for worker in self.workers), strict=True)))

@@ -135,7 +135,7 @@ class Runner:
         watchdog = Watchdog(self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.cutoff))
         observer = Observer(crew, trial, job.cutoff, watchdog, self._progress, folder)
         try:
-            crew.run(folder, observer)
+            evidence.server_times = crew.run(folder, observer)
         finally:
             evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
             evidence.worker_cores = observer.worker_cores()

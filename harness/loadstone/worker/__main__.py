@@ -58,16 +58,23 @@ class Worker(logging.Handler):
                 return self._bench.load()
             case RunTrial(trial, folder):
                 self._driver(LoadGenDriver, trial).run(self._bench.name(), folder, self.abort)
+                return self._server_times()
             case Arm(trial):
                 self._paced = self._driver(PacedDriver, trial)
                 self._paced.arm()
             case Go(start):
                 self._paced.run(start)
+                return self._server_times()
             case Score(folder):
                 return self._bench.score(folder)
         return None
 
+    def _server_times(self) -> tuple[int, ...] | None:
+        after = self._totals and self._bench.server_totals()
+        return after and tuple(late - early for early, late in zip(self._totals or (), after, strict=True))
+
     def _driver(self, kind: type[_Driver], trial: Trial) -> _Driver:
+        self._totals = self._bench.server_totals()
         target = self._bench.target(trial.target)
         return kind(trial, self._bench.library, target, self._records, lambda *failure: self._send(Failure(*failure)))
 

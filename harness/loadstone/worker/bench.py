@@ -11,10 +11,11 @@ from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.model import Description, Resources
-from loadstone.plugins.signature import Arrays, Signature
+from loadstone.plugins.signature import Arrays, Signature, type_name
 from loadstone.results.loadgen_logs import accuracy_replies
 from loadstone.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
+from loadstone.worker.batched import Batched
 from loadstone.worker.library import Library
 from loadstone.worker.messages import Workload
 
@@ -32,6 +33,8 @@ class Bench(ABC):
         for caveat in description.caveats:
             logging.getLogger("loadstone").warning("%s", caveat)
         dataset.open(description)
+        if config.over_network and config.nodes.batch > 1:
+            dataset = Batched(dataset, config.nodes.batch)
         self.library = Library(dataset, config.bind, signature, check)
         self._resident = min(dataset.resident or len(dataset), len(dataset))
         self.library.load(range(self._resident))
@@ -48,13 +51,17 @@ class Bench(ABC):
     def reference_host(self) -> Host | None:
         """The loaded model, for scoring agreement."""
 
+    def server_totals(self) -> tuple[int, ...] | None:
+        """What the servers themselves have counted: requests, and nanoseconds of queueing and of compute."""
+        return None
+
     def name(self) -> str:
         """The system's name for LoadGen's log."""
         return self.workload.name
 
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
         dataset = self.library.dataset
-        types = tuple(dict.fromkeys(array.dtype.name for array in self.library.fetch(0).values()))
+        types = tuple(dict.fromkeys(type_name(array) for array in self.library.fetch(0).values()))
         items = round(fmean(self.library.items.values()))
         return Workload(
             name,

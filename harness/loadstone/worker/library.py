@@ -6,7 +6,8 @@ from loadstone.binding import Binding
 from loadstone.config.schema import Bind
 from loadstone.errors import InputError
 from loadstone.plugins.dataset import Dataset
-from loadstone.plugins.signature import Arrays, Signature
+from loadstone.plugins.protocol import READY_MADE
+from loadstone.plugins.signature import Arrays, Signature, type_name
 
 
 class Library:
@@ -16,6 +17,8 @@ class Library:
         self.dataset = dataset
         self.samples: dict[int, Arrays] = {}
         self.items: dict[int, int] = {}
+        # What a sample becomes once it is loaded.
+        self._finish: Callable[[Arrays], Arrays] = lambda sample: sample
         self._check = check
         self._signature = signature
         self._binding = Binding(bind, signature, list(dataset.sample(0)), dataset.outputs)
@@ -31,29 +34,40 @@ class Library:
             bound = self.samples[index] = self._bind(index, sample)
             self.items[index] = max(map(len, bound.values()))
 
+    def finish_with(self, finish: Callable[[Arrays], Arrays]) -> None:
+        """Apply this to every loaded sample, now and later."""
+        self._finish = finish
+        for index, sample in self.samples.items():
+            self.samples[index] = self._bind(index, sample, bound=True)
+
     def fetch(self, index: int) -> Arrays:
         """One sample, whether or not it is loaded."""
         return self.samples.get(index) or self._bind(index, self.dataset.sample(index))
 
     def request_shapes(self) -> str:
+        if READY_MADE in self.fetch(0):
+            return "The requests are ready-made."
         skipped = not self._signature.batched
         layouts = {
-            ", ".join(f"{name} {array.dtype} {list(array.shape[skipped:])}" for name, array in sample.items()): None
+            ", ".join(
+                f"{name} {type_name(array)} {list(array.shape[skipped:])}" for name, array in sample.items()
+            ): None
             for sample in self.samples.values()
         }
         others = f" The loaded samples have {len(layouts) - 1:,} other shapes." if len(layouts) > 1 else ""
         return f"A request holds {next(iter(layouts))}.{others}{self._binding.renamed()}"
 
-    def _bind(self, index: int, sample: Arrays) -> Arrays:
+    def _bind(self, index: int, sample: Arrays, *, bound: bool = False) -> Arrays:
         try:
-            self._check(bound := self._binding.inputs(sample))
+            if not bound:
+                self._check(sample := self._binding.inputs(sample))
+            return self._finish(sample)
         except InputError as error:
             raise InputError(
                 f"{self.dataset.locate(index)} does not suit the model: "
                 f"{str(error).rstrip('.')}.{self._binding.renamed()} "
                 "Correct the data, or check `dataset` and `bind`."
             ) from error
-        return bound
 
     def _renamed_reply(self, index: int, outputs: Arrays) -> bytes:
         return self.dataset.reply(index, self._binding.outputs(outputs))

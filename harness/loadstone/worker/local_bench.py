@@ -3,6 +3,8 @@
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.engine.sizing import EngineSettings
+from loadstone.errors import InputError
+from loadstone.plugins.protocol import READY_MADE
 from loadstone.target import Target
 from loadstone.worker.bench import Bench
 
@@ -12,6 +14,8 @@ class LocalBench(Bench):
         assert config.model is not None
         self._host = host = Host(config.model, config.engine.offload)
         super().__init__(config, host.description, host.description.signature, host.model.check)
+        if READY_MADE in self.library.fetch(0):
+            raise InputError("ready-made requests need a server to send them to. Add --node URL.")
         self.workload = self.describe_workload(host.description.name, host.resources)
         self._engine: tuple[EngineSettings, Target] | None = None
 

@@ -1,20 +1,24 @@
 """The worker's set-up when the model is on nodes."""
 
 import logging
-import re
 import time
+from contextlib import suppress
 
 from loadstone.config.schema import Config
+from loadstone.dispatch.advice import advise, is_our_mistake
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.peer import Peer, about, check_alike, meet, system_name
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings, find_limit
 from loadstone.engine.host import Host
-from loadstone.errors import InputError, RunError
+from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.machine import connection_limit
 from loadstone.plugins.model import Description, Resources
+from loadstone.plugins.signature import Arrays
 from loadstone.rehearsal import Rehearsal
 from loadstone.target import Target
 from loadstone.worker.bench import Bench
+
+_MOST_ENCODED_BYTES = 512 << 20
 
 
 class RemoteBench(Bench):
@@ -51,14 +55,17 @@ class RemoteBench(Bench):
             description = description.model_copy(update={"signature": peers[0].signature})
         super().__init__(config, description, peers[0].signature, lambda sample: None)
 
+        # The largest goes first, since it is the one that a size limit would refuse.
+        self._largest = max(self.library.samples, key=lambda index: _size(self.library.samples[index]))
+        requests = {"encoded_ahead": self._encode_ahead(), **nodes.model_dump(include={"batch", "compression"})}
         # A data set that names its outputs checks their shapes itself, and they may follow the content.
         self._dispatcher = Dispatcher(peers, nodes, fixed_shapes=not self.library.dataset.outputs)
-        self._dispatcher.start(probe := Rehearsal(lambda outputs: self.library.reply(0, outputs)))
+        self._dispatcher.start(probe := Rehearsal(lambda outputs: self.library.reply(self._largest, outputs)))
         settings = tuple(self._size(number, peer, probe) for number, peer in enumerate(peers))
         self.workload = self.describe_workload(
             system_name([peer.label for peer in peers]),
             Resources(resolved=info.resolved if info else {}),
-            dispatch=DispatchSettings(nodes.protocol, nodes.balance, nodes.timeout, settings),
+            dispatch=DispatchSettings(nodes.protocol, nodes.balance, nodes.timeout, settings, requests),
             node_systems=tuple(peer.info and peer.info.system for peer in peers),
             warnings=tuple(warnings),
         )
@@ -71,6 +78,13 @@ class RemoteBench(Bench):
             self._reference = Host(self._config.model.on_device("cpu"))
             self._reference.load()
         return self._reference
+
+    def server_totals(self) -> tuple[int, ...] | None:
+        with suppress(LoadstoneError):
+            totals = [None if peer.info else peer.protocol.statistics(peer.endpoint.ask) for peer in self._peers]
+            if all(totals):
+                return tuple(map(sum, zip(*totals, strict=True)))
+        return None
 
     def name(self) -> str:
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
@@ -100,17 +114,33 @@ class RemoteBench(Bench):
 
     def _time(self, node: int, probe: Rehearsal, samples: int) -> float:
         """Sends a real sample down the timed path, so that a wrong model or protocol shows before timing."""
-        began = time.perf_counter()
-        self._dispatcher.submit_to(node, [self.library.samples[0]] * samples)
+        began, peer, sample = time.perf_counter(), self._peers[node], self.library.samples[self._largest]
+        self._dispatcher.submit_to(node, [sample] * samples)
         if fault := probe.first_fault(samples):
-            message = (
-                f"a first sample failed ({fault}). Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
-            )
-            # A refused request is our own mistake, and measuring it would tell nothing.
-            if not self._sweeping or re.match(r"bad_request|http_error: HTTP 4", fault):
+            path, _, body = peer.encode(sample)
+            message = f"a first sample failed ({fault}). {advise(fault, peer.endpoint.prefix + path, len(body))}"
+            if not self._sweeping or is_our_mistake(fault):
                 raise RunError(message)
-            logging.getLogger("loadstone").warning("node %s: %s", self._peers[node].endpoint.url, message)
+            logging.getLogger("loadstone").warning("node %s: %s", peer.endpoint.url, message)
         return time.perf_counter() - began
+
+    def _encode_ahead(self) -> bool:
+        """Outside the rules, if every node takes the same bytes and memory can hold them."""
+        samples, first = self.library.samples, self._peers[0]
+        try:
+            requests = {peer.encode(samples[self._largest]) for peer in self._peers}
+        except InputError as error:
+            raise InputError(
+                f"{self.library.dataset.locate(self._largest)} cannot be sent: {str(error).rstrip('.')}."
+            ) from error
+        if self._config.rules or len(requests) > 1 or len(requests.pop()[2]) * len(samples) > _MOST_ENCODED_BYTES:
+            return False
+        self.library.finish_with(first.encode.ahead)
+        return True
+
+
+def _size(sample: Arrays) -> int:
+    return sum(sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes for array in sample.values())
 
 
 def _interface(model: Description) -> object:

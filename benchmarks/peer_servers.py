@@ -1,0 +1,157 @@
+"""Starts real Triton and MLServer on loopback, from the environments that `scripts/peers` makes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import urllib3
+
+PEERS = Path(__file__).parent.parent / ".peers"
+_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_TRITON_MODEL = """
+import time
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def execute(self, requests):
+        return [self.answer(request) for request in requests]
+
+    def answer(self, request):
+        if {seconds}:
+            time.sleep({seconds})
+        globals().update((tensor.name(), tensor.as_numpy()) for tensor in request.inputs())
+        return pb.InferenceResponse([pb.Tensor(name, array) for name, array in ({outputs}).items()])
+"""
+_MLSERVER_MODEL = """
+from mlserver import MLModel
+from mlserver.codecs import NumpyCodec
+from mlserver.types import InferenceResponse
+
+class Doubler(MLModel):
+    async def predict(self, request):
+        doubled = NumpyCodec.encode_output("y", 2 * NumpyCodec.decode_input(request.inputs[0]))
+        return InferenceResponse(model_name=self.name, outputs=[doubled])
+"""
+
+
+@dataclass(frozen=True)
+class Ports:
+    http: str
+    grpc: str
+
+
+@dataclass(frozen=True)
+class TritonModel:
+    # Each tensor's type and dimensions, such as {"x": "FP32 [2]"}.
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    # A Python expression for the outputs, in terms of the inputs.
+    answer: str
+    max_batch: int = 0
+    seconds: float = 0
+
+
+def installed(name: str) -> bool:
+    return (PEERS / name / "installed").exists()
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextmanager
+def running(command: Sequence[object], folder: Path, ready_url: str, **environment: str) -> Iterator[None]:
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(
+            list(map(str, command)), cwd=folder, env=os.environ | environment, stdout=log, stderr=log, process_group=0
+        )
+    try:
+        deadline = time.monotonic() + 180
+        while not _answers(ready_url):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command[0]} did not start:\n{(folder / 'server.log').read_text()[-3000:]}")
+            time.sleep(0.2)
+        yield
+    finally:
+        # Asked first, so that Triton removes its shared memory.
+        with suppress(subprocess.TimeoutExpired):
+            server.terminate()
+            server.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _answers(url: str) -> bool:
+    with suppress(urllib3.exceptions.HTTPError):
+        return urllib3.request("GET", url, retries=False, timeout=2).status == 200
+    return False
+
+
+@contextmanager
+def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
+    home = PEERS / f"triton/lib/python{_VERSION}/site-packages/pytriton/tritonserver"
+    stub = home / "backends/python/triton_python_backend_stub"
+    with suppress(FileExistsError):
+        stub.symlink_to(home / "python_backend_stubs" / _VERSION / stub.name)
+    for name, model in models.items():
+        (folder / "models" / name / "1").mkdir(parents=True)
+        (folder / "models" / name / "1/model.py").write_text(
+            _TRITON_MODEL.format(seconds=model.seconds, outputs=model.answer)
+        )
+        lines = [f'backend: "python" max_batch_size: {model.max_batch} instance_group {{kind: KIND_CPU}}']
+        for side, tensors in (("input", model.inputs), ("output", model.outputs)):
+            lines += [
+                f'{side} {{name: "{tensor}" data_type: TYPE_{form.replace(" ", " dims: ", 1)}}}'
+                for tensor, form in tensors.items()
+            ]
+        (folder / "models" / name / "config.pbtxt").write_text("\n".join(lines))
+    http, grpc = free_ports(2)
+    command = [
+        home / "bin/tritonserver",
+        "--model-repository=models",
+        f"--backend-directory={home / 'backends'}",
+        "--allow-metrics=false",
+    ]
+    command += [
+        "--http-address=127.0.0.1",
+        f"--http-port={http}",
+        "--grpc-address=127.0.0.1",
+        f"--grpc-port={grpc}",
+        "--exit-timeout-secs=1",
+    ]
+    # Its backend finds Python, and so NumPy, by PATH.
+    environment = {
+        "PATH": f"{(PEERS / 'triton').resolve() / 'bin'}:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+    }
+    with running(command, folder, f"http://127.0.0.1:{http}/v2/health/ready", **environment):
+        yield Ports(f"127.0.0.1:{http}", f"127.0.0.1:{grpc}")
+
+
+@contextmanager
+def mlserver(folder: Path) -> Iterator[Ports]:
+    """With one model, `doubler`."""
+    http, grpc, metrics = free_ports(3)
+    ports = {"http_port": http, "grpc_port": grpc, "metrics_port": metrics}
+    (folder / "settings.json").write_text(
+        json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False, **ports})
+    )
+    (folder / "model-settings.json").write_text(json.dumps({"name": "doubler", "implementation": "doubler.Doubler"}))
+    (folder / "doubler.py").write_text(_MLSERVER_MODEL)
+    with running(
+        [PEERS / "mlserver/bin/mlserver", "start", "."], folder, f"http://127.0.0.1:{http}/v2/models/doubler/ready"
+    ):
+        yield Ports(f"127.0.0.1:{http}", f"127.0.0.1:{grpc}")

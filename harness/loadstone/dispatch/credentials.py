@@ -1,0 +1,81 @@
+"""Bearer tokens that change during a run."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from loadstone.config.network import Nodes
+from loadstone.errors import InputError
+from loadstone.plugins.extras import require
+
+_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+_GCLOUD_FILE = "~/.config/gcloud/application_default_credentials.json"
+_REREAD_SECONDS = 5.0
+# Gives a token, and the seconds after which to ask again.
+Source = Callable[[], tuple[str, float]]
+
+
+def follow_token(nodes: Nodes, use: Callable[[str], None]) -> None:
+    """Calls `use` now, and from a thread with each new token."""
+    secret = nodes.token
+    if nodes.google_credentials:
+        source = _google(nodes.google_credentials)
+    elif secret and secret.file:
+        source = lambda: (secret.read(), _REREAD_SECONDS)  # noqa: E731
+    else:
+        if secret:
+            use(secret.read())
+        return
+    token, wait = source()
+    use(token)
+    threading.Thread(target=_renew, args=(source, use, token, wait), name="credentials", daemon=True).start()
+
+
+def _renew(source: Source, use: Callable[[str], None], current: str, wait: float) -> None:
+    while True:
+        time.sleep(wait)
+        try:
+            token, wait = source()
+        except InputError as error:
+            # The old one may still be good.
+            logging.getLogger("loadstone").warning("The token could not be renewed: %s", error)
+            wait = min(wait, _REREAD_SECONDS)
+            continue
+        if token != current:
+            use(current := token)
+
+
+def _google(chosen: Path | bool) -> Source:
+    require("vertex", "google.auth")
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError
+    from google.auth.transport.requests import Request
+
+    # Only files are looked in. The library's own search would also ask a cloud's metadata address.
+    file = (
+        chosen
+        if isinstance(chosen, Path)
+        else Path(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or _GCLOUD_FILE).expanduser()
+    )
+    remedy = "Name a key file in nodes.google_credentials, or run `gcloud auth application-default login`."
+    try:
+        credentials: Any = google.auth.load_credentials_from_file(str(file), [_SCOPE])[0]
+    except (GoogleAuthError, ValueError) as error:
+        raise InputError(f"{file} holds no usable Google credentials. {remedy}") from error
+
+    def renew() -> tuple[str, float]:
+        try:
+            credentials.refresh(Request())
+        except GoogleAuthError as error:
+            raise InputError(f"Google gave no token for {file} ({str(error.args[0])[:200]}). {remedy}") from error
+        left = (
+            (credentials.expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds() if credentials.expiry else 3600
+        )
+        return credentials.token, max(0.5, left / 2)
+
+    return renew

@@ -1,0 +1,140 @@
+"""gRPC: untimed calls, and the timed transport. Messages are bytes here."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+from loadstone.config.network import Nodes
+from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.transport import Call, OnFailure, OnReply
+from loadstone.errors import InputError, RunError
+from loadstone.plugins.extras import require
+from loadstone.plugins.protocol import Request
+from loadstone.target import Status
+
+require("grpc", "grpc")
+# Its own log would repeat, on the terminal, what our errors say.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import grpc  # noqa: E402
+
+_HTTP_STATUS = {"NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503, "INVALID_ARGUMENT": 400}
+_CONNECTION_FAULTS = (
+    "failed to connect",
+    "socket closed",
+    "connection reset",
+    "connection refused",
+    "end of tcp",
+    "goaway",
+    "broken pipe",
+)
+_NO_HEADERS: dict[bytes, bytes] = {}
+
+
+class GrpcEndpoint(Endpoint):
+    def __init__(self, url: str, nodes: Nodes) -> None:
+        super().__init__(url, nodes)
+        if self.prefix or nodes.path:
+            raise InputError(f"gRPC has no paths, so {url} cannot have one. Give host:port.")
+        if not nodes.tls.verify:
+            raise InputError("gRPC always verifies certificates. Remove nodes.tls.verify, and set nodes.tls.ca.")
+        self._channel = self.open_channel(grpc)
+
+    def open_channel(self, library: Any) -> Any:
+        """`library` is `grpc` or `grpc.aio`."""
+        nodes, tls = self.nodes, self.nodes.tls
+        options = [
+            *((f"grpc.max_{way}_message_length", min(nodes.max_message, 2**31 - 1)) for way in ("send", "receive")),
+            # Proxy variables are ignored, as over HTTP, and a hidden retry would hide a failure.
+            *((f"grpc.{name}", 0) for name in ("enable_http_proxy", "enable_retries")),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            *([("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []),
+        ]
+        target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        compression = getattr(grpc.Compression, (nodes.compression or "").title(), None)
+        if not self.tls:
+            return library.insecure_channel(target, options, compression)
+        files = (path and path.read_bytes() for path in (tls.ca, tls.key or tls.cert, tls.cert))
+        return library.secure_channel(target, grpc.ssl_channel_credentials(*files), options, compression)
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return tuple(
+            (name.lower(), value) for name, value in self.headers.items() if name not in ("Host", "User-Agent")
+        )
+
+    def await_open(self) -> None:
+        super().await_open()
+        try:
+            grpc.channel_ready_future(self._channel).result(timeout=min(3.0, self.nodes.timeout))
+        except grpc.FutureTimeoutError:
+            secure = "nodes.tls" if self.tls else "whether it needs https://"
+            raise RunError(
+                f"the port is open, but does not answer in gRPC. It may be the HTTP port: gRPC is usually on "
+                f"8001 for Triton and 8500 for TF Serving. Or check {secure}."
+            ) from None
+
+    def ask(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
+        try:
+            return 200, self._channel.unary_unary(path)(body, timeout=self.nodes.timeout, metadata=self.metadata())
+        except grpc.RpcError as error:
+            if (code := error.code().name) == "UNAUTHENTICATED":
+                raise self.refused(code) from error
+            return _HTTP_STATUS.get(code, 500), self.redact(error.details() or "").encode()
+
+
+class GrpcTransport:
+    """One channel, on which every request in flight is a stream. Use it only on its event loop."""
+
+    def __init__(self, endpoint: GrpcEndpoint, on_reply: OnReply, on_failure: OnFailure) -> None:
+        self._endpoint = endpoint
+        self._on_reply, self._on_failure = on_reply, on_failure
+        self._channel: Any = None
+        self._methods: dict[str, Callable[..., Any]] = {}
+        self._headers: object = None
+
+    def send(self, call: Call, request: Request) -> None:
+        path, metadata, body = request
+        if (method := self._methods.get(path)) is None:
+            method = self._methods[path] = self._channel.unary_unary(path)
+        if self._headers is not self._endpoint.headers:
+            self._headers, self._metadata = self._endpoint.headers, self._endpoint.metadata()
+        call.sent = perf_counter_ns()
+        call.connection = task = asyncio.ensure_future(method(body, metadata=self._metadata + metadata or None))
+        task.add_done_callback(lambda task: self._end(call, task))
+
+    def cancel(self, call: Call) -> None:
+        task, call.connection = call.connection, None
+        task.cancel()
+
+    async def warm(self, count: int, patience: float) -> None:
+        self._channel = self._channel or self._endpoint.open_channel(grpc.aio)
+        # If it fails here, it will fail a request later, and be reported then.
+        await asyncio.gather(asyncio.wait_for(self._channel.channel_ready(), patience), return_exceptions=True)
+
+    def close(self) -> None:
+        self._channel = None
+        self._methods.clear()
+
+    def _end(self, call: Call, task: "asyncio.Future[bytes]") -> None:
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if call.connection is None:
+            return
+        if error is None:
+            self._on_reply(call, 200, _NO_HEADERS, task.result())
+            return
+        code, details = (
+            (error.code().name, error.details() or "")
+            if isinstance(error, grpc.aio.AioRpcError)
+            else ("CANCELLED", repr(error))
+        )
+        self._on_failure(call, _cause(code, details.lower()), f"gRPC {code}: {details}", False)
+
+
+def _cause(code: str, details: str) -> Status:
+    if code == "UNAVAILABLE":
+        return Status.CONNECTION if any(fault in details for fault in _CONNECTION_FAULTS) else Status.OVERLOADED
+    if code == "RESOURCE_EXHAUSTED":
+        return Status.BAD_REQUEST if "larger than max" in details else Status.OVERLOADED
+    return Status.TIMEOUT if code == "DEADLINE_EXCEEDED" else Status.HTTP_ERROR

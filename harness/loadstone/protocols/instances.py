@@ -1,0 +1,83 @@
+"""Tensors as the nested lists of TF Serving's REST and of Vertex: a row for each item, or a column for each input."""
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.errors import InputError
+from loadstone.plugins.signature import Arrays, Tensor
+from loadstone.protocols.json_values import to_array
+
+
+def nested(array: NDArray[Any]) -> Any:
+    """Numbers stay an array, which the JSON writer takes whole."""
+    if not array.dtype.hasobject:
+        return np.ascontiguousarray(array) if array.ndim else array.item()
+    return np.array([_string(text) for text in array.flat], object).reshape(array.shape).tolist()
+
+
+def to_rows(sample: Arrays, *, named: bool) -> Any:
+    if len(sample) == 1 and not named:
+        return nested(*sample.values())
+    items = len(next(iter(sample.values())))
+    return [{name: nested(array[row, ...]) for name, array in sample.items()} for row in range(items)]
+
+
+def from_rows(rows: Any, declared: Mapping[str, Tensor | None]) -> Arrays:
+    if not isinstance(rows, list) or not rows:
+        raise InputError(f"`predictions` must be a list with an entry for each item, but is {str(rows)[:60]}.")
+    if not _is_named(rows[0]):
+        return from_columns(rows, declared)
+    if not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
+        raise InputError("the entries of `predictions` differ in their keys.")
+    return from_columns({name: [row[name] for row in rows] for name in rows[0]}, declared)
+
+
+def from_columns(columns: Any, declared: Mapping[str, Tensor | None]) -> Arrays:
+    # A lone output loses its name on the wire.
+    named = columns if _is_named(columns) else {next(iter(declared)) if len(declared) == 1 else "predictions": columns}
+    return {name: _array(name, values, declared.get(name)) for name, values in named.items()}
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() != {"b64"}
+
+
+def _string(text: bytes) -> Any:
+    try:
+        if (decoded := text.decode()).isprintable():
+            return decoded
+    except UnicodeDecodeError:
+        pass
+    return {"b64": base64.b64encode(text).decode()}
+
+
+def _array(name: str, values: Any, tensor: Tensor | None) -> NDArray[Any]:
+    if tensor and tensor.dtype != "bytes":
+        return to_array(name, values, tensor.dtype)
+    try:
+        array = to_array(name, values)
+    except InputError:
+        leaves = np.array(values, object)
+        if all(leaf is None for leaf in leaves.flat):
+            raise InputError(f"'{name}' holds only null.") from None
+        return np.array([_bytes(leaf) for leaf in leaves.flat], object).reshape(leaves.shape)
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
+
+
+def _bytes(leaf: Any) -> bytes:
+    """Whatever is neither a string nor a regular array is kept as its JSON."""
+    if isinstance(leaf, dict) and not _is_named(leaf):
+        return base64.b64decode(leaf["b64"])
+    return (leaf if isinstance(leaf, str) else json.dumps(leaf)).encode()
+
+
+def only(outputs: Arrays, wanted: list[str]) -> Arrays:
+    """These protocols cannot ask for some outputs, so the others are dropped on arrival."""
+    if missing := [name for name in wanted if name not in outputs]:
+        raise InputError(f"the reply has the outputs {list(outputs)}, without '{missing[0]}'.")
+    return {name: outputs[name] for name in wanted} or outputs

@@ -1,0 +1,82 @@
+"""TensorFlow's types, its TensorProto, and its signatures."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.errors import InputError
+from loadstone.plugins.signature import Signature, Tensor
+from loadstone.protocols.raw_tensors import from_raw
+
+# Each type's number, our name for it, and the field that lists its values.
+TYPES = {
+    "DT_FLOAT": (1, "float32", "float_val"),
+    "DT_DOUBLE": (2, "float64", "double_val"),
+    "DT_INT32": (3, "int32", "int_val"),
+    "DT_UINT8": (4, "uint8", "int_val"),
+    "DT_INT16": (5, "int16", "int_val"),
+    "DT_INT8": (6, "int8", "int_val"),
+    "DT_STRING": (7, "bytes", "string_val"),
+    "DT_INT64": (9, "int64", "int64_val"),
+    "DT_BOOL": (10, "bool", "bool_val"),
+    "DT_UINT16": (17, "uint16", "int_val"),
+    "DT_HALF": (19, "float16", "half_val"),
+    "DT_UINT32": (22, "uint32", "uint32_val"),
+    "DT_UINT64": (23, "uint64", "uint64_val"),
+}
+_BY_NUMBER = {number: (Tensor(dtype=dtype).numpy_dtype, field) for number, dtype, field in TYPES.values()}
+_NUMBERS = {dtype: number for number, (dtype, _) in _BY_NUMBER.items()}
+_MOST_VALUES = 1 << 28
+
+
+def fill_proto(proto: Any, array: NDArray[Any]) -> None:
+    proto.dtype = _NUMBERS[array.dtype]
+    proto.tensor_shape.SetInParent()
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
+    if array.dtype.hasobject:
+        proto.string_val.extend(array.flat)
+    else:
+        proto.tensor_content = array.tobytes()
+
+
+def from_proto(name: str, proto: Any) -> NDArray[Any]:
+    shape = tuple(axis.size for axis in proto.tensor_shape.dim)
+    if proto.dtype not in _BY_NUMBER or min(shape, default=0) < 0 or math.prod(shape) > _MOST_VALUES:
+        raise InputError(f"output '{name}' has the type {proto.dtype} and shape {list(shape)}, which cannot be read.")
+    (dtype, field), count = _BY_NUMBER[proto.dtype], math.prod(shape)
+    if proto.tensor_content:
+        return from_raw(name, proto.tensor_content, dtype, shape)
+    listed = list(getattr(proto, field))
+    if len(listed) > count or (count and not listed):
+        raise InputError(f"output '{name}' has {len(listed):,} values for the shape {list(shape)}.")
+    # Halves travel as their bit patterns, and a short list repeats its last value.
+    values = np.array(listed, np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
+    return (values if len(values) == count else values[np.arange(count).clip(max=len(values) - 1)]).reshape(shape)
+
+
+def read_signature(signatures: Mapping[str, Any], chosen: str) -> Signature:
+    """From a map of SignatureDefs in their JSON form."""
+    if chosen not in signatures:
+        names = ", ".join(name for name in signatures if not name.startswith("__"))
+        raise InputError(f"the model has no signature '{chosen}'. Set nodes.signature to one of: {names}.")
+    sides = [signatures[chosen].get(side, {}) for side in ("inputs", "outputs")]
+    shapes = [{name: _shape(info) for name, info in side.items()} for side in sides]
+    batched = all(shape is None or shape[:1] == (-1,) for side in shapes for shape in side.values())
+
+    def tensor(info: Mapping[str, Any], shape: tuple[int, ...] | None) -> Tensor | None:
+        known = shape is not None and info.get("dtype") in TYPES
+        return Tensor(shape=(shape or ())[batched:], dtype=TYPES[info["dtype"]][1]) if known else None
+
+    inputs, outputs = (
+        {name: tensor(side[name], own[name]) for name in side} for side, own in zip(sides, shapes, strict=True)
+    )
+    return Signature(inputs=inputs, outputs=outputs, batched=batched)
+
+
+def _shape(info: Mapping[str, Any]) -> tuple[int, ...] | None:
+    shape = info.get("tensor_shape", {})
+    return None if shape.get("unknown_rank") else tuple(int(axis.get("size", 0)) or -1 for axis in shape.get("dim", ()))
