@@ -147,3 +147,28 @@ class Questions(Numbers):
 
     def score(self, replies, folder):
         return dict.fromkeys(self.metrics, 100 * sum(reply == b"answer" for _, reply in replies) / len(self))
+
+
+class SlowedLayer(loadstone.Model):
+    def load(self):
+        import torch
+
+        class Dawdle(torch.nn.Module):
+            def forward(self, values):
+                time.sleep(0.05)
+                return values
+
+        network = torch.nn.Sequential(torch.nn.Linear(64, 64), Dawdle(), torch.nn.Linear(64, 8))
+        self.run = lambda values: network(torch.from_numpy(values)).detach().numpy()
+
+    def predict(self, batch):
+        return {"y": self.run(batch["x"])}
+
+
+class Hog(loadstone.Model):
+    def load(self):
+        self.ballast = np.ones(400_000_000, np.uint8)
+
+    def predict(self, batch):
+        self.ballast[:5_000_000].sum()
+        return batch

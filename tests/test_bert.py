@@ -8,8 +8,9 @@ import torch
 import transformers
 
 import loadstone
-from loadstone import Checkpoint, InputError, Placement
+from loadstone import InputError, Placement
 from loadstone_suts.bert.model import Bert
+from seeded_models import write_vocabulary
 from support import DISTILBERT, SCENARIOS, needs_gpu, read_json
 
 CASED = "distilbert/distilbert-base-cased-distilled-squad"
@@ -51,7 +52,7 @@ def tiny(tmp_path_factory):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     network = transformers.BertForQuestionAnswering(transformers.BertConfig(initializer_range=0.2, **sizes)).eval()
     network.save_pretrained(folder)
-    shutil.copy(Checkpoint(DISTILBERT).file("vocab.txt"), folder)
+    write_vocabulary(folder)
     return folder, network
 
 

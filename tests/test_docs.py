@@ -80,7 +80,8 @@ def test_the_node_examples():
         assert '"data":[1.5,2.0]' in subprocess.check_output(command, shell=True, text=True)
 
 
-@pytest.mark.parametrize("page", ["capacity", "reports"])
+@pytest.mark.full
+@pytest.mark.parametrize("page", ["capacity", "reports", "profiling", "submission"])
 def test_the_commands_on_a_page(page):
     for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
         assert cli(*shlex.split(line)[1:]).returncode == 0, line

@@ -1,4 +1,5 @@
 import gzip
+import json
 import struct
 import zlib
 from pathlib import Path
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from loadstone import InputError, ServerOptions, Tensor
-from loadstone.protocols import instances, kserve_codec, kserve_grpc, tfserving_grpc
+from loadstone.protocols import instances, kserve_codec, kserve_grpc, tfserving_grpc, vertex
 from loadstone.protocols.json_values import parse_object, to_json
 from loadstone.protocols.tf_tensors import fill_proto, from_proto
 from loadstone_datasets.files.tfrecord import read_records

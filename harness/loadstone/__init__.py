@@ -1,6 +1,21 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
-from loadstone.api import audit, catalog, check, compare, data, init, report, run, search, serve, submit, sweep, tune
+from loadstone.api import (
+    audit,
+    catalog,
+    check,
+    compare,
+    data,
+    init,
+    profile,
+    report,
+    run,
+    search,
+    serve,
+    submit,
+    sweep,
+    tune,
+)
 from loadstone.binding import cast
 from loadstone.config.text_files import read_lines
 from loadstone.config.units import Count, Duration, LatencyTable
@@ -15,6 +30,7 @@ from loadstone.plugins.model import Description, Model, Placement, Resources, Ta
 from loadstone.plugins.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
 from loadstone.plugins.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature, Tensor
+from loadstone.plugins.tracing import Span, add_tracer, span
 from loadstone.plugins.wordpiece import WordPiece
 from loadstone.results.result import Result, Summary
 
@@ -46,10 +62,12 @@ __all__ = [
     "RunError",
     "ServerOptions",
     "Signature",
+    "Span",
     "Summary",
     "Table",
     "Tensor",
     "WordPiece",
+    "add_tracer",
     "audit",
     "cached",
     "cast",
@@ -60,12 +78,14 @@ __all__ = [
     "fingerprint",
     "image_files",
     "init",
+    "profile",
     "read_lines",
     "report",
     "require",
     "run",
     "search",
     "serve",
+    "span",
     "submit",
     "sweep",
     "tune",

@@ -19,6 +19,7 @@ from loadstone.plugins.registry import DATASETS
 from loadstone.procedures.audit import audit_scenarios
 from loadstone.procedures.check import check_submission
 from loadstone.procedures.compare import compare_runs
+from loadstone.procedures.profile import profile_model
 from loadstone.procedures.run import run_scenarios
 from loadstone.procedures.search import search_peak
 from loadstone.procedures.submit import submit_runs
@@ -48,6 +49,7 @@ def run(
     qps: float | str | None = None,
     duration: str | None = None,
     repeats: int | None = None,
+    trace: str | None = None,
     user_conf: str | Path | None = None,
     **common: Unpack[Common],
 ) -> Summary:
@@ -56,7 +58,7 @@ def run(
     Here and in the others, a failed verdict is returned, not raised. InputError, RunError and
     KeyboardInterrupt are raised once any partial result has been saved.
     """
-    keys = {"repeats": repeats}
+    keys = {"repeats": repeats, "trace": trace}
     flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
     return run_scenarios(load_run_config(config, flags), WATCHER.get())
 
@@ -125,6 +127,24 @@ def tune(
     keys = _keys("tune", scenario=scenario and scenario_name(scenario), budget=budget)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     return tune_engine(load_run_config(config, Flags(mode="performance", keys=keys, **common)), WATCHER.get())
+
+
+def profile(
+    config: Source | None = None,
+    *,
+    level: str | None = None,
+    batch: int | None = None,
+    batches: int | None = None,
+    gpu_metrics: str | Sequence[str] | None = None,
+    batch_sizes: str | Sequence[int] | None = None,
+    epochs: int | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Show where the time goes. The summary has `levels`, `steps`, `layers` and the like, or `standalone`."""
+    keys = _keys("profile", level=level, batch=batch, batches=batches, gpu_metrics=gpu_metrics)
+    keys |= _keys("profile", batch_sizes=batch_sizes, epochs=epochs)
+    flags = Flags(mode="performance", keys=keys, without=["rules", "trace"], **common)
+    return profile_model(load_run_config(config, flags), WATCHER.get())
 
 
 def audit(

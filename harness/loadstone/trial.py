@@ -11,6 +11,7 @@ from loadstone.config.rules import Seeds
 from loadstone.config.schema import Mode
 from loadstone.dispatch.settings import DispatchSettings
 from loadstone.engine.sizing import EngineSettings
+from loadstone.plugins.tracing import Level
 
 # LoadGen sizes an Offline query this much above the expected rate.
 OFFLINE_SLACK = 1.1
@@ -61,6 +62,7 @@ class Trial:
     # Server stops issuing when more queries than this are outstanding.
     max_outstanding: int = 0
     audit: str | None = None
+    trace: Level = "none"
     # Without it, LoadGen sets the pace.
     pacing: Pacing | None = None
 

@@ -1,12 +1,14 @@
 """ONNX Runtime sessions for the engine's instances."""
 
 import logging
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from loadstone import Arrays, Placement, RunError
+from loadstone import Arrays, Placement, RunError, Span, add_tracer
+from loadstone_suts.onnx_tracer import read_profile
 
 
 @contextmanager
@@ -22,11 +24,17 @@ def quietly() -> Iterator[None]:
 def open_session(
     path: Path, threads: int = 0, device: str = "cpu", outputs: Sequence[str] = ()
 ) -> Callable[[Arrays], Arrays]:
+    return _predictor(_session(path, threads, device), outputs)
+
+
+def _session(path: Path, threads: int, device: str, profile_in: str | None = None) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    if profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, f"{profile_in}/profile"
     # Otherwise the pool spins on after each batch, on cores that LoadGen and the other instances need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     gpu = {"device_id": device.partition(":")[2], "use_tf32": "0"}
@@ -34,6 +42,10 @@ def open_session(
     session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
     if provider[0] not in session.get_providers():
         raise RunError(f"ONNX Runtime could not start on {device}, and would have used the CPU. Check CUDA and cuDNN")
+    return session
+
+
+def _predictor(session: Any, outputs: Sequence[str]) -> Callable[[Arrays], Arrays]:
     inputs = [tensor.name for tensor in session.get_inputs()]
     outputs = list(outputs) or [tensor.name for tensor in session.get_outputs()]
 
@@ -50,12 +62,31 @@ class SharedSession:
     def __init__(self, path: Path, outputs: Sequence[str] = ()) -> None:
         self._path = path
         self._outputs = outputs
-        self._current: tuple[int, Callable[[Arrays], Arrays]] | None = None
+        self._threads = 0
 
     def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
         # Each caller works too, so the pool holds only the instances' further threads.
         threads = placement.instances * (placement.threads - 1) + 1
-        if self._current is None or self._current[0] != threads:
-            self._current = None
-            self._current = threads, open_session(self._path, threads, placement.device, self._outputs)
-        return self._current[1]
+        if threads != self._threads:
+            # Dropped first, so that the weights are never held twice.
+            self.__dict__.pop("_predict", None)
+            self._predict = open_session(self._path, threads, placement.device, self._outputs)
+            self._threads, self._device = threads, placement.device
+        add_tracer(self._traced)
+        return self._run
+
+    def _run(self, batch: Arrays) -> Arrays:
+        self._latest = batch
+        return self._predict(batch)
+
+    @contextmanager
+    def _traced(self, spans: list[Span]) -> Iterator[None]:
+        """Profiling is fixed when a session is made, so another stands in for the length of the trace."""
+        with tempfile.TemporaryDirectory() as folder:
+            session, plain = _session(self._path, self._threads, self._device, folder), self._predict
+            self._predict = _predictor(session, self._outputs)
+            if warm_up := getattr(self, "_latest", None):
+                self._predict(warm_up)
+            yield
+            self._predict = plain
+            spans += read_profile(session)

@@ -21,6 +21,7 @@ from loadstone import (
     cached,
     fingerprint,
     read_lines,
+    span,
 )
 from loadstone_datasets import classification
 from loadstone_datasets.imagenet.listing import Entry, find_map, read_folder, read_map
@@ -105,7 +106,9 @@ class ImageNet(Dataset):
             return {"image": np.array([self._entries[index].file.read_bytes()], object).reshape(self._string_shape)}
         if self._encoded:
             return {"image": np.fromfile(self._entries[index].file, np.uint8)[None]}
-        return {"pixel_values": self._recipe.normalise(self._store.pixels(index))[None]}
+        pixels = self._store.pixels(index)
+        with span("preprocess"):
+            return {"pixel_values": self._recipe.normalise(pixels)[None]}
 
     def locate(self, index: int) -> str:
         return str(self._entries[index].file)

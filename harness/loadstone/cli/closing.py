@@ -5,7 +5,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from loadstone.config.units import figure
-from loadstone.reports.tables import Table, featured, tables_of, title_of, warnings_of
+from loadstone.reports.table import Table, title_of
+from loadstone.reports.tables import featured, tables_of, warnings_of
 from loadstone.results.result import Summary
 
 _COLOURS = {"valid": "green", "passed": "green", "INVALID": "red", "failed": "red", "regression": "red"}
@@ -17,7 +18,7 @@ def show_summary(console: Console, summary: Summary) -> None:
     if not console.is_terminal:
         console.width = _UNWRAPPED_WIDTH
     console.print()
-    for table in tables_of(summary):
+    for table in (table for table in tables_of(summary) if not table.page_only):
         console.print(_grid(table), *[table.note] * bool(table.note), "", sep="\n")
     results = featured(summary)
     for result in results:

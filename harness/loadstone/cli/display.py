@@ -15,7 +15,7 @@ from rich.table import Table
 
 from loadstone.cli.closing import show_summary
 from loadstone.config.units import rough_duration
-from loadstone.reports.tables import headline, title_of
+from loadstone.reports.table import headline, title_of
 from loadstone.results.records import Counters
 from loadstone.results.result import Result, Summary
 from loadstone.supervisor.progress import Progress

@@ -24,6 +24,7 @@ def run(
     qps: _Qps = None,
     duration: _Duration = None,
     repeats: Annotated[str | None, flag("N", "Run each performance test this often, and give the spread.")] = None,
+    trace: Annotated[str | None, flag("LEVEL", "Trace each scenario at this level of `profile`.")] = None,
     user_conf: Annotated[Path | None, flag("FILE", "An MLPerf user.conf.")] = None,
 ) -> None:
     """Run MLPerf scenarios and give a verdict."""
@@ -72,6 +73,19 @@ def tune(
     percentile: _Percentile = None,
 ) -> None:
     """Find the engine settings that give the highest rate."""
+
+
+@commands.command()
+@measuring(api.profile)
+def profile(
+    level: Annotated[str | None, flag("NAME", "application, model, framework, library, hardware or full.")] = None,
+    batch: Annotated[str | None, flag("N", "The samples in each traced batch.")] = None,
+    batches: Annotated[str | None, flag("N", "The batches at each level, or in each epoch.")] = None,
+    gpu_metrics: Annotated[str | None, flag("NAMES", "CUPTI counters, with commas between.")] = None,
+    batch_sizes: Annotated[str | None, flag("RANGE", "Time these sizes with no load generator: [1,4,16].")] = None,
+    epochs: Annotated[str | None, flag("N", "Passes at each of those sizes.")] = None,
+) -> None:
+    """Show where the time goes."""
 
 
 @commands.command()

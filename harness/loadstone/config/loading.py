@@ -69,6 +69,10 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
     if (flags.protocol or flags.model) and not config.nodes.used:
         raise InputError("--protocol and --model describe a server. Add --node URL, or use --set model.name=NAME.")
+    if config.trace != "none" and (config.over_network or flags.submitting):
+        raise document.error(
+            ("trace",), "only a run in process can be traced, and it cannot be submitted. Remove this."
+        )
     if (offload := config.engine.offload) and offload.latency_table and "accuracy" in config.modes:
         raise document.error(
             ("engine", "offload", "latency_table"), "a stand-in gives no real answers. Set mode: performance."

@@ -1,4 +1,4 @@
-"""The sections of the commands that run many trials: `search`, `sweep` and `tune`."""
+"""The sections of the commands that run many trials: `search`, `sweep`, `tune` and `profile`."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration, Rate
 from loadstone.plugins.options import InputFile, Options, key_error
+from loadstone.plugins.tracing import Level
 
 MOST_POINTS = 1000
 _RANGE_FORM = "Write 100, or 10,20 (in steps of 1), or 100,500,50, or [10,50,200]."
@@ -103,3 +104,20 @@ class Tune(Options):
     """The waits to try. `auto` is up to a fifth of the bound."""
     offload_above: Auto[Annotated[list[_NonNegative], _Points]] = None
     """The thresholds to try, if there is an `engine.offload`. `auto` is around the mean sample's size."""
+
+
+class Profile(Options):
+    level: Level | None = None
+    """`application`, `model`, `framework`, `library`, `hardware` or `full`. The usual is `framework`."""
+    batch: Annotated[Count, Field(le=1024)] = 1
+    """The samples in each traced batch."""
+    batches: Annotated[Count, Field(le=10_000)] = 20
+    """The batches at each level, or in each epoch."""
+    gpu_metrics: Annotated[
+        list[str], BeforeValidator(lambda value: re.findall(r"[^\s,]+", value) if isinstance(value, str) else value)
+    ] = Field(default_factory=list)
+    """CUPTI counters for the hardware level, such as `dram__bytes_read.sum`."""
+    batch_sizes: _Counts | None = None
+    """Time these sizes, in items, with no load generator. They take the forms of `sweep.qps`."""
+    epochs: Count = 1
+    """How often to go through the batches at each of those sizes."""

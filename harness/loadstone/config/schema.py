@@ -7,12 +7,13 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.network import Nodes, Serve
-from loadstone.config.procedures import Search, Sweep, Tune
+from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.submission import Audit, Submission
 from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 from loadstone.plugins.options import InputFile, Options, any_path
+from loadstone.plugins.tracing import Level
 
 Mode = Literal["performance", "accuracy"]
 WHOLE_SAMPLE = "sample"
@@ -70,6 +71,10 @@ class Config(Options):
     scenarios: Scenarios = Scenarios()
     repeats: Annotated[Count, Field(le=1000)] = 1
     """How often `run` runs each performance test. With several, it gives their spread."""
+    trace: Level = "none"
+    """Trace each scenario at this level of `profile`. Its results then cannot be submitted."""
+    telemetry: bool = True
+    """Read CPU, memory and GPUs during each timed window."""
     accuracy: dict[str, Percent] = Field(default_factory=dict)
     """Floors in percent, such as `{f1: 80}`. Missing one fails the verdict."""
     rules: Rules | None = None
@@ -78,6 +83,7 @@ class Config(Options):
     search: Search = Search()
     sweep: Sweep = Sweep()
     tune: Tune = Tune()
+    profile: Profile = Profile()
     audit: Audit = Audit()
     submission: Submission = Submission()
     watchdog: Watchdog = Watchdog()
@@ -95,7 +101,7 @@ class Config(Options):
     def document(self) -> dict[str, Any]:
         """Plain data that loads back as this config from any folder, less where the results went."""
         unused = {"out", "user_conf"} | (set() if self.nodes.used else {"nodes"})
-        unused |= {"search", "sweep", "tune", "audit", "submission"} - self.model_fields_set
+        unused |= {"search", "sweep", "tune", "profile", "audit", "submission"} - self.model_fields_set
         document = self.model_dump(mode="json", exclude=unused if self.nodes.local else unused | {"serve"})
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE

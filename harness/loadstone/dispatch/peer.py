@@ -17,7 +17,8 @@ from loadstone.plugins.model import Description
 from loadstone.plugins.protocol import Protocol
 from loadstone.plugins.registry import PROTOCOLS
 from loadstone.plugins.signature import Signature
-from loadstone.protocols.node_info import INFO_PATH, NodeInfo
+from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
+from loadstone.results.result import Telemetry
 
 _log = logging.getLogger("loadstone")
 
@@ -38,6 +39,15 @@ class Peer:
     @property
     def label(self) -> str:
         return self.name or self.endpoint.url
+
+    def telemetry(self, began: int, ended: int) -> Telemetry | None:
+        """The window is sent as times before now, so the two clocks need not agree."""
+        with suppress(LoadstoneError, ValidationError):
+            if self.info:
+                before = "/".join(str((time.perf_counter_ns() - moment) // 10**6) for moment in (began, ended))
+                found = Telemetry.model_validate_json(self.endpoint.ask("GET", f"{TELEMETRY_PATH}/{before}")[1])
+                return found.model_copy(update={"node": self.label})
+        return None
 
     def ask_name(self) -> str:
         """A fresh round trip, which MLPerf's network rules want for every test."""

@@ -15,6 +15,7 @@ from loadstone.engine.instance import Predict, checked_outputs, open_instance, o
 from loadstone.engine.sizing import EngineSettings
 from loadstone.errors import InputError, explain
 from loadstone.machine import Core, core_groups
+from loadstone.plugins import tracing
 from loadstone.plugins.model import Model, Placement, Resources
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.target import UNKNOWN, Answer, Sink, Status
@@ -95,10 +96,11 @@ class Engine:
             for group in _by_layout(batch):
                 self._run(predict, group)
             return
+        fed = merged_at = perf_counter_ns()
         try:
             if self._feed:
                 inputs = self._feed(inputs)
-            fed = perf_counter_ns()
+                fed = perf_counter_ns()
             outputs = checked_outputs(predict(inputs), items, self._signature)
         except BaseException as error:
             for piece in batch:
@@ -122,6 +124,8 @@ class Engine:
                 answers.append(whole)
         if answers:
             self._sink.answered(answers)
+        if tracing.depth:
+            _trace(started, merged_at, fed, fed + compute, items)
 
     def _assemble(self, piece: Piece, answer: Answer) -> Answer | None:
         assert piece[4] is not None
@@ -139,6 +143,15 @@ class Engine:
         if part is None or part[0].fail():
             status = Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR
             self._sink.failed(piece[0], status, explain(error))
+
+
+def _trace(started: int, merged: int, fed: int, computed: int, items: int) -> None:
+    tracing.record("post-process", computed, perf_counter_ns())
+    tracing.record("batch", started, merged, items=items)
+    if tracing.depth >= tracing.MODEL:
+        tracing.record("predict", fed, computed)
+        if fed > merged:
+            tracing.record("copy in", merged, fed)
 
 
 def _rows(outputs: Arrays, start: int, stop: int) -> Arrays:

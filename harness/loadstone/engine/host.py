@@ -1,5 +1,6 @@
 """A config's model and its accelerator pool, as a local run and a node both hold them."""
 
+import time
 from dataclasses import replace
 
 from loadstone.config.choice import Choice
@@ -13,6 +14,7 @@ from loadstone.machine import available_memory
 from loadstone.plugins.model import Model
 from loadstone.plugins.registry import MODELS
 from loadstone.target import Target
+from loadstone.telemetry.nvml import gpu_uuids
 
 _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
 
@@ -39,10 +41,16 @@ class Host:
 
     def load(self) -> str:
         """Returns the model's fingerprint."""
+        began = time.perf_counter()
         self.model.load()
+        self.load_seconds = time.perf_counter() - began
         if self._pool:
             self._pool.load()
         return self.model.fingerprint() or self._choice.fingerprint()
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return gpu_uuids(self.resources.devices) + (self._pool.gpus if self._pool else ())
 
     def start(self, settings: EngineSettings, *, isolate_failures: bool = False) -> Target:
         signature = self.description.signature

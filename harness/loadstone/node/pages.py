@@ -1,6 +1,7 @@
 """A node's untimed routes, in Flask."""
 
 from importlib.metadata import version
+from time import perf_counter_ns
 
 from flask import Flask, Response, abort, render_template
 from flask.typing import ResponseReturnValue
@@ -9,7 +10,8 @@ from werkzeug.exceptions import HTTPException
 
 from loadstone.node.metrics import Metrics
 from loadstone.protocols.kserve_codec import tensor_metadata
-from loadstone.protocols.node_info import INFO_PATH, NodeInfo
+from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
+from loadstone.telemetry.sampler import Sampler
 
 _LIVE, _READY = "/v2/health/live", "/v2/health/ready"
 # These need no token, because orchestrators' probes carry none.
@@ -20,6 +22,7 @@ class Pages:
     def __init__(self, info: NodeInfo, metrics: Metrics) -> None:
         # Replaced whole as the node becomes ready and when it drains.
         self.info = info
+        self.sampler: Sampler | None = None
         self._metrics = metrics
         self._registry = CollectorRegistry()
         self._registry.register(metrics)
@@ -29,6 +32,8 @@ class Pages:
         app.add_url_rule("/", view_func=self._status)
         app.add_url_rule("/metrics", view_func=self._prometheus)
         app.add_url_rule(INFO_PATH, view_func=self._node_info)
+        for path in (TELEMETRY_PATH, f"{TELEMETRY_PATH}/<int:began>/<int:ended>"):
+            app.add_url_rule(path, view_func=self._telemetry)
         app.add_url_rule("/getname/", view_func=self._name, methods=["GET", "POST"])
         app.add_url_rule("/v2", view_func=self._server_metadata)
         app.add_url_rule(_LIVE, "live", lambda: {"live": True})
@@ -55,6 +60,13 @@ class Pages:
 
     def _node_info(self) -> ResponseReturnValue:
         return Response(self.info.model_dump_json(), mimetype="application/json")
+
+    def _telemetry(self, began: int = 5000, ended: int = 0) -> ResponseReturnValue:
+        """Between two times, in milliseconds before now."""
+        if self.sampler is None:
+            abort(503, "there is no telemetry: the model is still loading, or it is turned off.")
+        now = perf_counter_ns()
+        return self.sampler.summary(now - began * 10**6, now - ended * 10**6).model_dump()
 
     def _name(self) -> ResponseReturnValue:
         return {"name": f"Loadstone (Network SUT) node {self.info.name}"}

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import ipaddress
 import logging
+import os
 import platform
 import signal
 import sys
@@ -27,6 +28,7 @@ from loadstone.node.startup import Started, start_model
 from loadstone.protocols.node_info import NodeInfo
 from loadstone.results.system import describe_system
 from loadstone.target import SWITCH_INTERVAL
+from loadstone.telemetry.sampler import Sampler
 from loadstone.tls import server_context
 
 _log = logging.getLogger("loadstone")
@@ -102,6 +104,8 @@ class _Node:
             clock.cancel()
             stop.cancel()
             self._front.close()
+            if self._pages.sampler:
+                self._pages.sampler.close()
         return stop.result()
 
     async def _bind(self) -> asyncio.Server:
@@ -141,6 +145,7 @@ class _Node:
     def _open(self, started: Started) -> None:
         # A full collection over a framework's objects would pause every request for 100 ms or more.
         gc.freeze()
+        self._pages.sampler = Sampler(os.getpid(), started.gpus) if self._config.telemetry else None
         self._front.open(started.engine, started.inference)
         self._pages.info = self._pages.info.model_copy(update={**started.info, "ready": True})
 

@@ -16,6 +16,7 @@ from loadstone.target import Target
 class Started:
     engine: Target
     inference: Inference
+    gpus: tuple[str, ...]
     # The fields of NodeInfo that were unknown until now.
     info: dict[str, Any]
 
@@ -47,7 +48,7 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
         "engine": settings.shown(),
         "width": settings.width,
     }
-    return Started(engine, Inference(name, model, description.signature), info)
+    return Started(engine, Inference(name, model, description.signature), host.gpus, info)
 
 
 def _cannot_warm_up(fault: str) -> RunError:

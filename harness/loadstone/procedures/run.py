@@ -7,7 +7,9 @@ from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Scenario, Server
 from loadstone.config.schema import Mode
 from loadstone.config.units import figure, rough_duration
+from loadstone.errors import InputError
 from loadstone.machine import available_memory
+from loadstone.plugins.tracing import FRAMEWORK, LEVELS
 from loadstone.procedures import planning
 from loadstone.procedures.calibration import Calibration
 from loadstone.procedures.session import Session, conduct
@@ -21,6 +23,7 @@ from loadstone.trial import Trial
 from loadstone.worker.messages import Workload
 
 _MOST_RESIZES = 2
+_MOST_TRACED = 20_000
 
 
 def run_scenarios(loaded: Loaded, progress: Progress) -> Summary:
@@ -103,6 +106,12 @@ class Plan:
     def job(self, mode: Mode) -> Job:
         trial = planning.complete(self.outline, mode, self.calibration)
         seconds = planning.predicted_seconds(trial, self.calibration.rate)
+        trial = replace(trial, trace=self.session.config.trace)
+        if LEVELS.index(trial.trace) >= FRAMEWORK and (samples := seconds * self.calibration.rate) > _MOST_TRACED:
+            raise InputError(
+                f"{trial.scenario} would trace the operators of up to {samples:,.0f} samples, and memory allows "
+                f"{_MOST_TRACED:,}. Lower --duration, or use --trace model."
+            )
         limit = self.scenario.max_duration if mode == "performance" else None
         self.session.check_fit(trial, seconds, limit)
         return Job(trial, self.session.expectations(None, self.calibration.rate), seconds, limit)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from loadstone.plugins.model import Description
 
 INFO_PATH = "/loadstone/v1/info"
+TELEMETRY_PATH = "/loadstone/v1/telemetry"
 
 
 class NodeInfo(BaseModel, frozen=True):

@@ -11,6 +11,7 @@ from loadstone.config.units import figure
 from loadstone.errors import LoadstoneError, RunError
 from loadstone.reports import tables
 from loadstone.reports.exports import write_records_csv, write_sweep_csv
+from loadstone.reports.table import title_of
 from loadstone.results.folder import write_whole
 from loadstone.results.result import Result, Summary
 from loadstone.results.saved import read_records, read_saved
@@ -40,7 +41,9 @@ def write_report(folder: Path, *, csv: bool = False) -> Path:
     sections: list[dict[str, Any]] = []
     for result, place in saved.each():
         plotted = result.mode == "performance" and sum(bool(known["plots"]) for known in sections) < _MOST_PLOTTED
-        wanted = summary.command == "sweep" or any(result is other for other in featured)
+        wanted = summary.command == "sweep" or (
+            summary.command != "profile" and any(result is other for other in featured)
+        )
         records = read_records(place) if csv or (wanted and plotted) else None
         if csv and records:
             write_records_csv(place, records)
@@ -48,7 +51,7 @@ def write_report(folder: Path, *, csv: bool = False) -> Path:
             plots = charts.of_result(result, records) if plotted and records and result.duration_s else []
             sections.append({"result": result, "plots": list(map(_embedded, plots)), "parts": _parts(result)})
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"figure": figure, "title_of": tables.title_of, "pretty": _pretty}
+    environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
     page = environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
         saved=saved,
         summary=summary,

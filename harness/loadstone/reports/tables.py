@@ -1,43 +1,21 @@
 """A summary as plain tables, which the terminal and the page both show."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from loadstone.config.units import figure
+from loadstone.reports.profile_tables import profile_tables, telemetry_tables
+from loadstone.reports.table import Table, cell, headline, title_of
 from loadstone.results.result import Result, Summary
 
 _LATENCIES = ("p50", "p90", "p99")
 _PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compute": "Compute"}
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    # The headings of the columns of text, then of those of numbers.
-    labels: Sequence[str]
-    numbers: Sequence[str]
-    rows: list[list[str]]
-    note: str = ""
-
-
-def cell(value: float | None, unit: str = "") -> str:
-    return "-" if value is None else figure(value) + unit
-
-
-def headline(result: Result) -> str:
-    if result.accuracy:
-        metrics = {name: value for name, value in result.accuracy.items() if name != "coverage" or value < 100}
-        return ", ".join(f"{name} {value:.5g}" for name, value in metrics.items()) or "all answered; no metric"
-    if result.score is None:
-        return ""
-    percentile = f"p{result.settings['percentile']:g} estimate " if result.score.unit == "ms" else ""
-    items = f", {figure(result.items.per_second)} items/s" if result.items else ""
-    return f"{percentile}{figure(result.score.value)} {result.score.unit}{items}"
-
-
 def tables_of(summary: Summary) -> list[Table]:
-    return [table for table in _BY_COMMAND.get(summary.command, _scenarios)(summary) if table.rows]
+    shown = summary.results if summary.command == "sweep" else featured(summary)
+    timed = [result for result in shown if result.mode == "performance" and summary.command != "profile"]
+    tables = [*_BY_COMMAND.get(summary.command, _scenarios)(summary), *telemetry_tables(timed)]
+    return [table for table in tables if table.rows]
 
 
 def featured(summary: Summary) -> list[Result]:
@@ -55,16 +33,6 @@ def warnings_of(results: Sequence[Result]) -> Iterator[str]:
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
         having = [title_of(result) for result in results if warning in result.warnings]
         yield ("" if len(having) == len(results) else f"{', '.join(dict.fromkeys(having))}: ") + warning
-
-
-def title_of(result: Result) -> str:
-    if concurrency := result.settings.get("concurrency"):
-        return f"Concurrency {concurrency}"
-    return (
-        f"{figure(result.requested_qps)} a second"
-        if result.requested_qps
-        else f"{result.scenario} {result.purpose or result.mode}"
-    )
 
 
 def _scenarios(summary: Summary) -> Iterator[Table]:
@@ -229,5 +197,6 @@ _BY_COMMAND: dict[str, Callable[[Summary], Iterator[Table]]] = {
     "search": _search,
     "sweep": _sweep,
     "tune": _tune,
+    "profile": profile_tables,
     "compare": _compare,
 }

@@ -27,6 +27,7 @@ _OWN_ENTRIES = (
     "sweep.csv",
     "sweep.png",
     "tuned.yaml",
+    "trace.json",
 )
 # Held during a run and given up when the disk fills, so that the result can still say so.
 _RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024

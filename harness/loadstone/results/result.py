@@ -68,6 +68,32 @@ class Limit(BaseModel, frozen=True):
     harness_cores: float | None = None
 
 
+class GpuTelemetry(BaseModel, frozen=True):
+    uuid: str
+    name: str | None
+    utilisation_percent: float | None
+    peak_memory_bytes: float | None
+    sm_clock_mhz: float | None
+    memory_clock_mhz: float | None
+    peak_temperature_c: float | None
+    throttling: list[str] | None
+    power_w: float | None
+    energy_j: float | None
+    energy_source: Literal["counter", "power"] | None
+
+
+class Telemetry(BaseModel, frozen=True):
+    """Of one process that runs the model, over the timed window."""
+
+    host: str
+    node: str | None = None
+    seconds: float
+    cpu_cores: float | None
+    machine_cpu_cores: float | None
+    peak_memory_bytes: float | None
+    gpus: list[GpuTelemetry]
+
+
 class Result(BaseModel, frozen=True):
     """One trial. Whatever is unknown is None."""
 
@@ -95,6 +121,8 @@ class Result(BaseModel, frozen=True):
     limit: Limit | None = None
     items: Items | None = None
     accuracy: dict[str, float] | None = None
+    telemetry: list[Telemetry] = Field(default_factory=list)
+    gpu_joules_per_sample: float | None = None
     audit: dict[str, Any] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
 

@@ -10,14 +10,16 @@ from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
 from loadstone.results import figures
 from loadstone.results.conditions import goodput_reasons, performance_reasons
+from loadstone.results.energy import joules_per_sample, telemetry_warnings
 from loadstone.results.limits import find_limit, harness_warnings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
-from loadstone.results.result import Reason, Result, Score, TrialStatus
+from loadstone.results.result import Reason, Result, Score, Telemetry, TrialStatus
 from loadstone.target import Status
 from loadstone.trial import AUDIT_SETTINGS, Trial
 from loadstone.worker.messages import Failure
 
+_TRACED = "This run was traced, which slows it, so it cannot be submitted."
 _FIXES = {
     Status.MODEL_ERROR: "Mend the model, or the input that it fails on.",
     Status.BAD_REPLY: "Check that the model gives the outputs that the data set reads; bind.outputs renames them.",
@@ -55,8 +57,9 @@ class Evidence:
     accuracy: dict[str, float] | None = None
     warnings: list[str] = field(default_factory=list)
     worker_cores: float | None = None
+    telemetry: list[Telemetry] = field(default_factory=list)
     # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
-    server_times: tuple[int, int, int] | None = None
+    server_times: tuple[int, ...] | None = None
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:
@@ -100,6 +103,8 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         warnings=[
             *expectations.warnings,
             *evidence.warnings,
+            *telemetry_warnings(evidence.telemetry),
+            *[_TRACED] * (trial.trace != "none" and not trial.pacing),
             *(harness_warnings(trial, limit, records) if limit and (timed_log or trial.pacing) else ()),
         ],
         settings={**settings, **expectations.settings},
@@ -113,6 +118,8 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         sent_qps=figures.sent_rate(records) if trial.pacing else None,
         late_percent=None if late is None else 100 * late,
         limit=limit,
+        telemetry=evidence.telemetry,
+        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok),
         latency_ms=latency,
         latency_source=None if latency is None else "loadgen" if timed_log else "records",
         breakdown_ms=breakdown,
@@ -169,6 +176,7 @@ def trial_settings(trial: Trial) -> dict[str, Any]:
         "total_samples": trial.total_samples,
         "performance_samples": trial.performance_samples,
         "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
+        **({} if trial.trace == "none" else {"traced": trial.trace}),
     }
     if trial.pacing:
         return {"qps": trial.qps, **trial.pacing.shown(), **shared}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from loadstone.results.records import Columns, Counters
 from loadstone.supervisor.worker_process import WorkerProcess
 from loadstone.target import Status
 from loadstone.trial import Trial
-from loadstone.worker.messages import Arm, Done, Failure, Go, Note, Request, RunTrial
+from loadstone.worker.messages import Arm, Done, Failure, Go, Note, Ran, Request, RunTrial
 
 _POLL_SECONDS = 0.2
 # Long enough for every worker to hear of the start before it comes.
@@ -38,15 +38,16 @@ class Crew:
         for worker, share in zip(self.workers, self._shares, strict=True):
             worker.reset(share.scheduled_samples())
 
-    def run(self, folder: Path, watch: Callable[[], None]) -> Any:
-        """Returns what the servers counted meanwhile, if they say."""
+    def run(self, folder: Path, watch: Callable[[], None]) -> Ran:
+        """The report of the worker that ended last."""
         shares = dict(zip(self.workers, self._shares, strict=True))
         if self._shares[0].pacing is None:
-            return self.ask(RunTrial(self._shares[0], folder), watch)
+            return cast(Ran, self.ask(RunTrial(self._shares[0], folder), watch))
         self._ask_each({worker: Arm(share) for worker, share in shares.items()}, watch)
         ahead = {worker: worker.clock_offset() for worker in shares}
         start = time.perf_counter_ns() + round(_LEAD_SECONDS * len(shares) * 1e9)
-        return self._ask_each({worker: Go(start + ahead[worker]) for worker in shares}, watch).popitem()[1]
+        answers = self._ask_each({worker: Go(start + ahead[worker], folder) for worker in shares}, watch)
+        return cast(Ran, answers.popitem()[1])
 
     def counters(self) -> Counters:
         return Counters(*map(sum, zip(*(astuple(worker.counters()) for worker in self.workers), strict=True)))

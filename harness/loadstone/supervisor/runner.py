@@ -21,6 +21,7 @@ from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
 from loadstone.supervisor.worker_process import WorkerProcess
 from loadstone.target import Status
+from loadstone.telemetry.sampler import Sampler
 from loadstone.trial import Trial
 from loadstone.worker.messages import Load, Prepare, Request, Score, Workload
 
@@ -71,28 +72,33 @@ class Runner:
         self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
         self._progress = progress
         self._crew = Crew([WorkerProcess() for _ in range(config.sweep.workers if sweeping else 1)], progress.note)
+        self._sampler: Sampler | None = None
         self.fingerprints: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._sampler:
+            self._sampler.close()
         for worker in self._crew.workers:
             worker.close()
 
     def prepare(self) -> Workload:
-        workload: Workload = self._set_up(Prepare(self._config, self._sweeping), "The run could not be prepared")
+        workload: Workload = self.ask(Prepare(self._config, self._sweeping), "The run could not be prepared")
         for warning in self._crew.warnings:
             self._progress.warn(warning)
+        if self._config.telemetry and not workload.dispatch:
+            self._sampler = Sampler(self._crew.workers[0].pid, workload.gpus)
         return workload
 
     def load(self) -> None:
-        self.fingerprints = self._set_up(Load(), "The model could not be loaded")
+        self.fingerprints = self.ask(Load(), "The model could not be loaded")
 
     def score(self, folder: Path) -> dict[str, float]:
         """The accuracy log in any folder."""
         known = list(self._crew.warnings)
-        scores: dict[str, float] = self._set_up(Score(folder), "The replies could not be scored")
+        scores: dict[str, float] = self.ask(Score(folder), "The replies could not be scored")
         self._crew.warnings = known
         return scores
 
@@ -135,11 +141,13 @@ class Runner:
         watchdog = Watchdog(self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.cutoff))
         observer = Observer(crew, trial, job.cutoff, watchdog, self._progress, folder)
         try:
-            evidence.server_times = crew.run(folder, observer)
+            ran = crew.run(folder, observer)
         finally:
             evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
             evidence.worker_cores = observer.worker_cores()
         observer.check_disk()
+        evidence.server_times = ran.server_times
+        evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
         log = None if trial.pacing else read_detail_log(folder)
         if observer.cut:
             evidence.status, evidence.stopped_by = "interrupted", observer.cut_by
@@ -167,7 +175,8 @@ class Runner:
                 (folder / "stacks.txt").write_text(stacks, "utf-8")
                 self._progress.note(f"{folder / 'stacks.txt'} shows where each thread was.")
 
-    def _set_up(self, request: Request, failure: str) -> Any:
+    def ask(self, request: Request, failure: str) -> Any:
+        """For anything untimed. `failure` starts any error's message."""
         try:
             return self._crew.ask(request, self._setup_watch())
         except Stop as stop:

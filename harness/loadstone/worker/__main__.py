@@ -6,17 +6,38 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter_ns
 from typing import Any, NoReturn, TypeVar
 
+from loadstone.engine.host import Host
 from loadstone.errors import InputError, RunError, explain
 from loadstone.processes import follow_parent
+from loadstone.profiling import probes
+from loadstone.profiling.capture import capture
 from loadstone.target import SWITCH_INTERVAL
 from loadstone.trial import Trial
 from loadstone.worker.bench import Bench
 from loadstone.worker.loadgen_driver import LoadGenDriver
 from loadstone.worker.local_bench import LocalBench
-from loadstone.worker.messages import Arm, Done, Failure, Go, Load, Note, Prepare, Refused, Request, RunTrial, Score
+from loadstone.worker.messages import (
+    Arm,
+    Done,
+    Failure,
+    Go,
+    Load,
+    Note,
+    Prepare,
+    Ran,
+    Refused,
+    Request,
+    RunTrial,
+    Score,
+    Standalone,
+    Survey,
+)
 from loadstone.worker.paced_driver import PacedDriver
 from loadstone.worker.recorder import Recorder
 from loadstone.worker.remote_bench import RemoteBench
@@ -52,29 +73,45 @@ class Worker(logging.Handler):
     def _answer(self, request: Request) -> Any:
         match request:
             case Prepare(config, sweeping):
+                self._config = config
                 self._bench: Bench = RemoteBench(config, sweeping) if config.nodes.urls else LocalBench(config)
                 return self._bench.workload
             case Load():
                 return self._bench.load()
             case RunTrial(trial, folder):
-                self._driver(LoadGenDriver, trial).run(self._bench.name(), folder, self.abort)
-                return self._server_times()
+                driver = self._driver(LoadGenDriver, trial)
+                return self._run(driver, lambda: driver.run(self._bench.name(), folder, self.abort), folder)
             case Arm(trial):
                 self._paced = self._driver(PacedDriver, trial)
                 self._paced.arm()
-            case Go(start):
-                self._paced.run(start)
-                return self._server_times()
+            case Go(start, folder):
+                # A tracer takes a while to start, and a traced trial has no other worker to keep time with.
+                traced = self._trial.trace != "none"
+                return self._run(self._paced, lambda: self._paced.run(perf_counter_ns() if traced else start), folder)
+            case Survey(samples, peak):
+                host = self._host()
+                steps = probes.time_reading(self._bench.library, samples)
+                return {**steps, "load_s": host.load_seconds, "peak": probes.peak_flops(host) if peak else None}
+            case Standalone(size, batches, epochs):
+                return probes.standalone(self._host(), self._bench.library, size, batches, epochs)
             case Score(folder):
                 return self._bench.score(folder)
         return None
 
-    def _server_times(self) -> tuple[int, ...] | None:
-        after = self._totals and self._bench.server_totals()
-        return after and tuple(late - early for early, late in zip(self._totals or (), after, strict=True))
+    def _run(self, driver: Recorder, run: Callable[[], None], folder: Path) -> Ran:
+        with capture(self._trial.trace, self._config.profile.gpu_metrics, self._trial.scenario, folder):
+            run()
+        window, after = driver.window(), self._totals and self._bench.server_totals()
+        times = after and tuple(late - early for early, late in zip(self._totals or (), after, strict=True))
+        return Ran(*window, times, self._bench.node_telemetry(*window) if self._config.telemetry and window[1] else [])
+
+    def _host(self) -> Host:
+        host = self._bench.reference_host()
+        assert host is not None
+        return host
 
     def _driver(self, kind: type[_Driver], trial: Trial) -> _Driver:
-        self._totals = self._bench.server_totals()
+        self._trial, self._totals = trial, self._bench.server_totals()
         target = self._bench.target(trial.target)
         return kind(trial, self._bench.library, target, self._records, lambda *failure: self._send(Failure(*failure)))
 
@@ -85,6 +122,8 @@ class Worker(logging.Handler):
 
 def main() -> None:
     follow_parent()
+    # PyTorch's profiler would print a line at each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     connection, records, stacks = map(int, sys.argv[1:])
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGUSR1, stacks)

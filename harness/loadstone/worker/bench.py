@@ -13,6 +13,7 @@ from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays, Signature, type_name
 from loadstone.results.loadgen_logs import accuracy_replies
+from loadstone.results.result import Telemetry
 from loadstone.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.batched import Batched
@@ -54,6 +55,9 @@ class Bench(ABC):
     def server_totals(self) -> tuple[int, ...] | None:
         """What the servers themselves have counted: requests, and nanoseconds of queueing and of compute."""
         return None
+
+    def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
+        return []
 
     def name(self) -> str:
         """The system's name for LoadGen's log."""

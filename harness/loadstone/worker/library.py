@@ -31,18 +31,18 @@ class Library:
             del self.samples[index], self.items[index]
         missing = sorted(wanted - self.samples.keys())
         for index, sample in zip(missing, self.dataset.load(missing), strict=True):
-            bound = self.samples[index] = self._bind(index, sample)
+            bound = self.samples[index] = self.bind(index, sample)
             self.items[index] = max(map(len, bound.values()))
 
     def finish_with(self, finish: Callable[[Arrays], Arrays]) -> None:
         """Apply this to every loaded sample, now and later."""
         self._finish = finish
         for index, sample in self.samples.items():
-            self.samples[index] = self._bind(index, sample, bound=True)
+            self.samples[index] = self.bind(index, sample, bound=True)
 
     def fetch(self, index: int) -> Arrays:
         """One sample, whether or not it is loaded."""
-        return self.samples.get(index) or self._bind(index, self.dataset.sample(index))
+        return self.samples.get(index) or self.bind(index, self.dataset.sample(index))
 
     def request_shapes(self) -> str:
         if READY_MADE in self.fetch(0):
@@ -57,7 +57,7 @@ class Library:
         others = f" The loaded samples have {len(layouts) - 1:,} other shapes." if len(layouts) > 1 else ""
         return f"A request holds {next(iter(layouts))}.{others}{self._binding.renamed()}"
 
-    def _bind(self, index: int, sample: Arrays, *, bound: bool = False) -> Arrays:
+    def bind(self, index: int, sample: Arrays, *, bound: bool = False) -> Arrays:
         try:
             if not bound:
                 self._check(sample := self._binding.inputs(sample))

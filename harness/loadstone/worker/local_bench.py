@@ -16,7 +16,7 @@ class LocalBench(Bench):
         super().__init__(config, host.description, host.description.signature, host.model.check)
         if READY_MADE in self.library.fetch(0):
             raise InputError("ready-made requests need a server to send them to. Add --node URL.")
-        self.workload = self.describe_workload(host.description.name, host.resources)
+        self.workload = self.describe_workload(host.description.name, host.resources, gpus=host.gpus)
         self._engine: tuple[EngineSettings, Target] | None = None
 
     def load_model(self) -> str:

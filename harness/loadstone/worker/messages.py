@@ -8,6 +8,7 @@ from loadstone.config.schema import Config
 from loadstone.dispatch.settings import DispatchSettings
 from loadstone.errors import LoadstoneError
 from loadstone.plugins.model import Resources
+from loadstone.results.result import Telemetry
 from loadstone.target import Status
 from loadstone.trial import Trial
 
@@ -44,6 +45,34 @@ class Go:
     """Run it, from this time on the worker's own clock."""
 
     start: int
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Ran:
+    """The answer to RunTrial and Go."""
+
+    # The timed window, on the worker's clock.
+    began: int
+    ended: int
+    # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
+    server_times: tuple[int, ...] | None
+    node_telemetry: list[Telemetry]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Time the untimed steps on this many samples and, with `peak`, a matrix product."""
+
+    samples: int
+    peak: bool
+
+
+@dataclass(frozen=True)
+class Standalone:
+    size: int
+    batches: int
+    epochs: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +82,7 @@ class Score:
     folder: Path
 
 
-Request = Prepare | Load | RunTrial | Arm | Go | Score
+Request = Prepare | Load | RunTrial | Arm | Go | Survey | Standalone | Score
 
 
 @dataclass(frozen=True)
@@ -68,6 +97,8 @@ class Workload:
     generated: bool
     metrics: tuple[str, ...]
     resources: Resources
+    # The UUIDs of those that a local model uses.
+    gpus: tuple[str, ...] = ()
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
     node_systems: tuple[dict[str, Any] | None, ...] = ()

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ROW
+from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ORIGIN, ROW
 from loadstone.target import UNKNOWN, Status, Target
 from loadstone.trial import Trial
 from loadstone.worker.library import Library
@@ -49,6 +49,10 @@ class Recorder:
 
     def retried(self, ticket: int) -> None:
         np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * ROW_BYTES)["retries"] += 1
+
+    def window(self) -> tuple[int, int]:
+        rows = np.frombuffer(self._memory, ROW, self._counters[ISSUED], HEADER_BYTES)
+        return self._counters[ORIGIN] or int(rows["issued"][:1].sum()), int(rows["done"].max(initial=0))
 
     def _release(self, ticket: int) -> None:
         """Tell whatever sets the pace that a failed sample has ended."""

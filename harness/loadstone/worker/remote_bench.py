@@ -15,6 +15,7 @@ from loadstone.machine import connection_limit
 from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays
 from loadstone.rehearsal import Rehearsal
+from loadstone.results.result import Telemetry
 from loadstone.target import Target
 from loadstone.worker.bench import Bench
 
@@ -85,6 +86,9 @@ class RemoteBench(Bench):
             if all(totals):
                 return tuple(map(sum, zip(*totals, strict=True)))
         return None
+
+    def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
+        return [found for peer in self._peers if (found := peer.telemetry(began, ended))]
 
     def name(self) -> str:
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name

@@ -8,6 +8,7 @@ import transformers
 
 from loadstone import Arrays, Checkpoint, Placement
 from loadstone_suts.hub.networks import DTYPES, on_each, read_pretrained
+from loadstone_suts.torch_devices import copy_all, read_out, settle_on
 
 
 def read_network(checkpoint: Checkpoint, **options: Any) -> Any:
@@ -16,9 +17,9 @@ def read_network(checkpoint: Checkpoint, **options: Any) -> Any:
 
 def forward(network: Any, batch: Arrays, device: str = "cpu") -> Arrays:
     with torch.inference_mode():
-        output = network(**{name: torch.tensor(array, device=device) for name, array in batch.items()})
+        output = network(**copy_all(batch, device))
         # One copy back, which also waits for the device.
-        start, end = torch.stack([output.start_logits, output.end_logits]).float().cpu().numpy()
+        start, end = read_out(torch.stack([output.start_logits, output.end_logits]).float())
     return {"start_logits": start, "end_logits": end}
 
 
@@ -28,7 +29,7 @@ def load_torch(
     networks = on_each(read_network(checkpoint, dtype=DTYPES[precision]), devices)
 
     def instance(placement: Placement) -> Callable[[Arrays], Arrays]:
-        torch.set_num_threads(placement.threads)
+        settle_on(placement)
         return lambda batch: forward(networks[placement.device], batch, placement.device)
 
     return instance

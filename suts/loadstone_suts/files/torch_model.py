@@ -44,9 +44,9 @@ class TorchScript(FileModel):
         self._forwards = {device: self._program.on(device, declared) for device in self._devices}
 
     def open(self, placement: Placement) -> Callable[[Arrays], Arrays]:
-        import torch
+        from loadstone_suts.torch_devices import settle_on
 
-        torch.set_num_threads(placement.threads)
+        settle_on(placement)
         return self._forwards[placement.device]
 
     @cached_property

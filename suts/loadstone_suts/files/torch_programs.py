@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from loadstone import Arrays, RunError, Tensor
 from loadstone_suts.files.base import Interface
+from loadstone_suts.torch_devices import copy_all, read_out
 
 
 class Program(ABC):
@@ -27,12 +28,9 @@ class Program(ABC):
 
         def forward(batch: Arrays) -> Arrays:
             with torch.inference_mode():
-                result = call([torch.from_numpy(batch[name]).to(device) for name in inputs])
-                # NumPy has no bfloat16.
-                return {
-                    name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
-                    for name, tensor in _named(result, "")
-                }
+                tensors = copy_all(batch, device)
+                result = call([tensors[name] for name in inputs])
+                return {name: read_out(tensor) for name, tensor in _named(result, "")}
 
         return forward
 

@@ -47,6 +47,7 @@ class HubModel(Model):
             parallel=True,
             # One item already fills a core's matrix units, so on a CPU a batch only adds waiting and padding.
             best_batch=1 if self._devices == CPU else _GPU_BATCH,
+            per_gpu=2,
             resolved={"runtime": self._runtime, "devices": list(self._devices), "precision": options.precision},
         )
 

@@ -23,6 +23,7 @@ from loadstone import (
     Tensor,
     fingerprint,
     image_files,
+    span,
 )
 from loadstone_suts.hub.base import HubModel, HubOptions
 from loadstone_suts.image.processor import read_recipe
@@ -101,8 +102,10 @@ class Image(HubModel):
         forward, options = self._open(placement), self.options
 
         def predict(batch: Arrays) -> Arrays:
-            inputs = {"pixel_values": self._decode(batch["image"])} if options.end_to_end else batch
-            return rank(forward(inputs)["logits"], options.top_k, options.label_offset)
+            if options.end_to_end:
+                with span("decode"):
+                    batch = {"pixel_values": self._decode(batch["image"])}
+            return rank(forward(batch)["logits"], options.top_k, options.label_offset)
 
         return predict
 

@@ -8,6 +8,7 @@ import transformers
 
 from loadstone import Arrays, Checkpoint, Placement
 from loadstone_suts.hub.networks import DTYPES, on_each, read_pretrained
+from loadstone_suts.torch_devices import copy_all, read_out, settle_on
 
 
 def read_network(checkpoint: Checkpoint, **options: Any) -> Any:
@@ -16,8 +17,8 @@ def read_network(checkpoint: Checkpoint, **options: Any) -> Any:
 
 def forward(network: Any, batch: Arrays, device: str = "cpu") -> Arrays:
     with torch.inference_mode():
-        pixels = torch.from_numpy(batch["pixel_values"]).to(device, network.dtype, memory_format=torch.channels_last)
-        return {"logits": network(pixel_values=pixels).logits.float().cpu().numpy()}
+        pixels = copy_all(batch, device)["pixel_values"].to(network.dtype, memory_format=torch.channels_last)
+        return {"logits": read_out(network(pixel_values=pixels).logits.float())}
 
 
 def load_torch(
@@ -29,7 +30,7 @@ def load_torch(
     networks = on_each(network, devices)
 
     def instance(placement: Placement) -> Callable[[Arrays], Arrays]:
-        torch.set_num_threads(placement.threads)
+        settle_on(placement)
         return lambda batch: forward(networks[placement.device], batch, placement.device)
 
     return instance

@@ -12,6 +12,7 @@ from loadstone import Arrays, InputError, Placement
 from loadstone_suts.devices import CPU
 from loadstone_suts.recommenders.options import RecommenderOptions
 from loadstone_suts.recommenders.weights import build_network
+from loadstone_suts.torch_devices import copy_all, read_out, settle_on
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -34,19 +35,13 @@ class Runtime:
         self._own = threading.local()
 
     def instance(self, placement: Placement) -> Callable[[Any], Arrays]:
-        torch.set_num_threads(placement.threads)
+        settle_on(placement)
         self._own.device = placement.device
-        if placement.device != "cpu":
-            # The current stream belongs to the thread. With one each, an instance's copies overlap another's kernels.
-            torch.cuda.set_stream(torch.cuda.Stream(placement.device))
         network = self._networks[placement.device]
         return lambda tensors: _probabilities(network, tensors)
 
     def feed(self, batch: Arrays) -> dict[str, Tensor]:
-        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
-        if (device := self._own.device) != "cpu":
-            tensors = {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in tensors.items()}
-            torch.cuda.current_stream(device).synchronize()
+        tensors = copy_all(batch, self._own.device)
         if "dense" in tensors:
             tensors["dense"] = tensors["dense"].to(self._dtype)
         return tensors
@@ -59,4 +54,4 @@ class Runtime:
 
 def _probabilities(network: nn.Module, tensors: Mapping[str, Tensor]) -> Arrays:
     with torch.inference_mode():
-        return {"probability": network(**tensors).float().sigmoid().cpu().numpy()}
+        return {"probability": read_out(network(**tensors).float().sigmoid())}

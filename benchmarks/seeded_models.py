@@ -1,0 +1,30 @@
+"""Checkpoints with seeded weights, for measuring speed where nothing can be downloaded."""
+
+import re
+from pathlib import Path
+
+import torch
+import transformers
+
+from loadstone_datasets.squad.dataset import SAMPLE
+
+
+def write_vocabulary(folder: Path) -> None:
+    """One that has every word of the built-in questions."""
+    words = sorted(set(re.findall(r"[^\W_]+|\S", SAMPLE.read_text("utf-8").lower())))
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words]), "utf-8")
+
+
+def bert(folder: Path, **sizes: int) -> torch.nn.Module:
+    torch.manual_seed(0)
+    network = transformers.BertForQuestionAnswering(transformers.BertConfig(**sizes)).eval()
+    network.save_pretrained(folder)
+    write_vocabulary(folder)
+    return network
+
+
+def resnet50(folder: Path) -> torch.nn.Module:
+    torch.manual_seed(0)
+    network = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000)).eval()
+    network.save_pretrained(folder)
+    return network

@@ -1,0 +1,140 @@
+"""Layers from module hooks; operators, CUDA calls, kernels and counters from PyTorch's profiler and its CUPTI."""
+
+import json
+import logging
+import math
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.profiler import ProfilerActivity, _ExperimentalConfig, profile  # type: ignore[attr-defined]
+from torch.utils._pytree import tree_leaves
+
+from loadstone.plugins import tracing
+from loadstone.plugins.tracing import Span
+
+_log = logging.getLogger("loadstone")
+
+
+@contextmanager
+def trace_torch(spans: list[Span], metrics: Sequence[str]) -> Iterator[None]:
+    on_gpu = torch.cuda.is_initialized()
+    kernels, counters = (on_gpu and tracing.depth >= level for level in (tracing.LIBRARY, tracing.HARDWARE))
+    settings: dict[str, Any] = (
+        {"profiler_metrics": list(metrics), "profiler_measure_per_kernel": True} if counters and metrics else {}
+    )
+    profiler = profile(
+        activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * kernels],
+        record_shapes=True,
+        with_flops=True,
+        experimental_config=_ExperimentalConfig(profile_all_threads=True, **settings),
+    )
+    # With kernels traced, waiting at each layer would only hide how they overlap.
+    with warnings.catch_warnings(action="ignore"), profiler, _layers(synchronise=on_gpu and not kernels):
+        yield
+    assert profiler.profiler is not None and profiler.profiler.kineto_results is not None
+    spans += _convert(profiler.profiler.kineto_results.events())
+    if settings:
+        spans += _counters(profiler, metrics)
+
+
+@contextmanager
+def _layers(*, synchronise: bool) -> Iterator[None]:
+    names: dict[int, str] = {}
+    open_layers = threading.local()
+
+    def enter(layer: torch.nn.Module, inputs: Any) -> None:
+        if id(layer) not in names:
+            names.update({id(inner): name or type(inner).__name__ for name, inner in layer.named_modules()})
+        open_layers.__dict__.setdefault("starts", []).append(time.perf_counter_ns())
+
+    def leave(layer: torch.nn.Module, inputs: Any, output: Any) -> None:
+        if synchronise:
+            torch.cuda.current_stream().synchronize()
+        shapes = [list(tensor.shape) for tensor in inputs if isinstance(tensor, torch.Tensor)]
+        tracing.record(
+            names[id(layer)],
+            open_layers.starts.pop(),
+            time.perf_counter_ns(),
+            "layer",
+            type=type(layer).__name__,
+            shapes=shapes,
+            bytes=sum(tensor.nbytes for tensor in tree_leaves(output) if isinstance(tensor, torch.Tensor)),
+        )
+
+    with modules.register_module_forward_pre_hook(enter), modules.register_module_forward_hook(leave, always_call=True):
+        yield
+
+
+def _convert(events: Sequence[Any]) -> list[Span]:
+    """Outermost operators only, each with what its inner ones did."""
+    behind = time.time_ns() - time.perf_counter_ns()
+
+    def span(event: Any, kind: str, track: int | str, **details: Any) -> Span:
+        return Span(
+            event.name(),
+            kind,
+            event.start_ns() - behind,
+            event.start_ns() + event.duration_ns() - behind,
+            track,
+            details,
+        )
+
+    spans: list[Span] = []
+    latest: dict[int, Span] = {}
+    owners: dict[int, Span] = {}
+    on_host = [event for event in events if event.device_type().name == "CPU" and not event.linked_correlation_id()]
+    for event in sorted(on_host, key=lambda event: (event.start_ns(), -event.duration_ns())):
+        outer = latest.get(event.start_thread_id())
+        if outer is None or event.start_ns() - behind >= outer.end:
+            if "::" not in event.name():
+                continue
+            shapes = [shape for shape in event.shapes() if shape]
+            outer = latest[event.start_thread_id()] = span(
+                event, "operator", event.device_resource_id(), shapes=shapes, flops=0
+            )
+            spans.append(outer)
+        outer.details["flops"] += _flops(event)
+        if "::" in event.name():
+            owners[event.correlation_id()] = outer
+    for event in events:
+        if owner := owners.get(event.linked_correlation_id()):
+            if event.device_type().name == "CPU":
+                spans.append(span(event, "call", owner.track))
+            else:
+                stream = f"GPU {event.device_index()} stream {event.device_resource_id()}"
+                spans.append(span(event, "kernel", stream, operator=owner.name))
+                owner.details["gpu_ns"] = owner.details.get("gpu_ns", 0) + event.duration_ns()
+    return spans
+
+
+def _flops(event: Any) -> int:
+    if event.name() == "aten::scaled_dot_product_attention":
+        query, key = event.shapes()[:2]
+        return int(4 * math.prod(query) * key[-2])
+    return int(event.flops())
+
+
+def _counters(profiler: Any, metrics: Sequence[str]) -> list[Span]:
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(f"{folder}/trace.json")
+        events = json.loads(Path(folder, "trace.json").read_bytes())["traceEvents"]
+    found = [
+        (event["name"], {name: event["args"][name] for name in metrics if name in event.get("args", ())})
+        for event in events
+    ]
+    if not any(values for _, values in found):
+        _log.warning(
+            "CUPTI gave none of the counters %s. Drivers refuse them without CAP_SYS_ADMIN or "
+            "NVreg_RestrictProfilingToAdminUsers=0, and some builds of PyTorch lack its range profiler. "
+            "`ncu --query-metrics` lists their names.",
+            ", ".join(metrics),
+        )
+    return [Span(name, "counter", 0, 0, "", values) for name, values in found if values]

@@ -1,0 +1,1 @@
+"""CPU, memory and GPU readings, taken beside the model and off its path."""

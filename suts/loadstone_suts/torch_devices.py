@@ -1,0 +1,37 @@
+"""Moves arrays to and from a PyTorch device, so that one instance's copies overlap another's kernels."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from loadstone import Arrays, Placement, span
+
+
+def settle_on(placement: Placement) -> None:
+    """Call this on the instance's own thread, which the current stream belongs to."""
+    torch.set_num_threads(placement.threads)
+    if placement.device != "cpu":
+        torch.cuda.set_stream(torch.cuda.Stream(placement.device))
+
+
+def wait_for(device: str | torch.device) -> None:
+    if str(device) != "cpu":
+        torch.cuda.current_stream(device).synchronize()
+
+
+def read_out(tensor: torch.Tensor) -> NDArray[Any]:
+    with span("read outputs", after=lambda: wait_for(tensor.device)):
+        # NumPy has no bfloat16.
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+
+
+def copy_all(arrays: Arrays, device: str) -> dict[str, torch.Tensor]:
+    with span("copy in"):
+        tensors = {
+            name: torch.from_numpy(array if array.flags.writeable else array.copy()) for name, array in arrays.items()
+        }
+        if device != "cpu":
+            tensors = {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in tensors.items()}
+            wait_for(device)
+    return tensors
