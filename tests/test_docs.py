@@ -81,7 +81,7 @@ def test_the_node_examples():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("page", ["capacity", "reports", "profiling", "submission"])
+@pytest.mark.parametrize("page", ["capacity", "reports", "profiling", "submission", "cluster"])
 def test_the_commands_on_a_page(page):
     for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
         assert cli(*shlex.split(line)[1:]).returncode == 0, line

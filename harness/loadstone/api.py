@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import TypeAdapter
 
+from loadstone.cluster.serving import serve_cluster
 from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
 from loadstone.config.scenarios import scenario_name
@@ -21,6 +22,7 @@ from loadstone.procedures.check import check_submission
 from loadstone.procedures.compare import compare_runs
 from loadstone.procedures.profile import profile_model
 from loadstone.procedures.run import run_scenarios
+from loadstone.procedures.scale import scale_out
 from loadstone.procedures.search import search_peak
 from loadstone.procedures.submit import submit_runs
 from loadstone.procedures.sweep import sweep_load
@@ -112,6 +114,18 @@ def sweep(
     }
     flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **common)
     return sweep_load(load_run_config(config, flags), WATCHER.get())
+
+
+def scale(
+    config: Source | None = None,
+    *,
+    counts: str | Sequence[int] | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Measure Offline throughput against the number of nodes. The summary has `scaling`."""
+    flags = Flags(scenarios=["Offline"], mode="performance", duration=duration, keys={"scale.counts": counts}, **common)
+    return scale_out(load_run_config(config, flags), WATCHER.get())
 
 
 def tune(
@@ -216,6 +230,9 @@ def serve(
     from loadstone.node.server import serve_node
 
     settings = load_serve_config(config, overrides or {}, host=host, port=port, name=name)
+    if settings.cluster:
+        serve_cluster(settings)
+        return
     serve_node(settings, lambda url: logging.getLogger("loadstone").info("Ready at %s", url))
 
 

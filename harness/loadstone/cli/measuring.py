@@ -65,6 +65,15 @@ def sweep(
 
 
 @commands.command()
+@measuring(api.scale)
+def scale(
+    counts: Annotated[str | None, flag("RANGE", "The numbers of nodes, such as [1,2,4]. The default doubles.")] = None,
+    duration: _Duration = None,
+) -> None:
+    """Measure throughput against the number of nodes."""
+
+
+@commands.command()
 @measuring(api.tune)
 def tune(
     scenario: Annotated[str | None, flag("NAME", "Server or Offline.")] = None,

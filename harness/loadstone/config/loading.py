@@ -67,7 +67,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         _apply_flags(document, flags := replace(flags, scenarios=submitted_scenarios(config, document)))
         config = _validate(document)
     _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
-    if (flags.protocol or flags.model) and not config.nodes.used:
+    if (flags.protocol or flags.model) and not config.over_network:
         raise InputError("--protocol and --model describe a server. Add --node URL, or use --set model.name=NAME.")
     if config.trace != "none" and (config.over_network or flags.submitting):
         raise document.error(

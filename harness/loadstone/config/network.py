@@ -99,10 +99,6 @@ class Nodes(ServerOptions):
     """Extra headers, or gRPC metadata. Each value is text, `{env: NAME}` or `{file: PATH}`."""
     tls: ClientTls = ClientTls()
 
-    @property
-    def used(self) -> bool:
-        return bool(self.urls or self.local)
-
     @model_validator(mode="before")
     @classmethod
     def _whole_urls(cls, value: Any) -> Any:

@@ -32,7 +32,7 @@ def _expand_range(value: Any) -> Any:
 
 _Points = Field(min_length=1, max_length=MOST_POINTS)
 _Rates: TypeAlias = Annotated[list[Rate], _Points, BeforeValidator(_expand_range)]
-_Counts: TypeAlias = Annotated[list[Annotated[Count, Field(le=16384)]], _Points, BeforeValidator(_expand_range)]
+Counts: TypeAlias = Annotated[list[Annotated[Count, Field(le=16384)]], _Points, BeforeValidator(_expand_range)]
 _NonNegative: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -50,7 +50,7 @@ class Search(Options):
 class Sweep(Options):
     qps: Auto[_Rates] = None
     """Total rates: `q`, `start,stop`, `start,stop,step` (without `stop`) or `[a,b,c]`. `auto` brackets the knee."""
-    concurrency: _Counts | None = None
+    concurrency: Counts | None = None
     """In place of rates, how many requests to keep outstanding, in the same forms."""
     arrivals: Literal["poisson", "uniform", "pareto", "replay"] = "poisson"
     """`poisson`, `uniform`, `pareto`, or `replay` of `timestamps`."""
@@ -117,7 +117,7 @@ class Profile(Options):
         list[str], BeforeValidator(lambda value: re.findall(r"[^\s,]+", value) if isinstance(value, str) else value)
     ] = Field(default_factory=list)
     """CUPTI counters for the hardware level, such as `dram__bytes_read.sum`."""
-    batch_sizes: _Counts | None = None
+    batch_sizes: Counts | None = None
     """Time these sizes, in items, with no load generator. They take the forms of `sweep.qps`."""
     epochs: Count = 1
     """How often to go through the batches at each of those sizes."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
+from loadstone.config.cluster import Cluster, Scale
 from loadstone.config.network import Nodes, Serve
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.rules import Rules
@@ -66,6 +67,7 @@ class Config(Options):
     engine: EngineOptions = EngineOptions()
     nodes: Nodes = Nodes()
     serve: Serve = Serve()
+    cluster: Cluster | None = None
     mode: Literal["performance", "accuracy", "both"] = "performance"
     """Which LoadGen modes to run in each scenario."""
     scenarios: Scenarios = Scenarios()
@@ -83,6 +85,7 @@ class Config(Options):
     search: Search = Search()
     sweep: Sweep = Sweep()
     tune: Tune = Tune()
+    scale: Scale = Scale()
     profile: Profile = Profile()
     audit: Audit = Audit()
     submission: Submission = Submission()
@@ -96,13 +99,18 @@ class Config(Options):
 
     @property
     def over_network(self) -> bool:
-        return self.nodes.used
+        return bool(self.nodes.urls or self.nodes.local or self.cluster)
+
+    def with_nodes(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"nodes": self.nodes.model_copy(update=changes)})
 
     def document(self) -> dict[str, Any]:
         """Plain data that loads back as this config from any folder, less where the results went."""
-        unused = {"out", "user_conf"} | (set() if self.nodes.used else {"nodes"})
-        unused |= {"search", "sweep", "tune", "profile", "audit", "submission"} - self.model_fields_set
-        document = self.model_dump(mode="json", exclude=unused if self.nodes.local else unused | {"serve"})
+        unused = {"out", "user_conf"} | (set() if self.over_network else {"nodes"})
+        unused |= {"search", "sweep", "tune", "scale", "profile", "audit", "submission"} - self.model_fields_set
+        document = self.model_dump(
+            mode="json", exclude=unused if self.nodes.local or self.cluster else unused | {"serve"}
+        )
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE
         # In a plugin's options a null may be meant.

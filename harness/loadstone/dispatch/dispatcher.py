@@ -27,6 +27,7 @@ class Dispatcher:
             ReplyCheck(peers[0].signature, fixed_shapes=fixed_shapes) if peers[0].protocol.tensors else lambda *_: None
         )
         self.lanes = [Lane(number, peer, check, nodes.timeout, self) for number, peer in enumerate(peers)]
+        self._all_lanes = self.lanes
         self._enqueue = self._round_robin
         if nodes.balance == "least-outstanding":
             self._enqueue = self._least_outstanding
@@ -43,6 +44,12 @@ class Dispatcher:
         self._loop.call_soon(self._expire)
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
         self._thread.start()
+
+    def limit_to(self, limits: Sequence[int]) -> None:
+        """Use as many nodes as there are limits on requests in flight. Call it between trials."""
+        self.lanes = self._all_lanes[: len(limits)]
+        for lane, limit in zip(self.lanes, limits, strict=True):
+            lane.limit = limit
 
     def start(self, sink: Sink) -> None:
         self.sink, self._turn = sink, 0
@@ -67,7 +74,7 @@ class Dispatcher:
         """Nothing here waits for batch mates."""
 
     def close(self) -> None:
-        for lane in self.lanes:
+        for lane in self._all_lanes:
             self._loop.call_soon_threadsafe(lane.transport.close)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()

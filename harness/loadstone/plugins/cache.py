@@ -27,7 +27,7 @@ def fingerprint(*parts: Any) -> str:
 def cached(kind: str, key: Any, build: Callable[[Path], None], libraries: Sequence[str] = ()) -> Path:
     """The folder that `build` filled for this key and these libraries' versions, now or earlier."""
     versions = {library: version(library) for library in libraries}
-    folder = _cache_root() / kind / fingerprint(key, versions)
+    folder = cache_root() / kind / fingerprint(key, versions)
     if folder.is_dir():
         return folder
     draft = folder.with_suffix(".partial")
@@ -51,7 +51,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], None], libraries: Sequen
     return folder
 
 
-def _cache_root() -> Path:
+def cache_root() -> Path:
     if chosen := os.environ.get("LOADSTONE_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "loadstone"

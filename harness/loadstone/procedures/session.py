@@ -15,7 +15,7 @@ from loadstone.results.folder import ResultFolder, check_destination, free_bytes
 from loadstone.results.result import Result, Summary
 from loadstone.results.system import describe_system
 from loadstone.results.verdict import Expectations
-from loadstone.supervisor.local_nodes import local_nodes
+from loadstone.supervisor.placement import placed
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
 from loadstone.trial import Trial
@@ -84,7 +84,11 @@ def conduct(
     config = loaded.config
     if config.out:
         check_destination(config.out, overwrite=loaded.overwrite, resume=command if resume else None)
-    with local_nodes(config, progress) as placed, Runner(placed, progress, sweeping=command == "sweep") as runner:
+    sweeping = command == "sweep"
+    with (
+        placed(config, progress, sweeping=sweeping) as placement,
+        Runner(*placement, progress, sweeping=sweeping) as runner,
+    ):
         workload = runner.prepare()
         planning.check_workload(config, workload)
         warnings = [*loaded.warnings, *workload.warnings]

@@ -78,6 +78,13 @@ def _overview(summary: Summary) -> list["Figure"]:
     answer = summary.answer
     if summary.command == "sweep" and summary.results:
         return charts.of_sweep(summary.results)
+    if rows := answer.get("scaling"):
+        nodes, rates, shares = ([row[key] for row in rows] for key in ("nodes", "throughput", "efficiency_percent"))
+        lines = {"measured": (nodes, rates), "linear": (nodes, [count * rates[0] / nodes[0] for count in nodes])}
+        return [
+            charts.of_series("Throughput against nodes", "nodes", "samples a second", lines),
+            charts.of_series("Efficiency against nodes", "nodes", "percent", {"efficiency": (nodes, shares)}),
+        ]
     if answer.get("path"):
         bounds = (result.settings.get("latency_bound_ms") for result in summary.results)
         return charts.of_search(answer["path"], next(filter(None, bounds)))

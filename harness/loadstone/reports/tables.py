@@ -141,6 +141,21 @@ def _sweep(summary: Summary) -> Iterator[Table]:
     )
     if any(len(point.nodes) > 1 for point in summary.results):
         yield _nodes(summary.results[-1:])
+    clocks = [
+        [clock.name, cell(clock.clock_offset_ms), cell(clock.uncertainty_ms)]
+        for point in summary.results[-1:]
+        for clock in point.workers
+    ]
+    yield Table("Workers", ["Worker"], ["Clock ahead, ms", "Give or take"], clocks)
+
+
+def _scale(summary: Summary) -> Iterator[Table]:
+    rows = [
+        [_limit(result), str(row["nodes"]), cell(row["throughput"]), cell(row["efficiency_percent"], "%")]
+        for row, result in zip(summary.answer.get("scaling", ()), summary.results, strict=False)
+    ]
+    yield Table("Scaling", ["Limit"], ["Nodes", "Samples/s", "Efficiency"], rows)
+    yield _nodes(summary.results[-1:])
 
 
 def _tune(summary: Summary) -> Iterator[Table]:
@@ -196,6 +211,7 @@ def _limit(result: Result) -> str:
 _BY_COMMAND: dict[str, Callable[[Summary], Iterator[Table]]] = {
     "search": _search,
     "sweep": _sweep,
+    "scale": _scale,
     "tune": _tune,
     "profile": profile_tables,
     "compare": _compare,

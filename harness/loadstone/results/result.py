@@ -94,6 +94,12 @@ class Telemetry(BaseModel, frozen=True):
     gpus: list[GpuTelemetry]
 
 
+class WorkerClock(BaseModel, frozen=True):
+    name: str
+    clock_offset_ms: float
+    uncertainty_ms: float
+
+
 class Result(BaseModel, frozen=True):
     """One trial. Whatever is unknown is None."""
 
@@ -123,6 +129,7 @@ class Result(BaseModel, frozen=True):
     accuracy: dict[str, float] | None = None
     telemetry: list[Telemetry] = Field(default_factory=list)
     gpu_joules_per_sample: float | None = None
+    workers: list[WorkerClock] = Field(default_factory=list)
     audit: dict[str, Any] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
 

@@ -14,7 +14,7 @@ from loadstone.results.energy import joules_per_sample, telemetry_warnings
 from loadstone.results.limits import find_limit, harness_warnings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
-from loadstone.results.result import Reason, Result, Score, Telemetry, TrialStatus
+from loadstone.results.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
 from loadstone.target import Status
 from loadstone.trial import AUDIT_SETTINGS, Trial
 from loadstone.worker.messages import Failure
@@ -57,6 +57,7 @@ class Evidence:
     accuracy: dict[str, float] | None = None
     warnings: list[str] = field(default_factory=list)
     worker_cores: float | None = None
+    workers: list[WorkerClock] = field(default_factory=list)
     telemetry: list[Telemetry] = field(default_factory=list)
     # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
     server_times: tuple[int, ...] | None = None
@@ -118,6 +119,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         sent_qps=figures.sent_rate(records) if trial.pacing else None,
         late_percent=None if late is None else 100 * late,
         limit=limit,
+        workers=evidence.workers,
         telemetry=evidence.telemetry,
         gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok),
         latency_ms=latency,

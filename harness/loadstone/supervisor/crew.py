@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from loadstone.results.records import Columns, Counters
-from loadstone.supervisor.worker_process import WorkerProcess
+from loadstone.results.result import WorkerClock
 from loadstone.target import Status
 from loadstone.trial import Trial
 from loadstone.worker.messages import Arm, Done, Failure, Go, Note, Ran, Request, RunTrial
@@ -19,11 +19,33 @@ _POLL_SECONDS = 0.2
 _LEAD_SECONDS = 0.05
 
 
+class Worker(Protocol):
+    """A worker process and its records, on this machine or another."""
+
+    name: str
+    pid: int
+
+    def send(self, request: Request) -> None: ...
+    def receive(self, seconds: float) -> Done | Note | Failure | None: ...
+    def reset(self, rows: int) -> None: ...
+    def counters(self) -> Counters: ...
+    def count_slower(self, seconds: float) -> int: ...
+    def cut(self) -> None: ...
+    def columns(self, unfinished: Status) -> Columns: ...
+    def cpu_seconds(self) -> float: ...
+    def stacks(self) -> str: ...
+    def kill(self) -> None: ...
+
+    def clock_offset(self) -> tuple[int, int]:
+        """How far its clock is ahead of ours, and by how much that may be wrong, in nanoseconds."""
+
+
 class Crew:
-    def __init__(self, workers: Sequence[WorkerProcess], on_note: Callable[[str], None]) -> None:
+    def __init__(self, workers: Sequence[Worker], on_note: Callable[[str], None]) -> None:
         self.workers = workers
         self.failures: list[Failure] = []
         self.warnings: list[str] = []
+        self.clocks: list[WorkerClock] = []
         self._on_note = on_note
         self._shares: list[Trial] = []
 
@@ -45,8 +67,13 @@ class Crew:
             return cast(Ran, self.ask(RunTrial(self._shares[0], folder), watch))
         self._ask_each({worker: Arm(share) for worker, share in shares.items()}, watch)
         ahead = {worker: worker.clock_offset() for worker in shares}
+        self.clocks = [
+            WorkerClock(name=worker.name, clock_offset_ms=offset / 1e6, uncertainty_ms=doubt / 1e6)
+            for worker, (offset, doubt) in ahead.items()
+            if doubt
+        ]
         start = time.perf_counter_ns() + round(_LEAD_SECONDS * len(shares) * 1e9)
-        answers = self._ask_each({worker: Go(start + ahead[worker], folder) for worker in shares}, watch)
+        answers = self._ask_each({worker: Go(start + ahead[worker][0], folder) for worker in shares}, watch)
         return cast(Ran, answers.popitem()[1])
 
     def counters(self) -> Counters:
@@ -69,8 +96,8 @@ class Crew:
         pooled = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pooled | {"query": np.arange(len(order), dtype=np.int32)}
 
-    def _ask_each(self, requests: dict[WorkerProcess, Request], watch: Callable[[], None]) -> dict[WorkerProcess, Any]:
-        answers: dict[WorkerProcess, Any] = {}
+    def _ask_each(self, requests: dict[Worker, Request], watch: Callable[[], None]) -> dict[Worker, Any]:
+        answers: dict[Worker, Any] = {}
         for worker, request in requests.items():
             worker.send(request)
         while waiting := [worker for worker in requests if worker not in answers]:

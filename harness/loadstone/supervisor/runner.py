@@ -1,7 +1,7 @@
 """Runs trials in the worker, and makes sure that each leaves a result however it ends."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +14,11 @@ from loadstone.results.loadgen_logs import DetailLog, read_detail_log
 from loadstone.results.records import Columns, Counters
 from loadstone.results.result import Reason, Result
 from loadstone.results.verdict import Evidence, Expectations, judge, unfinished_result
-from loadstone.supervisor.crew import Crew
+from loadstone.supervisor.crew import Crew, Worker
 from loadstone.supervisor.cutoff import Cutoff, hopeless
 from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
-from loadstone.supervisor.worker_process import WorkerProcess
 from loadstone.target import Status
 from loadstone.telemetry.sampler import Sampler
 from loadstone.trial import Trial
@@ -64,14 +63,16 @@ class Halt(Exception):  # noqa: N818
 
 
 class Runner:
-    def __init__(self, config: Config, progress: Progress, *, sweeping: bool = False) -> None:
+    def __init__(
+        self, config: Config, workers: Sequence[Worker], progress: Progress, *, sweeping: bool = False
+    ) -> None:
         self._config = config
         self._sweeping = sweeping
         # A request's own timeout must come first, because only that can name the node.
         patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.over_network else 0
         self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
         self._progress = progress
-        self._crew = Crew([WorkerProcess() for _ in range(config.sweep.workers if sweeping else 1)], progress.note)
+        self._crew = Crew(workers, progress.note)
         self._sampler: Sampler | None = None
         self.fingerprints: dict[str, str | None] = {}
 
@@ -81,8 +82,6 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         if self._sampler:
             self._sampler.close()
-        for worker in self._crew.workers:
-            worker.close()
 
     def prepare(self) -> Workload:
         workload: Workload = self.ask(Prepare(self._config, self._sweeping), "The run could not be prepared")
@@ -146,7 +145,7 @@ class Runner:
             evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
             evidence.worker_cores = observer.worker_cores()
         observer.check_disk()
-        evidence.server_times = ran.server_times
+        evidence.server_times, evidence.workers = ran.server_times, crew.clocks
         evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
         log = None if trial.pacing else read_detail_log(folder)
         if observer.cut:

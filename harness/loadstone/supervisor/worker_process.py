@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
 
@@ -16,12 +17,16 @@ from loadstone.worker.messages import Done, Failure, Note, Refused, Request
 
 
 class WorkerProcess(RecordFile):
-    def __init__(self) -> None:
+    name = "worker"
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
         super().__init__()
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
         with theirs:
-            self._child = Child("loadstone.worker", [theirs.fileno(), self.descriptor, self._stacks.fileno()])
+            self._child = Child(
+                "loadstone.worker", [theirs.fileno(), self.descriptor, self._stacks.fileno()], environment
+            )
         self.pid = self._child.process.pid
 
     def send(self, request: Request) -> None:
@@ -41,9 +46,9 @@ class WorkerProcess(RecordFile):
                 return None
         raise RunError(f"the worker process {self._child.await_ending()}")
 
-    def clock_offset(self) -> int:
-        """How far its clock is ahead of ours, in nanoseconds. Processes on one machine share theirs."""
-        return 0
+    def clock_offset(self) -> tuple[int, int]:
+        """Processes on one machine share their clock."""
+        return 0, 0
 
     def cpu_seconds(self) -> float:
         with suppress(psutil.Error):

@@ -40,7 +40,7 @@ class RemoteBench(Bench):
             )
         if described and served and described.name != served.name:
             warnings.append(f"The nodes serve {served.name}, not the `model` section's {described.name}.")
-        elif info and config.model and not nodes.local:
+        elif info and config.model and not nodes.local and not config.cluster:
             ours = config.model.option_digests()
             if differing := [key for key, digest in info.option_digests.items() if ours.get(key, digest) != digest]:
                 warnings.append(
@@ -88,14 +88,13 @@ class RemoteBench(Bench):
         return None
 
     def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
-        return [found for peer in self._peers if (found := peer.telemetry(began, ended))]
+        return [found for peer in self._peers[: len(self._dispatcher.lanes)] if (found := peer.telemetry(began, ended))]
 
     def name(self) -> str:
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
 
     def target(self, settings: DispatchSettings) -> Target:
-        for lane, node in zip(self._dispatcher.lanes, settings.nodes, strict=True):
-            lane.limit = node.max_in_flight
+        self._dispatcher.limit_to([node.max_in_flight for node in settings.nodes])
         return self._dispatcher
 
     def _size(self, number: int, peer: Peer, probe: Rehearsal) -> NodeSettings:

@@ -1,0 +1,43 @@
+"""`scale`: Offline throughput on more and more of the same nodes."""
+
+from dataclasses import replace
+
+from loadstone.config.loading import Loaded
+from loadstone.config.units import figure
+from loadstone.errors import InputError
+from loadstone.procedures.run import Plan
+from loadstone.procedures.session import Session, conduct
+from loadstone.results.result import Summary
+from loadstone.supervisor.progress import Progress
+
+
+def scale_out(loaded: Loaded, progress: Progress) -> Summary:
+    config = loaded.config
+    most = len(config.nodes.urls) or (config.cluster.nodes if config.cluster else config.nodes.local) or 0
+    counts = sorted(set(config.scale.counts or [*(2**power for power in range(most.bit_length())), most]))
+    if not most or counts[-1] > most:
+        raise InputError(
+            f"`scale` needs {max(2, counts[-1])} nodes, and has {most}. Set cluster.nodes, nodes.local or nodes.urls."
+        )
+    return conduct("scale", loaded, progress, lambda session: _run(session, counts))
+
+
+def _run(session: Session, counts: list[int]) -> None:
+    (scenario,), dispatch = session.config.scenarios.chosen(), session.workload.dispatch
+    assert dispatch is not None
+    rows = session.answer.figures.setdefault("scaling", [])
+    session.results.commit()
+    for count in counts:
+        plan, folder = Plan(session, scenario), session.results.trial_folder()
+        plan.outline = replace(plan.outline, target=replace(dispatch, nodes=dispatch.nodes[:count]), qps=None)
+        plan.calibrate()
+        session.file(result := plan.run("performance", folder), folder)
+        if not (result.valid and result.score):
+            return
+        each = rows[0]["throughput"] / rows[0]["nodes"] if rows else result.score.value / count
+        efficiency = 100 * result.score.value / count / each
+        rows.append({"nodes": count, "throughput": result.score.value, "efficiency_percent": efficiency})
+    session.answer.conclusion = (
+        f"{counts[-1]} nodes answered {figure(rows[-1]['throughput'])} samples a second, each at "
+        f"{figure(efficiency)}% of its rate among {counts[0]}."
+    )
