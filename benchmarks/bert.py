@@ -35,8 +35,8 @@ def run(setup: Setup) -> list[bool]:
         },
     )
     met = [
-        report("BERT Offline, fp32", "samples/s", rate["fp32"], rate["padded"], least=2.3),
-        report("BERT Offline, int8", "samples/s", rate["int8"], rate["padded"], least=3.8),
+        report("BERT Offline, fp32", "samples/s", rate["fp32"], rate["padded"], least=2.5),
+        report("BERT Offline, int8", "samples/s", rate["int8"], rate["padded"], least=4.2),
     ]
     f1 = {
         precision: measure({**_config(setup.squad, precision, SCORED_QUESTIONS), "mode": "accuracy"}).accuracy["f1"]

@@ -1,14 +1,19 @@
 """Alternating rounds, and ratios taken within each round so that the machine's drift cancels."""
 
+import math
 import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import psutil
 
 import loadstone
 from loadstone.config.units import figure
@@ -36,23 +41,46 @@ def report(
     title: str, unit: str, ours: list[float], baseline: list[float], *, least: float = 0, most: float = 0
 ) -> bool:
     ratios = [mine / theirs for mine, theirs in zip(ours, baseline, strict=True)]
-    met = median(ratios) <= most if most else median(ratios) >= least
+    met = least <= median(ratios) <= (most or math.inf)
+    target = " and ".join(f"{word} {limit:g}" for word, limit in (("at least", least), ("at most", most)) if limit)
     print(
         f"{title}: {figure(median(ours))} against {figure(median(baseline))} {unit}; "
         f"ratio {median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g}); "
-        f"target {'at most' if most else 'at least'} {most or least:g}: {'met' if met else 'MISSED'}",
+        f"target {target}: {'met' if met else 'MISSED'}",
         flush=True,
     )
     return met
 
 
-def measure(config: Mapping[str, Any]) -> loadstone.Result:
+def measure(config: Mapping[str, Any], *, may_fail: bool = False) -> loadstone.Result:
     """One scenario through Loadstone's public API, as a user would run it."""
     with tempfile.TemporaryDirectory() as folder:
         (result,) = loadstone.run(config, out=folder).results
-    if not result.valid:
+    if not result.valid and not may_fail:
         raise SystemExit(f"a benchmark run was invalid: {result.reasons[0].message}")
     return result
+
+
+def sweep_point(config: Mapping[str, Any], **arguments: Any) -> loadstone.Result:
+    with tempfile.TemporaryDirectory() as folder:
+        return loadstone.sweep(config, out=folder, **arguments).results[0]
+
+
+@contextmanager
+def peak_memory() -> Iterator[list[int]]:
+    """The most that this process's descendants hold together, as the list's one entry."""
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                peak[0] = max(peak[0], sum(child.memory_info().rss for child in psutil.Process().children(True)))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        done.set()
 
 
 def in_fresh_process(function: Callable[..., float], *arguments: Any) -> float:

@@ -6,24 +6,28 @@ import sys
 from pathlib import Path
 
 import bert
+import clients
+import endurance
 import network
 import overhead
+import pacing
 import recommender
 import resnet
+import tuning
 from comparison import Setup
 
-SUITES = {
-    "overhead": overhead.run,
-    "network": network.run,
-    "bert": bert.run,
-    "resnet": resnet.run,
-    "recommender": recommender.run,
+USUAL = {
+    module.__name__: module.run for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning)
 }
+# About a quarter of an hour and twenty minutes, so they run only when named.
+SUITES = USUAL | {"endurance": endurance.run, "soak": endurance.soak}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last two"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")
     squad, imagenet = data / "squad" if (data / "squad").is_dir() else data, data / "imagenet"
@@ -32,12 +36,21 @@ def main() -> int:
     others = [imagenet / "val-original", imagenet / "odd"]
     parser.add_argument("--calibration", type=Path, nargs="+", default=others, help="other images, for int8")
     arguments = parser.parse_args()
-    suites = arguments.suites or list(SUITES)
+    suites = arguments.suites or list(USUAL)
     if unknown := set(suites) - set(SUITES):
         parser.error(f"unknown suite {min(unknown)}; choose from {', '.join(SUITES)}")
-    for suite, paths in {"bert": [arguments.squad], "resnet": [arguments.images, *arguments.calibration]}.items():
+    for suite, paths in {
+        "bert": [arguments.squad],
+        "endurance": [arguments.squad],
+        "resnet": [arguments.images, *arguments.calibration],
+    }.items():
         if suite in suites and (missing := [path for path in paths if not path.exists()]):
             parser.error(f"the {suite} suite needs {missing[0]}; name its data with the options above, or other suites")
+    if "clients" in suites and (lacking := clients.missing()):
+        if arguments.suites:
+            parser.error(f"the clients suite needs {', '.join(lacking)}")
+        print(f"Skipping the clients suite, which needs {', '.join(lacking)}.")
+        suites.remove("clients")
     setup = Setup(arguments.rounds, arguments.squad, arguments.images, arguments.calibration)
     met = [target for name in suites for target in SUITES[name](setup)]
     return 0 if all(met) else 1

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 import reference_pair
@@ -28,9 +29,16 @@ def run(setup: Setup) -> list[bool]:
             "loadstone": lambda: 1000 * _loadstone("SingleStream", 10_000).latency_ms["p90"],
         },
     )
+    qps = 15 * median(rate["reference"])
+    servers = [_loadstone("Server", round(4 * qps), qps=qps, latency_bound="10ms") for _ in range(setup.rounds)]
+    print(
+        f"Server at {qps:,.0f} a second was valid in {sum(result.valid for result in servers)} of {len(servers)} rounds"
+    )
+    tails = [result.latency_ms["p99"] for result in servers]
     return [
-        report("Client and node, Offline", "samples/s", rate["loadstone"], rate["reference"], least=20),
-        report("Client and node, SingleStream p90", "us", latency["loadstone"], latency["reference"], most=0.1),
+        report("Client and node, Server p99 at 15 times the pair's rate", "ms", tails, [10] * len(tails), most=1),
+        report("Client and node, Offline", "samples/s", rate["loadstone"], rate["reference"], least=40),
+        report("Client and node, SingleStream p90", "us", latency["loadstone"], latency["reference"], most=1 / 15),
     ]
 
 
@@ -40,7 +48,7 @@ def _reference(scenario: Callable[..., float], count: int) -> float:
         return in_fresh_process(reference_pair.timed, scenario, server.stdout.readline().strip(), LIBRARY, count)
 
 
-def _loadstone(scenario: str, count: int) -> Any:
+def _loadstone(scenario: str, count: int, **settings: Any) -> Any:
     inputs = {name: {"shape": [TOKENS], "dtype": "int64"} for name in INPUTS}
     return measure(
         {
@@ -48,6 +56,7 @@ def _loadstone(scenario: str, count: int) -> Any:
             "model": {"kind": "synthetic", "latency": "0ms", "outputs": {"logits": {"shape": [TOKENS, 2]}}},
             "engine": {"max_batch": 64},
             "nodes": {"local": 1},
-            "scenarios": {scenario: {"min_duration": "0s", "min_queries": count}},
-        }
+            "scenarios": {scenario: {"min_duration": "0s", "min_queries": count, **settings}},
+        },
+        may_fail=scenario == "Server",
     )

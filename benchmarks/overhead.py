@@ -23,11 +23,15 @@ def run(setup: Setup) -> list[bool]:
         {
             "bare": lambda: in_fresh_process(offline_rate, _complete_at_once, LIBRARY, SAMPLES),
             "loadstone": lambda: _loadstone("Offline", SAMPLES).score.value,
+            "no telemetry": lambda: _loadstone("Offline", SAMPLES, telemetry=False).score.value,
         },
     )
     return [
         report("No model, SingleStream p90", "us", latency["loadstone"], latency["bare"], most=30),
         report("No model, Offline at batch 64", "samples/s", rate["loadstone"], rate["bare"], least=0.25),
+        report(
+            "The same, with telemetry against without", "samples/s", rate["loadstone"], rate["no telemetry"], least=0.98
+        ),
     ]
 
 
@@ -35,11 +39,12 @@ def _complete_at_once(query: list[Any]) -> None:
     loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(sample.id, 0, 0) for sample in query])
 
 
-def _loadstone(scenario: str, count: int) -> Any:
+def _loadstone(scenario: str, count: int, *, telemetry: bool = True) -> Any:
     return measure(
         {
             "dataset": {"kind": "synthetic", "count": LIBRARY},
             "model": {"kind": "synthetic", "latency": "0ms"},
+            "telemetry": telemetry,
             "engine": {"max_batch": 64},
             "scenarios": {scenario: {"min_duration": "0s", "min_queries": count}},
         }

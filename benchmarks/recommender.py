@@ -1,12 +1,8 @@
 """RMC1 Offline beside a bare loop over the same network, and the memory of its full size."""
 
-import threading
 import time
-from contextlib import suppress
 
-import psutil
-
-from comparison import Setup, alternate, in_fresh_process, measure, report
+from comparison import Setup, alternate, in_fresh_process, measure, peak_memory, report
 from loadstone import Placement
 from loadstone.config.loading import Flags, load_run_config
 from loadstone.machine import core_count
@@ -52,16 +48,7 @@ def _bare_rate() -> float:
 
 
 def _full_size_memory() -> tuple[float, float]:
-    """The most that the supervisor and the worker held together, and the tables' size, in GB."""
-    held, done, us = [], threading.Event(), psutil.Process()
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            with suppress(psutil.Error):
-                workers = [child for child in us.children() if "loadstone.worker" in child.cmdline()]
-                held.append(sum(process.memory_info().rss for process in (us, *workers)))
-
-    threading.Thread(target=watch, daemon=True).start()
-    result = measure(_config(**{"model.table_scale": 1, "engine.instances": 2}))
-    done.set()
-    return max(held) / 1e9, result.settings["model"]["table_bytes"] / 1e9
+    """The worker's peak and the tables' size, in GB."""
+    with peak_memory() as peak:
+        result = measure(_config(**{"model.table_scale": 1, "engine.instances": 2}))
+    return peak[0] / 1e9, result.settings["model"]["table_bytes"] / 1e9
