@@ -59,6 +59,7 @@ def test_the_model_file_example():
     Path("inputs.jsonl").write_text('{"x": [1, 2.5], "y_true": [-1, -2.5]}')
     Path("c.yaml").write_text(blocks("docs/own-files.md", "yaml")[0])
     assert cli("run", "c.yaml", "--out", "out").returncode == 0
+    assert cli("run", "model.onnx", "--duration=100ms").returncode == 0
     assert "match 100" in cli("run", "out/config.yaml", "--mode", "accuracy").stdout
 
 

@@ -38,6 +38,11 @@ def test_kserve_binary_round_trips(array):
     )
 
 
+@given(NUMBERS | arrays.arrays(object, SHAPES, elements=st.text(max_size=5).map(str.encode)))
+def test_kserve_json_round_trips(array):
+    same(kserve_codec.decode_reply({}, kserve_codec.encode_mixed("outputs", {"a": array}, {})[1])["a"], array)
+
+
 @given(TENSORS)
 def test_kserve_grpc_round_trips(array):
     protocol, messages = kserve_grpc.KServeGrpc(ServerOptions()), kserve_grpc.messages()

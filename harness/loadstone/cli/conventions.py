@@ -35,7 +35,9 @@ def flag(metavar: str, text: str, *names: str) -> Any:
 
 
 def _common(
-    config: Annotated[str | None, typer.Argument(help="A YAML file or a preset's name. Optional with --node.")] = None,
+    config: Annotated[
+        str | None, typer.Argument(help="A YAML file, a preset or a model file. Optional with --node.")
+    ] = None,
     nodes: Annotated[list[str] | None, flag("URL", "Send samples to this node. Repeatable.", "--node")] = None,
     protocol: Annotated[str | None, flag("NAME", "The server's protocol; `loadstone list` shows them.")] = None,
     model: Annotated[str | None, flag("NAME", "The model's name on the server.")] = None,

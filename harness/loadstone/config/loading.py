@@ -20,6 +20,8 @@ from loadstone.config.yaml_reader import read_document
 from loadstone.errors import InputError, suggest
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+# Such a file may stand in for a config.
+_MODEL_FILES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "torchscript"}
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ def _require(config: Config, document: Document, sections: list[str]) -> None:
 def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
         document = Document("config", plain(source))
-    elif (path := Path(source).expanduser()).exists() and not path.is_dir():
+    elif (path := Path(source).expanduser()).is_file() and (kind := _MODEL_FILES.get(path.suffix.lower())):
+        document = Document(str(source), {"model": {"kind": kind, "path": path}})
+    elif path.exists() and not path.is_dir():
         document = read_document(read_text(path), str(source), path.absolute().parent)
     elif str(source) in preset_names():
         document = read_document(preset_text(str(source)), str(source), Path.cwd())

@@ -79,9 +79,12 @@ class Dispatcher:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
-    def collect(self, answer: Answer) -> None:
+    def collect(self, answer: Answer, alone: bool) -> None:
         """All the replies of one turn of the loop reach the sink together, which halves its cost."""
         if not self._answers:
+            if alone:
+                self.sink.answered((answer,))
+                return
             self._loop.call_soon(self._deliver)
         self._answers.append(answer)
 

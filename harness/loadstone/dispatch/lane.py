@@ -26,7 +26,7 @@ _BUSY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 class Owner(Protocol):
     sink: Sink
 
-    def collect(self, answer: Answer) -> None: ...
+    def collect(self, answer: Answer, alone: bool) -> None: ...
 
 
 class Lane:
@@ -94,7 +94,9 @@ class Lane:
             queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
             del self.in_flight[call]
             self.fill()
-            self._owner.collect((call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch))
+            self._owner.collect(
+                (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
+            )
 
     def _on_failure(self, call: Call, status: Status, message: str, stale: bool) -> None:
         # The retry's connection is new, so it cannot be stale in its turn.

@@ -1,6 +1,5 @@
 """The `kserve-http` client."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -50,8 +49,7 @@ class KServeHttp(KServe):
             return self._infer, *kserve_codec.encode_binary("inputs", sample, self._binary_fields)
         return self._infer, *kserve_codec.encode_mixed("inputs", sample, self._fields)
 
-    def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-        return kserve_codec.decode("outputs", headers, body)[0]
+    decode = staticmethod(kserve_codec.decode_reply)
 
     @property
     def _base(self) -> str:
