@@ -133,3 +133,8 @@ def test_the_page_opens_in_a_browser_with_no_errors_or_requests(browser, width):
     assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 8
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.close()
+
+
+def test_a_large_change_is_real_however_wide_the_noise(saved):
+    summary = loadstone.compare(edited(saved, "a", [10, 15, 7]), edited(saved, "b", [100, 150, 70]), max_regression=5)
+    assert summary.valid and summary.changes[0]["verdict"] == "better"

@@ -86,6 +86,7 @@ def test_it_says_when_the_cap_set_the_limit():
     summary = loadstone.search(synthetic(scenarios=server("2s")), max_qps=100)
     assert (summary.peak_qps, summary.lowest_failing_qps) == (100, None)
     assert "search.max_qps set the limit" in summary.conclusion
+    assert not loadstone.compare(summary.folder, summary.folder, max_regression=50).valid
 
 
 def test_errors_fail_a_rate_and_the_search_goes_on():

@@ -121,8 +121,10 @@ def test_earlier_runs_are_adopted_only_where_they_belong():
     assert loadstone.submit(rehearsal(), scenarios=["Offline"], adopt=["earlier"]).valid
     (copied,) = Path("rehearsal").rglob("run_1/mlperf_log_detail.txt")
     assert copied.read_bytes() == Path("earlier/Offline/performance/mlperf_log_detail.txt").read_bytes()
+    before = {file: file.read_bytes() for file in Path("results").glob("*/*.*")}
     with pytest.raises(InputError, match="holds results of another model"):
         loadstone.submit(rehearsal(), scenarios=["Offline"], overrides={"model.latency": "6ms"})
+    assert before and before == {file: file.read_bytes() for file in Path("results").glob("*/*.*")}
 
 
 def test_a_datacenter_entry_over_nodes_searches_and_shares_a_tree():

@@ -44,7 +44,7 @@ def test_the_forms_of_a_range(written, rates):
     assert Sweep(qps=written).qps == rates
 
 
-@pytest.mark.parametrize("written", ["1,2,3,4", "5,1", "1,5,0", "fast", "0", "1,1e9", "1,inf", "[]"])
+@pytest.mark.parametrize("written", ["1,2,3,4", "1,4,16", "5,1", "1,5,0", "fast", "0", "1,1e9", "1,inf", "[]"])
 def test_a_bad_range_is_refused(written):
     with pytest.raises(InputError, match=r"--qps: sweep\.qps"):
         loadstone.sweep("synthetic", qps=written)
@@ -106,6 +106,8 @@ def test_a_trace_is_replayed():
         [0, 0.1, 0.3], abs=1e-5
     )
     assert records_of(loadstone.sweep(synthetic(), timestamps="t.csv", qps=20))["scheduled"][-1] == pytest.approx(1e8)
+    Path("t.csv").write_text("2026-03-01 10:00:00,250\n2026-03-01 10:00:00,500\n")
+    assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1767225600000\n1767225600250\n")
     assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1\nsoon\n")
@@ -176,3 +178,9 @@ def test_automatic_rates_give_a_csv_and_a_plot():
     assert len(rows) == len(done.stdout.splitlines()) >= 6
     assert (rows[0]["title"], rows[0]["ok"]) == (f"'{title}", "30")
     assert Image.open("out/sweep.png").width > 500
+
+
+def test_a_short_point_flatters_neither_its_rate_nor_its_goodput():
+    assert loadstone.sweep(synthetic(), qps=10, requests=2).results[0].throughput <= 10
+    summary = loadstone.sweep(synthetic("10ms"), qps=400, requests=40, goodput_p99="5s")
+    assert (summary.goodput_qps, codes(summary.results[0])) == (None, ["overloaded"])

@@ -33,7 +33,18 @@ class Synthetic(Dataset):
             "The inputs are generated. A model whose speed depends on its data may behave otherwise on real ones."
         )
         self._inputs: dict[str, Tensor] = {}
-        for name, tensor in (self.options.inputs or model.signature.inputs or {"x": Tensor(shape=(2,))}).items():
+        tensors = dict(model.signature.inputs)
+        for name, given in self.options.inputs.items():
+            # What is left unsaid stays as the signature has it.
+            known = tensors.get(name)
+            tensors[name] = Tensor(**known.model_dump() | given.model_dump(exclude_unset=True)) if known else given
+        if self.options.inputs.keys() - model.signature.inputs.keys():
+            tensors = {name: tensors[name] for name in self.options.inputs}
+        if not tensors and model.name != "synthetic":
+            self.warn(
+                "Nothing says what the model takes, so each sample is a made-up `x` of two floats. Set `dataset`."
+            )
+        for name, tensor in (tensors or {"x": Tensor(shape=(2,))}).items():
             if tensor is None:
                 raise InputError(
                     f"the model does not give the shape of its input '{name}', so none can be generated. "

@@ -1,6 +1,7 @@
 """The `requests` plugin."""
 
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +39,7 @@ class Requests(Dataset):
 
     def open(self, model: Description) -> None:
         found = [entry for file in self.options.path for entry in _read(file)]
+        logging.getLogger("loadstone").info("Read %d requests from %d files.", len(found), len(self.options.path))
         self._requests = spread(found, self.options.limit, "requests", self.warn)
 
     def __len__(self) -> int:
@@ -73,5 +75,7 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
                 ) from error
             yield f"{file}:{number}", text.encode(errors="surrogateescape")
     else:
-        for number, request in enumerate(whole if isinstance(whole, list) else [whole], 1):
+        for number, request in enumerate(
+            whole if isinstance(whole, list) and ".json" in map(str.lower, file.suffixes) else [whole], 1
+        ):
             yield f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode()

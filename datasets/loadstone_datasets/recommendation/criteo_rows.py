@@ -49,6 +49,9 @@ def _chosen(path: Path, split: str, limit: int | None) -> Iterator[tuple[int, st
 def _parse(path: Path, number: int, text: str) -> tuple[int, list[float], list[int]]:
     separator = next((mark for mark in "\t;" if mark in text), ",")
     fields = [field.strip('" ') for field in text.split(separator)]
+    if fields[1 + DENSE + CATEGORICAL :] == [""]:
+        fields.pop()
+    fields[0] = fields[0].removesuffix(".0")
     if len(fields) != 1 + DENSE + CATEGORICAL:
         raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {1 + DENSE + CATEGORICAL}. {_FORM}")
     if fields[0] not in ("0", "1"):

@@ -14,7 +14,10 @@ from loadstone_datasets.spread import spread
 
 _NAMES = ("ratings.csv", "ratings.dat", "u.data")
 _RATING = re.compile(r"(?:::|[\s,;])+".join([r"(\d{1,18})", r"(\d{1,18})", r"\d(?:[.,]\d+)?", r"(\d{1,18})"]))
-_FORM = "A line is a user, a film, a rating and a time, as in MovieLens's ratings.csv, ratings.dat or u.data."
+_FORM = (
+    "A line is just a user, a film, a rating and a time, in that order, as in MovieLens's ratings.csv, "
+    "ratings.dat or u.data."
+)
 
 
 class MovieLensOptions(FeedbackOptions):
@@ -83,7 +86,7 @@ def _read(file: Path) -> NDArray[np.int64]:
     """A row of user, film and time for each rating."""
 
     def parse(number: int, text: str) -> tuple[int, ...]:
-        if not (rating := _RATING.fullmatch(text.replace('"', ""))):
+        if not (rating := _RATING.fullmatch(text.replace('"', "").rstrip(",;"))):
             raise InputError(f"{file}:{number}: cannot read {text[:60]!r}. {_FORM}")
         return tuple(map(int, rating.groups()))
 

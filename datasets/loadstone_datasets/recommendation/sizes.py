@@ -44,6 +44,10 @@ class Sizes(Options):
             changed = [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
             if law != self.law and changed:
                 raise ValueError(f"`{changed[0]}` has no effect on {self.law} sizes. Remove it, or set law: {law}.")
+        if (centre := {"normal": self.mean, "lognormal": self.median}.get(self.law, 0)) > self.most:
+            raise ValueError(
+                f"sizes are cut at `most`, {self.most}, which is under their middle of {centre:g}. Raise it."
+            )
         if self.law == "file" and not self.path:
             raise ValueError("`law: file` needs a `path`. Add it.")
         return self
@@ -63,13 +67,14 @@ class Sizes(Options):
     def _listed(self) -> list[int]:
         assert self.path
         sizes: list[int] = []
-        for position, (number, text) in enumerate(read_lines(self.path)):
+        lines = list(read_lines(self.path))
+        for position, (number, text) in enumerate(lines):
             if position == 0 and text.strip('"').replace("_", "").isalpha():
                 continue
-            for word in re.findall(r'[^\s,;"]+', text):
+            for word in re.findall(r'[^\s,;"]+', text) if len(lines) == 1 and '"' not in text else [text.strip('",; ')]:
                 if not re.fullmatch(r"\d{1,5}(\.0*)?", word) or not 1 <= float(word) <= 65536:
                     raise InputError(
-                        f"{self.path}:{number}: '{word[:20]}' is not a size. A sample holds 1 to 65536 items."
+                        f"{self.path}:{number}: '{word[:20]}' is not a size. Write one on each line, from 1 to 65536."
                     )
                 sizes.append(int(float(word)))
         if not sizes:

@@ -37,6 +37,11 @@ def without_routes(nodes: dict[str, Any]) -> dict[str, Any]:
     split = [_split(url.strip(), str(nodes.get("protocol") or "").lower().replace("triton", "kserve")) for url in urls]
     if any(said != split[0][1] for _, said in split):
         raise ValueError("the URLs name different routes or models. Give each node's bare address.")
+    for key in ("model", "version") if split else ():
+        if nodes.get(key) is not None and str(nodes[key]) != split[0][1].get(key, str(nodes[key])):
+            raise ValueError(
+                f"the URL names the {key} '{split[0][1][key]}', but nodes.{key} is '{nodes[key]}'. Remove one."
+            )
     return {**(split[0][1] if split else {}), **nodes, "urls": [url for url, _ in split]}
 
 

@@ -29,6 +29,8 @@ class Secret(Options):
     def _one_source(cls, value: Any) -> Any:
         if not isinstance(value, dict) or len(value) != 1 or None in value.values():
             raise ValueError("say where the secret is, and not the secret itself: {env: NAME} or {file: PATH}.")
+        if not re.fullmatch(r"[A-Za-z_]\w{0,63}", str(value.get("env", "unused"))):
+            raise ValueError("`env` takes the name of an environment variable, and not the secret itself.")
         return value
 
     def read(self) -> str:
@@ -132,7 +134,9 @@ class Nodes(ServerOptions):
             raise key_error("urls", f"{twice} is listed twice. Remove one.")
         if self.token and self.google_credentials:
             raise key_error("google_credentials", "cannot be used with nodes.token. Remove one.")
-        if re.search(r"(?i)[?&][\w-]*(key|token|secret|sig|signature|password|code)=", self.path or ""):
+        if re.search(
+            r"(?i)[?&][\w-]*(key|token|secret|sig|signature|password|code|auth)=|\?.*=[^&]{16}", self.path or ""
+        ):
             raise key_error("path", "its query looks like a credential, which results would keep. Use nodes.headers.")
         if self.expect != Expect() and self.protocol != "http":
             raise key_error("expect", "applies only to `protocol: http`. Remove it.")

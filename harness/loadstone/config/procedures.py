@@ -27,6 +27,8 @@ def _expand_range(value: Any) -> Any:
     start, stop, step = (*numbers, 1)[:3]
     if len(numbers) > 3 or not step or not 0 < (count := round((stop - start) / step, 9)) <= MOST_POINTS:
         raise ValueError(f"'{text}' is not a range of 1 to {MOST_POINTS} points. {_RANGE_FORM}")
+    if len(numbers) == 3 and count < 1:
+        raise ValueError(f"'{text}' means start,stop,step, and its step passes its stop. For a list, write [{text}].")
     return [round(start + number * step, 9) for number in range(math.ceil(count))]
 
 

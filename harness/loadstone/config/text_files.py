@@ -41,7 +41,8 @@ def read_lines(path: Path, *, strip: bool = True) -> Iterator[tuple[int, str]]:
             for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(f"{path}:{number}: the line is over 256 MiB. Check that it is the right file.")
-                if text := line.lstrip("\ufeff").strip():
+                # A spreadsheet saves an empty row as its separators.
+                if (text := line.lstrip("\ufeff").strip()).strip(",;"):
                     yield number, text if strip else line.lstrip("\ufeff").rstrip("\n")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is not a whole gzip file ({error}). Copy or download it again.") from error

@@ -114,4 +114,4 @@ class Endpoint:
 
 def _unreachable(cause: BaseException) -> RunError:
     reason = getattr(cause, "strerror", None) or cause
-    return RunError(f"it cannot be reached ({reason}). Start it with `loadstone serve`, or check the address.")
+    return RunError(f"it cannot be reached ({reason}). Check the address, and that the server is running.")

@@ -46,7 +46,13 @@ def read_timestamps(path: Path) -> Offsets:
     """From the first column, after any header."""
     times = []
     for position, (number, text) in enumerate(read_lines(path)):
-        field = re.split(r"[;\t]" if ";" in text else r"[,\t]", text)[0].strip('" ')
+        if not position and re.fullmatch(r"\d+,\d+", text):
+            raise InputError(
+                f"{path}:{number}: '{text}' may be one time or two columns. Write a decimal point, or add a header."
+            )
+        # A comma after a clock time starts its fraction, as Python's logging writes it.
+        marked = re.sub(r"(:\d\d),(\d{3}|\d{6})\b", r"\1.\2", text)
+        field = re.split(r"[;\t]" if ";" in text else r"[,\t]", marked)[0].strip('" ')
         if (seconds := _seconds(field)) is not None:
             times.append(seconds)
         elif position or not field[:1].isalpha():

@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import yaml
+
 from loadstone.errors import InputError
 from loadstone.reports.curves import overlay_curves
 from loadstone.reports.page import try_report
@@ -18,6 +20,7 @@ from loadstone.supervisor.progress import Progress
 
 # These follow from a calibration, and so differ between any two runs.
 _INCIDENTAL = ("calibrated_rate", "expected_qps", "expected_latency_ms", "seeds", "min_queries", "max_in_flight")
+_BRACKET = "the search's bracket"
 _EXACT = Noise(0, 1)
 
 
@@ -68,19 +71,12 @@ def _labels(folders: Sequence[Path]) -> list[str]:
 
 def _figures(saved: Saved) -> dict[Measure, _Figure]:
     summary, found = saved.summary, dict[Measure, _Figure]()
-    if summary.command in ("search", "tune"):
-        peak = summary.answer.get("peak_qps") or summary.answer.get("best_qps")
-        # The peak is known only to lie between a pass and a failure.
-        width = math.log((summary.answer.get("lowest_failing_qps") or 1.05 * peak) / peak) if peak else 0
-        settings = summary.results[-1].settings if summary.results else {}
-        bound = (
-            f" with p{settings['percentile']:g} in {settings['latency_bound_ms']:g} ms"
-            if settings.get("percentile")
-            else ""
-        )
-        figure = _Figure([peak] if peak else [], Noise(width**2 / 12, 60), not peak, "the search's precision")
-        return {Measure(f"Peak rate{bound}", "samples/s"): figure}
+    if summary.command == "search" or summary.answer.get("scenario") == "Server":
+        return _peak(summary)
     for result, folder in saved.each():
+        # An audit's runs are no repeats, and neither are a tuning's losers.
+        if result.purpose or (summary.command == "tune" and not _is_tuned(result, summary)):
+            continue
         if result.mode == "accuracy":
             for metric, score in (result.accuracy or {"accuracy": 0}).items():
                 if metric not in ("coverage", "log_loss"):
@@ -112,17 +108,37 @@ def _change(measure: Measure, before: _Figure | None, after: _Figure | None, lim
         return change | {"verdict": "invalid"}
     change["change_percent"] = percent = 100 * (new / old - 1)
     if before.noise is None or after.noise is None:
-        return change | {"verdict": "too short to judge"}
-    noise = 100 * math.expm1(min(20, interval(before.noise, after.noise))) * new / old
-    worse = percent if measure.percentile else -percent
-    verdict = "within noise" if abs(percent) <= noise else "worse" if worse > 0 else "better"
-    if limit is not None and worse + noise > limit:
-        verdict = "regression" if worse > max(limit, noise) else "too noisy to decide"
-    change |= {"noise_percent": noise, "noise_from": max(before.basis, after.basis)}
+        return change | {"verdict": "cannot be judged", "noise_from": (after if before.noise else before).basis}
+    # The interval is even about the ratio's logarithm, and not about the ratio.
+    reach = math.exp(min(20, interval(before.noise, after.noise)))
+    sign = 1 if measure.percentile else -1
+    least, most = sorted(sign * 100 * (end - 1) for end in (new / old / reach, new / old * reach))
+    verdict = "worse" if least > 0 else "better" if most < 0 else "within noise" if reach > 1 else "same"
+    if fails := limit is not None and most > limit:
+        verdict = "regression" if least > 0 and sign * percent > (limit or 0) else "too noisy to decide"
     return change | {
-        "verdict": "same" if verdict == "within noise" and not noise else verdict,
-        "fails": limit is not None and worse + noise > limit,
+        "verdict": verdict,
+        "fails": fails,
+        "noise_percent": 100 * (reach - 1),
+        "noise_from": max(before.basis, after.basis),
     }
+
+
+def _peak(summary: Summary) -> dict[Measure, _Figure]:
+    """It lies between a pass and a failure. With no failure, it is only a lower bound."""
+    peak, failing = (
+        summary.answer.get("peak_qps") or summary.answer.get("best_qps"),
+        summary.answer.get("lowest_failing_qps"),
+    )
+    settings = summary.results[-1].settings if summary.results else {}
+    bound = f" with p{settings['percentile']:g} in {settings['latency_bound_ms']:g} ms" if settings else ""
+    noise = Noise(math.log(failing / peak) ** 2 / 12, 60) if peak and failing else None
+    return {Measure(f"Peak rate{bound}", "samples/s"): _Figure([peak] if peak else [], noise, not peak, _BRACKET)}
+
+
+def _is_tuned(result: Result, summary: Summary) -> bool:
+    best = summary.answer.get("engine", {})
+    return all(result.settings["engine"].get(key, value) == value for key, value in best.items())
 
 
 def _middle(figure: _Figure | None) -> float | None:
@@ -140,6 +156,7 @@ def _differences(runs: Mapping[str, Saved]) -> dict[str, list[Any]]:
 
 def _facts(saved: Saved) -> Iterator[tuple[str, Any]]:
     yield from _flattened("machine", saved.system)
+    yield from _flattened("model", (yaml.safe_load(saved.config) or {}).get("model", {}))
     for result in saved.summary.results:
         yield from (
             (f"{name} fingerprint", (result.fingerprints.get(name) or "")[:12]) for name in ("dataset", "model")
@@ -178,6 +195,8 @@ def _conclusion(
         sentences.append(f"None is worse by over {limit:g}%.")
     if any(change["verdict"] == "missing" and "queries/s" in change["name"] for change in changes):
         sentences.append("Latency under load is compared only at equal rates, so give both runs the same --qps.")
-    if any(change["noise_from"] == "within one run" or change["verdict"].startswith("too") for change in changes):
-        sentences.append("One run shows only its own unsteadiness; `run --repeats 5` measures the noise between runs.")
+    if any(change["noise_from"] == _BRACKET and change["fails"] for change in changes):
+        sentences.append("A peak needs a failing rate just above it: search with a finer --precision and no --max-qps.")
+    if any(change["noise_from"] == "within one run" for change in changes):
+        sentences.append("A single run shows only its own unsteadiness, and not the noise between runs.")
     return " ".join(sentences)

@@ -24,6 +24,7 @@ from loadstone.worker.messages import Standalone, Survey, Workload
 
 _WARM_UP_BATCHES = 3
 _ROWS = 20
+_UNSTEADY = 3
 # A batch size is large enough once doubling it gains no more than this.
 _GAIN = 1.05
 _STEPS = ("load", "read", "preprocess", "queue", "batch", "copy in", "predict", "read outputs", "post-process")
@@ -95,6 +96,8 @@ class _Levels:
             {"level": level, "ms": ms, "overhead_percent": 100 * (ms / medians["none"] - 1)}
             for level, ms in medians.items()
         ]
+        if max(medians.values()) > _UNSTEADY * min(medians.values()):
+            session.progress.warn("The levels differ widely, so the machine was busy or tracing outweighs this model.")
         profiles: dict[Level, Any] = {
             level: json.loads((folder / PROFILE).read_bytes()) for level, (_, folder) in runs.items() if level != "none"
         }
@@ -166,12 +169,15 @@ class _Levels:
         )
         figures["flops"] = {"estimated_per_batch": flops / batches, "estimated_per_s": flops / seconds, "peak": peak}
         top = max(figures["layers"] or figures["operators"], key=lambda row: row["ms"])
+        sentence = f" The top layer is {top['name']}, with {figure(top['percent'])}%."
+        if not flops:
+            return sentence
+        counted = sum(row["ns"] for row in framework["operators"] if row.get("flops")) / framework["predict_ns"]
         return (
-            f" The top layer is {top['name']}, with {figure(top['percent'])}%. An estimated "
-            f"{figure(flops / batches / 1e9)} "
-            f"GFLOP a batch ran at {figure(flops / seconds / 1e9)} GFLOP/s, "
-            f"{figure(100 * flops / seconds / peak['flops_per_s'])}% "
-            f"of the {figure(peak['flops_per_s'] / 1e9)} measured for {peak['precision']} products on {peak['device']}."
+            f"{sentence} The operators that have a FLOP estimate took {figure(100 * counted)}% of the predict span. "
+            f"They did {figure(flops / batches / 1e9)} GFLOP a batch, which is {figure(flops / seconds / 1e9)} GFLOP/s "
+            f"over that span, against {figure(peak['flops_per_s'] / 1e9)} measured for {peak['precision']} products "
+            f"on {peak['device']}."
         )
 
 

@@ -69,7 +69,7 @@ class _Step:
 class _Submission:
     def __init__(self, session: Session, entry: Entry, earlier: list[Earlier], overwrite: bool) -> None:
         self._session, self._entry, self._earlier = session, entry, earlier
-        config = session.config
+        config, self._overwrite = session.config, overwrite
         check_room(entry, session.runner.fingerprints, overwrite=overwrite)
         self._tests = benchmark_tests(config) if entry.division == "closed" else []
         self._plans = [Plan(session, scenario) for scenario in config.scenarios.chosen()]
@@ -95,7 +95,7 @@ class _Submission:
                 name = f"{step.plan.scenario.name} {step.kind}"
                 answer.conclusion = f"{name} failed, so no tree was written. Mend that, and the same command resumes."
                 return
-        write_tree(self._entry, self._finished, session.results.path / "config.yaml")
+        write_tree(self._entry, self._finished, session.results.path / "config.yaml", afresh=self._overwrite)
         self._conclude()
 
     def _step(self, plan: Plan, kind: str) -> _Step:

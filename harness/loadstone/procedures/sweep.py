@@ -31,6 +31,8 @@ def sweep_load(loaded: Loaded, progress: Progress) -> Summary:
     if options.workers > 1 and not loaded.config.over_network:
         raise InputError("sweep.workers: several workers need nodes to share. Add --node URL, or set nodes.local: 1.")
     recorded = arrivals.read_timestamps(options.timestamps)[: options.requests] if options.timestamps else None
+    if recorded is not None and not recorded[-1]:
+        raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
         _check_memory(options.requests or qps * options.duration)
     return conduct("sweep", loaded, progress, lambda session: _Sweep(session, recorded).run())
@@ -70,6 +72,8 @@ class _Sweep:
             session.progress.note(
                 f"Predicted duration: {rough_duration(total)}, for {len(loads)} point{'s' * (len(loads) > 1)}."
             )
+        if 1 < len(loads) <= 30:
+            session.progress.note(f"The points are {', '.join(figure(load or 0) for load in loads)}.")
         for load in loads:
             result = self._point(load)
             if options.goodput_p99 and result.valid:

@@ -54,6 +54,7 @@ class _Tuning:
         self._outline = replace(planning.outline(config, self._scenario, session.workload), qps=None)
         assert isinstance(self._outline.target, EngineSettings)
         self._engine = self._outline.target
+        self._failing: dict[float, float] = {}
         self._probe = min(10.0, max(0.2, _PROBE * self._budget))
         self._start: Point = {knob: getattr(self._engine, knob) for knob in self._ladders()}
 
@@ -133,7 +134,9 @@ class _Tuning:
         capacity = session.calibrator.measure(trial, self._probe)
         goal = Goal(estimate or capacity / 2, _PRECISION, _CONFIRMING_TRIALS, capacity=capacity)
         trials = RateTrials(session, trial, capacity, max(self._probe, trial.min_duration / 3), file, brief=True)
-        peak = trials.search(goal, self._began + self._budget).confirmed
+        peak = (bracket := trials.search(goal, self._began + self._budget)).confirmed
+        if peak and bracket.failing < math.inf:
+            self._failing[peak.qps] = bracket.failing
         return peak.qps if peak else 0
 
     def _run_offline(self, point: Point) -> float:
@@ -145,7 +148,7 @@ class _Tuning:
 
     def _conclude(self, best: Point, rate: float, start_rate: float) -> None:
         session, answer, outline = self._session, self._session.answer, self._outline
-        answer.valid = rate > 0
+        answer.valid, answer.figures["lowest_failing_qps"] = rate > 0, self._failing.get(rate)
         answer.figures |= {"engine": _written(best), "best_qps": rate or None, "start_qps": start_rate or None}
         within = (
             f" with p{outline.percentile:g} within {rough_duration(outline.latency_bound)}"

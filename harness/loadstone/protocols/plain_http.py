@@ -1,5 +1,6 @@
 """The `http` client, for a team's own endpoint."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,10 @@ class PlainHttp(Protocol):
         self._key = options.expect.key
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
+        if not self._key:
+            logging.getLogger("loadstone").warning(
+                "Only the status of replies is checked. nodes.expect.key checks their content."
+            )
         return Signature()
 
     def ready_made(self, body: bytes) -> Request:

@@ -25,7 +25,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         ["Step", "Level"],
         ["ms"],
         rows,
-        "For each batch, but `load` happens once. Loading, reading and preprocessing are untimed in other runs.",
+        "Means for each batch, but `load` happens once. Loading, reading and preprocessing are untimed in other runs.",
     )
     numbers = ["Calls", "ms", "Share", "GPU ms", "MB", "GFLOP"]
     rows = [

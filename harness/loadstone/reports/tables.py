@@ -7,6 +7,7 @@ from loadstone.reports.profile_tables import profile_tables, telemetry_tables
 from loadstone.reports.table import Table, cell, headline, title_of
 from loadstone.results.result import Result, Summary
 
+_MISSES = "A tail within the bound can still fail: MLPerf's early-stopping test allows a short run fewer misses."
 _LATENCIES = ("p50", "p90", "p99")
 _PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compute": "Compute"}
 
@@ -114,7 +115,7 @@ def _search(summary: Summary) -> Iterator[Table]:
         ]
         for step, result in zip(summary.answer.get("path", ()), summary.results, strict=False)
     ]
-    yield Table("Trials", ["Trial", "Verdict", "Cause", "Limit"], ["Queries/s", "Tail ms", "Seconds"], rows)
+    yield Table("Trials", ["Trial", "Verdict", "Cause", "Limit"], ["Queries/s", "Tail ms", "Seconds"], rows, _MISSES)
     yield _nodes(featured(summary))
 
 
@@ -190,7 +191,7 @@ def _compare(summary: Summary) -> Iterator[Table]:
         moved = ["-" if percent is None else f"{percent:+.1f}%", "-" if noise is None else f"{noise:.1f}%"]
         return [change["run"], f"{change['name']}, {change['unit']}", change["verdict"], *values, *moved]
 
-    note = f"The baseline is {answer['runs'][0]}. Noise is half a 95% interval."
+    note = f"The baseline is {answer['runs'][0]}. Noise is the reach of a 95% interval for the ratio."
     yield Table(
         "Changes",
         ["Run", "Figure", "Verdict"],

@@ -26,10 +26,16 @@ def performance_reasons(trial: Trial, log: DetailLog, records: Columns, capacity
     return reasons
 
 
-def goodput_reasons(trial: Trial, p99_ms: float) -> Iterator[Reason]:
+def goodput_reasons(trial: Trial, p99_ms: float, records: Columns) -> Iterator[Reason]:
     if trial.latency_bound and p99_ms / 1000 >= trial.latency_bound:
         message = f"p99 latency was {rough_duration(p99_ms / 1000)}, not under {rough_duration(trial.latency_bound)}."
         yield Reason(code="latency_bound", message=message, fix="Add lower loads, or raise sweep.goodput_p99.")
+    elif trial.latency_bound and trial.qps and (growth := figures.falling_behind(records, trial.qps)):
+        yield Reason(
+            code="overloaded",
+            message=f"{growth} The bound held only because the point was short.",
+            fix="Add lower loads.",
+        )
 
 
 def round_down(value: float) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.config.units import figure
 from loadstone.dispatch.settings import NodeSettings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
@@ -110,6 +111,14 @@ def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | N
 def sent_rate(records: Columns) -> float | None:
     times = _send_times(records)
     return (len(times) - 1) * 1e9 / span if len(times) and (span := int(np.ptp(times))) else None
+
+
+def falling_behind(records: Columns, qps: float) -> str | None:
+    """A sentence, if the answers came plainly more slowly than they were asked for."""
+    done = records["done"][records["status"] == Status.OK]
+    if len(done) < 10 or (rate := (len(records["done"]) - 1) * 1e9 / max(1, int(np.ptp(done)))) > 0.8 * qps:
+        return None
+    return f"Answers came at only {figure(rate)} a second, so the wait would grow for as long as this load lasted."
 
 
 def late_share(records: Columns, column: str | None = None) -> float | None:

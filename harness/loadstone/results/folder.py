@@ -17,18 +17,8 @@ from loadstone.errors import InputError, RunError
 from loadstone.results.records import Columns
 from loadstone.results.result import FORMAT_VERSION, Reason, Result, Summary
 
-_OWN_ENTRIES = (
-    "summary.json",
-    "config.yaml",
-    "system.json",
-    "report.html",
-    "trials",
-    *NAMES,
-    "sweep.csv",
-    "sweep.png",
-    "tuned.yaml",
-    "trace.json",
-)
+_CONTEXT = ("summary.json", "config.yaml", "system.json")
+_OWN_ENTRIES = (*_CONTEXT, *NAMES, "trials", "report.html", "sweep.csv", "sweep.png", "tuned.yaml", "trace.json")
 # Held during a run and given up when the disk fills, so that the result can still say so.
 _RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024
 _SET_ASIDE = ".replaced"
@@ -73,8 +63,11 @@ def _holds_results(path: Path) -> bool:
 class ResultFolder:
     def __init__(self, command: str, out: Path | None, name: str, *, resume: bool = False) -> None:
         """Call check_destination first. Earlier results in `out` are set aside until `commit` or `roll_back`."""
-        # A folder that is resumed is never rolled back.
-        self.committed = resumed = bool(resume and out and _holds_results(out))
+        self.committed, resumed = False, bool(resume and out and _holds_results(out))
+        # What rolling back a resumed folder restores. Its runs are never set aside.
+        self._before = (
+            {file: file.read_bytes() for file in out.glob("[!.]*") if file.name in _CONTEXT} if out and resumed else {}
+        )
         self._command = command
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
@@ -107,7 +100,9 @@ class ResultFolder:
     def roll_back(self) -> None:
         """Leave the destination as it was found."""
         self._release_reserve()
-        for name in _OWN_ENTRIES:
+        for file, content in self._before.items():
+            write_whole(file, content)
+        for name in () if self._before else _OWN_ENTRIES:
             if (self.path / name).is_dir():
                 shutil.rmtree(self.path / name)
             (self.path / name).unlink(missing_ok=True)

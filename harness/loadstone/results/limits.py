@@ -47,6 +47,8 @@ def harness_warnings(trial: Trial, limit: Limit, records: Columns) -> Iterator[s
         yield f"{figure(100 * share)}% of {whole} in the harness, so the model alone is faster than this."
     elif trial.scenario == "Offline" and limit.by == "network":
         yield limit.message
+    if trial.pacing and trial.qps and (growth := figures.falling_behind(records, trial.qps)):
+        yield growth
     if trial.pacing and (late := figures.late_share(records, "issued") or 0) > _LATE_SHARE:
         yield f"The harness issued {figure(100 * late)}% of the requests over 1 ms late. That counts in their latency."
     if trial.scenario != "Offline" and isinstance(trial.target, DispatchSettings):

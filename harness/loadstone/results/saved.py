@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from loadstone.errors import InputError
 from loadstone.results.records import Columns
@@ -43,8 +44,9 @@ def read_saved(folder: Path) -> Saved:
             folders.append(file.parent)
         system = json.loads(file.read_bytes()) if (file := folder / "system.json").exists() else {}
         config = file.read_text("utf-8") if (file := folder / "config.yaml").exists() else ""
+        yaml.safe_load(config)
         return Saved(Summary(**written | {"folder": folder, "results": results}), folders, config, system)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
         raise _damaged(file, error) from error
 
 

@@ -80,18 +80,21 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     if evidence.accuracy:
         reasons += accuracy_reasons(evidence.accuracy, expectations.floors)
 
-    breakdown = figures.breakdown_ms(_with_server_times(records, evidence, counts.ok), timed_log)
+    split = _with_server_times(records, evidence, counts.ok)
+    breakdown = figures.breakdown_ms(split, timed_log)
     if timed_log:
         latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
     else:
         latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
     timed = breakdown and trial.mode == "performance"
     limit = find_limit(trial, breakdown, records, evidence.worker_cores) if timed and breakdown else None
-    throughput = counts.ok / duration if duration else None
+    # A schedule of n requests spans only n - 1 gaps, which would flatter a short point.
+    scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
+    throughput = counts.ok / max(duration, scheduled) if duration else None
     score = figures.loadgen_score(trial, timed_log) if timed_log else None
     if trial.pacing and clean and throughput and latency:
         score = Score(name="answered rate", value=throughput, unit="samples/s")
-        reasons += goodput_reasons(trial, latency["p99"])
+        reasons += goodput_reasons(trial, latency["p99"], records)
     late = figures.late_share(records) if trial.pacing and trial.qps else None
     settings = trial_settings(trial)
     return Result(
@@ -121,13 +124,15 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         limit=limit,
         workers=evidence.workers,
         telemetry=evidence.telemetry,
-        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok),
+        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok)
+        if len(evidence.telemetry) >= len(_nodes(trial))
+        else None,
         latency_ms=latency,
         latency_source=None if latency is None else "loadgen" if timed_log else "records",
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
         accuracy=evidence.accuracy,
-        nodes=figures.per_node(records, _nodes(trial)),
+        nodes=figures.per_node(split if len(_nodes(trial)) == 1 else records, _nodes(trial)),
     )
 
 

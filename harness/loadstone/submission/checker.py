@@ -82,15 +82,19 @@ def _check_submitter(home: Path, chosen_round: str, found: Findings) -> int:
         system = _check_system(home / "systems" / f"{system_folder.name}.json", found)
         for model in _folders(system_folder):
             benchmark = _benchmark(model, mapping if division == "open" else {}, found)
-            present = []
+            present, fingerprints = [], set()
             for folder in _folders(model):
                 if (scenario := scenario_name(folder.name)) not in (*NAMES, "Interactive", "interactive"):
                     found.add("layout", folder, "This is not a scenario.", f"Name it one of {', '.join(NAMES)}.")
                     continue
                 present.append(scenario)
-                _check_description(folder, found)
+                fingerprints.add(str(_check_description(folder, found).get("fingerprints", "")))
                 ResultCheck(folder, scenario, benchmark, chosen_round, division, system, found).run()
             count += len(present)
+            if len(fingerprints - {""}) > 1:
+                found.add(
+                    "unpaired", model, "Its scenarios used different models or data.", "Submit them again, together."
+                )
             if division != "open" and benchmark in BENCHMARKS:
                 _check_scenarios(model, benchmark, present, system, found)
     return count
@@ -149,12 +153,13 @@ def _system_faults(system: dict[str, Any], home: Path) -> Iterator[str]:
             yield f"'{key}' is {system[key]!r}, but must be a whole number."
 
 
-def _check_description(folder: Path, found: Findings) -> None:
+def _check_description(folder: Path, found: Findings) -> dict[str, Any]:
     found.require(folder / "README.md", folder / "user.conf")
     measurements = _read(folder / "measurements.json", found)
     for key in fields.MEASUREMENTS if measurements else ():
         if not measurements.get(key):
             found.add("measurements", folder / "measurements.json", f"'{key}' is missing or empty.", "Fill it in.")
+    return measurements
 
 
 def _read(file: Path, found: Findings) -> dict[str, Any]:

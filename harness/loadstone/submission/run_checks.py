@@ -73,6 +73,10 @@ class ResultCheck:
             or "INVALID" in summary
         ):
             self.found.add("invalid", folder, "LoadGen did not find this run valid.", _RERUN)
+        elif summary and not re.search(
+            rf"(?s)Scenario *: {re.escape(str(values.get('effective_scenario')))}\b.*Result is *: VALID", summary
+        ):
+            self.found.add("wrong_log", folder / SUMMARY_LOG, "It is not the summary of the run beside it.", _RERUN)
         if (seconds := min(_number(log, "effective_min_duration_ms"), log.last_ms) / 1000) < MIN_DURATION:
             self.found.add("too_short", folder, f"It needs {MIN_DURATION:g} s, and has {seconds:.4g}.", _RERUN)
         if any(values.get(f"effective_{key}") != seed for key, seed in asdict(SEEDS[self.round]).items()):

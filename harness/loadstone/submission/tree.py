@@ -48,8 +48,11 @@ def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrit
             )
 
 
-def write_tree(entry: Entry, runs: Runs, config: Path) -> None:
+def write_tree(entry: Entry, runs: Runs, config: Path, *, afresh: bool) -> None:
+    """With `afresh`, the entry's earlier scenarios go too, since their full logs have."""
     try:
+        if afresh:
+            shutil.rmtree(entry.results, ignore_errors=True)
         for folder in ("systems", f"src/{entry.model}"):
             (entry.home / folder).mkdir(parents=True, exist_ok=True)
         if entry.rehearsal:
