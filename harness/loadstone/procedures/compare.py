@@ -14,7 +14,7 @@ from loadstone.reports.curves import overlay_curves
 from loadstone.reports.page import try_report
 from loadstone.results.folder import ResultFolder, check_destination
 from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within
-from loadstone.results.result import Summary
+from loadstone.results.result import Result, Summary
 from loadstone.results.saved import Saved, read_records, read_saved
 from loadstone.supervisor.progress import Progress
 
