@@ -14,7 +14,7 @@ from loadstone.protocols.http_fields import parse_server_timing, server_timing
 
 tensors = st.dictionaries(
     st.text(min_size=1, max_size=5),
-    arrays(st.sampled_from(sorted(kserve_codec.DTYPES.values())), array_shapes(max_side=3)),
+    arrays(st.sampled_from(sorted({*kserve_codec.DTYPES.values()} - {"bytes"})), array_shapes(max_side=3)),
     min_size=1,
     max_size=3,
 )

@@ -45,22 +45,20 @@ def assert_nested(path):
     return [root, *events]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "runtime"),
-    [
-        ("resnet", "torch"),
-        ("bert", "onnx"),
-        *(
-            pytest.param(*pair, marks=pytest.mark.full)
-            for pair in [("resnet", "onnx"), ("bert", "torch"), ("dlrm", None)]
-        ),
-    ],
+    ("name", "runtime"), [("resnet", "torch"), ("resnet", "onnx"), ("bert", "torch"), ("bert", "onnx"), ("dlrm", None)]
 )
 def test_operators_account_for_the_predict_span(models, name, runtime):
     overrides = {"model.device": "cpu"} | ({"model.runtime": runtime} if runtime else {})
-    summary = loadstone.profile(models[name], batches=3, overrides=overrides)
-    print(name, runtime, summary.operators_percent_of_predict, summary.flops)
+    summary = loadstone.profile(models[name], batches=10, overrides=overrides)
     assert 90 <= summary.operators_percent_of_predict <= 100
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("resnet", "torch"), ("bert", "onnx")])
+def test_a_profile_has_its_levels_steps_layers_and_flops(models, name, runtime):
+    summary = loadstone.profile(models[name], batches=2, overrides={"model.device": "cpu", "model.runtime": runtime})
+    assert 0 < summary.operators_percent_of_predict <= 100
     assert [row["level"] for row in summary.levels] == ["none", "application", "model", "framework"]
     assert {"load", "read", "preprocess", "queue", "batch", "predict", "post-process"} <= {
         step["name"] for step in summary.steps

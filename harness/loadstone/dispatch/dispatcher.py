@@ -80,16 +80,19 @@ class Dispatcher:
         self._thread.join()
 
     def collect(self, answer: Answer, alone: bool) -> None:
-        """All the replies of one turn of the loop reach the sink together, which halves its cost."""
-        if not self._answers:
-            if alone:
-                self.sink.answered((answer,))
-                return
-            self._loop.call_soon(self._deliver)
+        """The replies of one turn of the loop are handled together: the sink costs half, and a node wakes once."""
         self._answers.append(answer)
+        if len(self._answers) == 1:
+            if alone:
+                self._deliver()
+            else:
+                self._loop.call_soon(self._deliver)
 
     def _deliver(self) -> None:
         answers, self._answers = self._answers, []
+        for lane in self.lanes:
+            if lane.backlog:
+                lane.fill()
         self.sink.answered(answers)
 
     def _round_robin(self, first: int, samples: Sequence[Arrays]) -> None:
@@ -112,7 +115,7 @@ class Dispatcher:
                 return
             chosen = min(free, key=lambda number: len(lanes[number].in_flight))
             before = len(lanes[chosen].in_flight)
-            lanes[chosen].send_next()
+            lanes[chosen].fill(1)
             if len(lanes[chosen].in_flight) > before:
                 self._turn = chosen + 1
 

@@ -31,6 +31,8 @@ class HttpTransport:
         self._head = lru_cache(1024)(self._render_head)
         self._headers = endpoint.headers
         self.most_bytes = endpoint.nodes.max_message
+        # The last reply's head and whole size, and how that head parsed. Most servers repeat it for a second.
+        self.last_reply: tuple[bytes, int, int, dict[bytes, bytes]] = b"", -1, 0, {}
 
     def send(self, call: Call, request: Request) -> None:
         path, headers, body = request
@@ -41,7 +43,7 @@ class HttpTransport:
         idle = self.idle
         while idle:
             if not (connection := idle.pop()).transport.is_closing():
-                connection.send(call, reused=True)
+                connection.send(call, True)
                 return
         self.send_on_new_connection(call)
 
@@ -83,7 +85,7 @@ class HttpTransport:
         else:
             connection.opening = None
             if connection.call is call:
-                connection.send(call, reused=False)
+                connection.send(call, False)
 
     async def _open(self, connection: "_Connection") -> None:
         loop, endpoint = asyncio.get_running_loop(), self._endpoint
@@ -130,7 +132,7 @@ class _Connection(asyncio.Protocol):
         self._complete = False
         self._keep_alive = False
 
-    def send(self, call: Call, *, reused: bool) -> None:
+    def send(self, call: Call, reused: bool) -> None:
         self.call, call.connection = call, self
         self._reused, self._received = reused, 0
         if call.sent == UNKNOWN:
@@ -162,6 +164,10 @@ class _Connection(asyncio.Protocol):
             # Such as the 408 with which some servers close an idle connection.
             self.fail(Status.CONNECTION, f"it sent {data[:40]!r} before being asked")
             return
+        head, size, status, headers = self._pool.last_reply
+        if len(data) == size and not self._received and data.startswith(head):
+            self._deliver(status, headers, data[len(head) :], True)
+            return
         self._received += len(data)
         try:
             self._parser.feed_data(data)
@@ -173,7 +179,12 @@ class _Connection(asyncio.Protocol):
         elif self._headers.get(b"content-type", b"")[:17] == _EVENT_STREAM:
             self.fail(Status.BAD_REPLY, "the reply is an event stream, and token streaming is not supported")
         elif self._complete:
-            self._deliver()
+            status, headers, body = self._parsed()
+            start = data.find(b"\r\n\r\n") + 4
+            whole = start + len(body) == len(data) == self._received
+            if whole and self._keep_alive and b"content-length" in headers:
+                self._pool.last_reply = data[:start], len(data), status, headers
+            self._deliver(status, headers, body, self._keep_alive)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value
@@ -191,21 +202,24 @@ class _Connection(asyncio.Protocol):
             self.fail(Status.CONNECTION, "the connection closed with no reply", stale=self._reused)
         elif self._chunks and not error and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
             # With no stated length, the close is what ends the reply.
-            self._keep_alive = False
-            self._deliver()
+            self._deliver(*self._parsed(), False)
         else:
             self.fail(Status.BAD_REPLY, f"the reply was cut short after {self._received:,} bytes")
 
-    def _deliver(self) -> None:
-        call, headers, body, pool = self.call, self._headers, b"".join(self._chunks), self._pool
-        assert call is not None
+    def _parsed(self) -> tuple[int, dict[bytes, bytes], bytes]:
+        headers, body = self._headers, b"".join(self._chunks)
         self._chunks.clear()
         self._headers, self._complete = {}, False
+        return self._parser.get_status_code(), headers, body
+
+    def _deliver(self, status: int, headers: dict[bytes, bytes], body: bytes, keep_alive: bool) -> None:
+        call, pool = self.call, self._pool
+        assert call is not None
         call.connection = self.call = None
-        pool.keeps_alive = self._keep_alive
+        pool.keeps_alive = keep_alive
         # A request refused early may be only half written.
-        if self._keep_alive and not self.transport.get_write_buffer_size():
+        if keep_alive and not self.transport.get_write_buffer_size():
             pool.idle.append(self)
         else:
             self.transport.abort()
-        pool.on_reply(call, self._parser.get_status_code(), headers, body)
+        pool.on_reply(call, status, headers, body)

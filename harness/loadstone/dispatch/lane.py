@@ -1,5 +1,6 @@
 """Everything in flight to one node: its limit, its timeouts, its one retry, and the checking of its replies."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
@@ -26,7 +27,8 @@ _BUSY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 class Owner(Protocol):
     sink: Sink
 
-    def collect(self, answer: Answer, alone: bool) -> None: ...
+    def collect(self, answer: Answer, alone: bool) -> None:
+        """Must lead to a `fill`."""
 
 
 class Lane:
@@ -47,24 +49,25 @@ class Lane:
         self._timeout = round(timeout * 1e9)
         self._owner = owner
 
-    def fill(self) -> None:
-        while len(self.in_flight) < self.limit and self.backlog:
-            self.send_next()
-
-    def send_next(self) -> None:
-        entry = next(self.backlog[0], None)
-        if entry is None:
-            self.backlog.popleft()
-            return
-        ticket, sample = entry
-        try:
-            request = sample.request if type(sample) is Encoded else self._encode(sample)
-        except Exception as error:
-            self._owner.sink.failed(ticket, Status.BAD_REQUEST, explain(error), self._number)
-            return
-        call = Call(ticket, sample, perf_counter_ns() + self._timeout)
-        self.in_flight[call] = None
-        self.transport.send(call, request)
+    def fill(self, most: int = sys.maxsize) -> None:
+        """Send from the backlog, up to the limit."""
+        in_flight, backlog, send = self.in_flight, self.backlog, self.transport.send
+        while backlog and (room := min(most, self.limit - len(in_flight))) > 0:
+            for ticket, sample in backlog[0]:
+                try:
+                    request = sample.request if type(sample) is Encoded else self._encode(sample)
+                except Exception as error:
+                    self._owner.sink.failed(ticket, Status.BAD_REQUEST, explain(error), self._number)
+                    continue
+                call = Call(ticket, sample, perf_counter_ns() + self._timeout)
+                in_flight[call] = None
+                send(call, request)
+                most -= 1
+                room -= 1
+                if not room:
+                    break
+            else:
+                backlog.popleft()
 
     def expire(self, now: int) -> None:
         while self.in_flight and (call := next(iter(self.in_flight))).deadline <= now:
@@ -79,7 +82,7 @@ class Lane:
             if succeeded := status in self._statuses:
                 outputs = self._decode(headers, body)
                 if not self._batched:
-                    outputs = {name: array[None] for name, array in outputs.items()}
+                    outputs = _with_batch_axis(outputs)
                 self._check(call.sample, outputs)
         except Exception as error:
             self._fail(call, Status.BAD_REPLY, explain(error))
@@ -93,7 +96,6 @@ class Lane:
             timing = headers.get(b"server-timing")
             queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
             del self.in_flight[call]
-            self.fill()
             self._owner.collect(
                 (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
             )
@@ -110,6 +112,14 @@ class Lane:
         del self.in_flight[call]
         self._owner.sink.failed(call.ticket, status, self._peer.endpoint.redact(message), self._number)
         self.fill()
+
+
+def _with_batch_axis(outputs: Arrays) -> Arrays:
+    # A comprehension costs twice as much on Python 3.11.
+    batched = {}
+    for name in outputs:
+        batched[name] = outputs[name][None]
+    return batched
 
 
 def _transport(peer: Peer, on_reply: OnReply, on_failure: OnFailure) -> Transport:

@@ -1,5 +1,6 @@
 """Checks a node's outputs. A 200 alone proves nothing: broken servers send it with empty tensors."""
 
+from loadstone.dispatch.requests import Encoded
 from loadstone.errors import InputError
 from loadstone.plugins.protocol import READY_MADE
 from loadstone.plugins.signature import Arrays, Signature
@@ -12,6 +13,8 @@ class ReplyCheck:
         self._fixed_shapes = fixed_shapes
         self._first: dict[str, tuple[int, ...]] | None = None
         self._first_request: object = None
+        # The item count, and each output's name, shape and type, of the last reply that passed.
+        self._passed: list[object] = []
 
     def __call__(self, sample: Arrays, outputs: Arrays) -> None:
         if READY_MADE in sample:
@@ -19,7 +22,14 @@ class ReplyCheck:
             if not outputs or not all(array.size for array in outputs.values()):
                 raise InputError(f"the reply has no values; its outputs are {list(outputs)}")
             return
-        items = max(map(len, sample.values()))
+        items = sample.size if type(sample) is Encoded else max(map(len, sample.values()))
+        layout: list[object] = [items]
+        for name, array in outputs.items():
+            layout += name, array.shape, array.dtype
+        if layout != self._passed:
+            self._check(sample, items, outputs, layout)
+
+    def _check(self, sample: Arrays, items: int, outputs: Arrays, layout: list[object]) -> None:
         declared = self._signature.outputs
         shapes = {}
         for name, array in outputs.items():
@@ -34,7 +44,9 @@ class ReplyCheck:
                 )
         if not shapes or not shapes.keys() >= declared.keys():
             raise InputError(f"the reply has the outputs {list(shapes)}, but should have {list(declared) or 'some'}")
-        if shapes != self._first and not declared:
+        if declared or shapes == self._first:
+            self._passed = layout
+        else:
             self._compare_with_first(sample, shapes)
 
     def _compare_with_first(self, sample: Arrays, shapes: dict[str, tuple[int, ...]]) -> None:

@@ -13,10 +13,11 @@ _WINDOWS, _LEVEL = {"gzip": 31, "deflate": 15}, 1
 
 
 class Encoded(dict[str, Any]):
-    """A sample with its request."""
+    """A sample with its request, and its count of items."""
 
-    __slots__ = ("request",)
+    __slots__ = ("request", "size")
     request: Request
+    size: int
 
 
 class Encoder:
@@ -45,7 +46,7 @@ class Encoder:
 
     def ahead(self, sample: Arrays) -> Arrays:
         encoded = Encoded(sample)
-        encoded.request = self(sample)
+        encoded.request, encoded.size = self(sample), max(map(len, sample.values()))
         return encoded
 
 

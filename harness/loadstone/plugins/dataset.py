@@ -56,9 +56,10 @@ class Dataset(ABC):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         """The bytes that LoadGen gets for an answer. Timed. Raising marks the answer as a bad reply."""
-        return b"".join(
-            [b"".join(array.flat) if array.dtype.hasobject else array.tobytes() for array in outputs.values()]
-        )
+        reply = b""
+        for array in outputs.values():
+            reply += b"".join(array.flat) if array.dtype.hasobject else array.tobytes()
+        return reply
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`."""
