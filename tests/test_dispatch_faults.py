@@ -64,12 +64,15 @@ def test_a_node_that_is_down_at_the_start():
         (response(b""), False, "bad_reply", "the body is empty"),
         (response({"result": []}), False, "bad_reply", "has shape [1, 0]"),
         (response({"result": [1.5]}), False, "bad_reply", "a like request was answered with"),
+        # These two repeat a good reply's head, which the client remembers.
+        (GOOD.replace(b"1.5, 2.5", b"1.234567"), False, "bad_reply", "a like request was answered with"),
+        (GOOD.replace(b"{", b"<"), False, "bad_reply", "not JSON"),
         (GOOD[:-4], True, "bad_reply", "cut short"),
         (b"SSH-2.0\r\n", False, "bad_reply", "not one HTTP response"),
         (b"", True, "connection", "closed with no reply"),
         (b"", False, "timeout", "no reply within 1 s"),
     ],
-    ids=["500", "503", "html", "empty", "no values", "wrong shape", "truncated", "not http", "hangs up", "stalls"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_node_that_goes_wrong_mid_run(reply, close, cause, detail):
     def answer(request):
