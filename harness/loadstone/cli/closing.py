@@ -42,7 +42,9 @@ def show_summary(console: Console, summary: Summary) -> None:
         console.print(f"{finding['path']}: {finding['message']}", style="red", soft_wrap=True)
         console.print(f"  Fix: {finding['fix']}", soft_wrap=True)
     place = f" Results are in {summary.folder}" * (summary.command != "check")
-    console.print(f"{'VALID' if summary.valid else 'INVALID'}.{place}", style="bold", soft_wrap=True)
+    dry_run = summary.command == "submit" and summary.valid and not summary.results
+    if not dry_run:
+        console.print(f"{'VALID' if summary.valid else 'INVALID'}.{place}", style="bold", soft_wrap=True)
     if summary.conclusion:
         console.print(summary.conclusion, style="bold", soft_wrap=True)
 

@@ -61,5 +61,6 @@ def speed_reasons(test: str, scenario: str, reference: float, audited: float) ->
         yield Reason(
             code="test04_faster",
             message=f"{scores}: one sample, repeated, runs too much faster.",
-            fix="Turn off any cache of inputs or answers. If samples differ widely in cost, TEST04 does not apply.",
+            fix="Turn off any cache of inputs or answers; if there is none, run again on a quiet machine. "
+            "If samples differ widely in cost, TEST04 does not apply.",
         )
