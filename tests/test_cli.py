@@ -85,7 +85,7 @@ def test_bad_input_exits_2_before_the_model_loads(arguments, expected):
 def test_a_missing_extra_names_the_install_command():
     Path("sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
     done = cli("run", "bert-squad", env=os.environ | {"PYTHONPATH": str(Path.cwd())})
-    assert (done.returncode, 'pip install ".[models]"' in done.stderr) == (2, True)
+    assert (done.returncode, '-m pip install -c constraints.txt -e ".[models]"' in done.stderr) == (2, True)
 
 
 def test_cuda_with_no_gpu():

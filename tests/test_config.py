@@ -148,3 +148,8 @@ def test_a_null_plugin_option_is_saved_and_options_need_their_base_class():
     Path("bad.py").write_text(source.replace("(loadstone.Options)", ""))
     assert load("dataset: synthetic\nmodel: {kind: 'good.py:Top', k: null}").document()["model"]["k"] is None
     assert "class Options(loadstone.Options)" in refusal("dataset: synthetic\nmodel: 'bad.py:Top'")
+
+
+def test_a_sections_unknown_keys_are_named_together():
+    with pytest.raises(InputError, match=r"'qqps'.*'qps'.*'latency-bound'.*'latency_bound'"):
+        load(CLEAN.replace("qps", "qqps").replace("latency_bound", "latency-bound"))

@@ -60,6 +60,7 @@ def test_the_model_file_example():
     Path("c.yaml").write_text(blocks("docs/own-files.md", "yaml")[0])
     assert cli("run", "c.yaml", "--out", "out").returncode == 0
     assert cli("run", "model.onnx", "--duration=100ms").returncode == 0
+    assert "Nothing was scored" in cli("run", "model.onnx", "--set=dataset.path=inputs.jsonl", "--mode=accuracy").stdout
     assert "match 100" in cli("run", "out/config.yaml", "--mode", "accuracy").stdout
 
 

@@ -80,6 +80,8 @@ def test_what_cannot_be_detected_is_asked_for():
     with pytest.raises(InputError, match=r"(?s)host_networking: \.\.\..*retraining: \.\.\.") as refusal:
         loadstone.submit(config, division="open")
     assert "cooling" not in str(refusal.value) and not Path("results").exists()
+    with pytest.raises(InputError, match=r"cooling: \.\.\."):
+        loadstone.submit(config, division="open", overrides={"submission.system.cooling": "..."})
 
 
 def test_partial_data_is_only_a_rehearsal():
@@ -232,6 +234,11 @@ def test_each_corruption_is_caught(good, name):
     corrupt(Path("tree/closed/Example/results/box/resnet/Offline", path))
     (finding,) = loadstone.check("tree").findings
     assert finding["code"] == name.split()[0] and finding["fix"]
+
+
+def test_a_folder_that_is_no_tree_is_not_told_to_lose_its_contents():
+    Path("results/Offline").mkdir(parents=True)
+    assert [finding["code"] for finding in loadstone.check("results").findings] == ["empty"]
 
 
 def test_the_official_checker_must_accept_every_result(good):

@@ -43,7 +43,10 @@ class Ranker:
             rows = np.argsort(-rows, axis=1, kind="stable")
             if warn := self._warn:
                 self._warn = None
-                warn("The model returns scores, so the data set ranked the classes, inside the timed path.")
+                warn(
+                    "The model returns scores, so the data set ranked the classes, and that is in the latency. "
+                    "Where the model has a `top_k` option, that ranks them as part of its work."
+                )
         return rows[:, :RANKS].astype("<f4").tobytes()
 
 

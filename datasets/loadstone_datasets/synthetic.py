@@ -52,7 +52,11 @@ class Synthetic(Dataset):
                 )
             self._inputs[name] = filled = tensor.filled_in()
             if filled.shape != tensor.shape:
-                self.warn(f"'{name}' may have any length, and was given {list(filled.shape)}. dataset.inputs sets it.")
+                shape = list(filled.shape)
+                self.warn(
+                    f"'{name}' may have any length, and was given {shape}. "
+                    f"Choose another with --set 'dataset.inputs.{name}.shape={shape}'."
+                )
         size = sum(math.prod(tensor.shape) * tensor.numpy_dtype.itemsize for tensor in self._inputs.values())
         if size > _RESIDENT_BYTES:
             raise InputError(f"dataset.inputs: one sample would take {size:,} bytes, over 1 GiB. Use smaller shapes.")

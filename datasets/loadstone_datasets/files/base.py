@@ -136,7 +136,10 @@ class FileDataset(Dataset):
                 labels += self._classes[index]
                 ranks += classification.read_ranks(reply, len(self._classes[index]))
             return classification.score_ranks(ranks, labels, self.warn)
-        return self._score_matches(replies) if self.outputs else {}
+        if self.outputs:
+            return self._score_matches(replies)
+        self.warn(f"Nothing was scored. Name one of {list(self._table)} in dataset.labels or dataset.expected.")
+        return {}
 
     def fingerprint(self) -> str:
         return fingerprint(self.options.path, self.options.model_dump(mode="json", exclude={"path"}))

@@ -22,6 +22,7 @@ from loadstone.errors import InputError, suggest
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 # Such a file may stand in for a config.
 _MODEL_FILES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "torchscript"}
+_DATA_FILES = {".jsonl": "jsonl", ".npz": "npz"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
     document = Document("nodes") if source is None else _read(source)
     if document.values.get("dataset") is None:
-        document.values["dataset"] = {"kind": "synthetic"}
+        suffix = Path(str((flags.overrides or {}).get("dataset.path"))).suffix.lower()
+        document.values["dataset"] = {"kind": _DATA_FILES.get(suffix, "synthetic")}
     if flags.submitting and document.values.get("rules") is None:
         document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)

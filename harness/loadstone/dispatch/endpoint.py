@@ -107,8 +107,10 @@ class Endpoint:
         if isinstance(error, urllib3.exceptions.SSLError) or isinstance(cause, ssl.SSLError):
             return RunError(f"TLS failed ({error}). Check nodes.tls, and that this port speaks TLS.")
         remedy = "whether it wants a client certificate" if self.tls else "whether it needs https://"
+        said = f" ({self.redact(text)})" if (text := str(cause).strip()).isprintable() else ""
         return RunError(
-            f"it did not answer in HTTP ({self.redact(str(cause))}). Check that it is not the gRPC port, and {remedy}."
+            f"it did not answer in HTTP{said}. Check that it is not the gRPC port, which needs a protocol "
+            f"such as --protocol kserve-grpc, and {remedy}."
         )
 
 

@@ -8,6 +8,8 @@ from pydantic_core import PydanticCustomError
 
 from loadstone.errors import suggest
 
+_MOST_NAMED = 5
+
 
 class FileText(str):
     """Text from a config file. It remembers that file's folder, in case it turns out to be a path."""
@@ -43,9 +45,9 @@ class Options(BaseModel):
     def _refuse_unknown_keys(cls, value: Any) -> Any:
         if value is None:
             return {}
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                raise key_error(key, f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        if isinstance(value, dict) and (unknown := [key for key in value if key not in cls.model_fields]):
+            faults = [f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}" for key in unknown[:_MOST_NAMED]]
+            raise key_error(unknown[0], " Also: ".join(faults))
         return value
 
 

@@ -35,9 +35,9 @@ def check_workload(config: Config, workload: Workload) -> None:
         needed = BENCHMARKS[config.rules.benchmark].samples
         if workload.samples != needed:
             raise InputError(
-                f"rules: {config.rules.benchmark} needs its whole data set of {needed:,} samples, but this one has "
-                f"{workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit, or remove "
-                f"`rules`. `submit` needs --rehearsal for less."
+                f"under MLPerf's rules, {config.rules.benchmark} needs its whole data set of {needed:,} samples, but "
+                f"this one has {workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit. "
+                "For less, `submit` needs --rehearsal, and other commands a config without `rules`."
             )
     for scenario in config.scenarios.chosen():
         if (scenario.performance_samples or 0) > workload.samples:

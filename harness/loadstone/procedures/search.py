@@ -43,7 +43,10 @@ class PeakSearch:
         goal = Goal(start, options.precision / 100, options.max_trials, options.max_qps or math.inf, capacity)
         probe = options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
         session.results.commit()
-        session.progress.note(f"Searching, in up to {goal.max_trials} trials of {rough_duration(probe)} or more.")
+        session.progress.note(
+            f"Searching for the peak with {_bound(outline)}, "
+            f"in up to {goal.max_trials} trials of {rough_duration(probe)} or more."
+        )
         bracket = RateTrials(session, outline, capacity, probe, self._note).search(goal)
         peak = bracket.confirmed
         self._figures["peak_qps"] = peak and peak.qps
@@ -72,6 +75,8 @@ class PeakSearch:
 
     def _conclusion(self, bracket: Bracket, goal: Goal) -> str:
         name, peak, failed = self._session.workload.name, bracket.confirmed, self._latest.get(bracket.failing)
+        if dispatch := self._session.workload.dispatch:
+            name += f" over {dispatch.protocol}"
         inputs = "generated inputs" if self._session.workload.generated else "real inputs"
         if peak is None:
             cause = failed[0].reasons[0] if failed and failed[0].reasons and not bracket.passing else None

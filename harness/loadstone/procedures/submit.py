@@ -200,7 +200,7 @@ class _Submission:
             if findings
             else "It passes `loadstone check`"
         )
-        answer.conclusion = f"{entry.tree} now holds {count} result{'s' * (count != 1)}. {verdict}."
+        answer.conclusion = f"The tree {entry.tree} now holds {count} result{'s' * (count != 1)}. {verdict}."
 
 
 def _needs_search(plan: Plan) -> bool:

@@ -52,7 +52,7 @@ def _scenarios(summary: Summary) -> Iterator[Table]:
         ]
         rows.append([*texts, *(cell((timed or {}).get(name)) for name in _LATENCIES), tally])
     numbers = [*(f"{name} ms" for name in _LATENCIES), "OK"]
-    yield Table("Results", ["Scenario", "Mode", "Verdict", "Result", "Limit"], numbers, rows)
+    yield Table("Results", ["Scenario", "Mode", "Verdict", "Result", "Limited by"], numbers, rows)
     spread = [
         [
             f"{row['name']}, {row['unit']}",
@@ -100,7 +100,12 @@ def _sizes(results: Sequence[Result]) -> Table:
     return Table("Latency by size", ["Scenario", "Items"], ["Samples", *(f"{name} ms" for name in _LATENCIES)], rows)
 
 
+def _failed_within_bound(step: dict[str, Any], result: Result) -> bool:
+    return not step["passed"] and 0 < (step["latency_ms"] or 0) <= result.settings["latency_bound_ms"]
+
+
 def _search(summary: Summary) -> Iterator[Table]:
+    trials = list(zip(summary.answer.get("path", ()), summary.results, strict=False))
     rows = [
         [
             "full length" if step["full_length"] else "probe",
@@ -113,9 +118,10 @@ def _search(summary: Summary) -> Iterator[Table]:
             _limit(result),
             *map(cell, (step["qps"], step["latency_ms"], result.duration_s)),
         ]
-        for step, result in zip(summary.answer.get("path", ()), summary.results, strict=False)
+        for step, result in trials
     ]
-    yield Table("Trials", ["Trial", "Verdict", "Cause", "Limit"], ["Queries/s", "Tail ms", "Seconds"], rows, _MISSES)
+    note = _MISSES if any(_failed_within_bound(*pair) for pair in trials) else ""
+    yield Table("Trials", ["Trial", "Verdict", "Cause", "Limited by"], ["Queries/s", "Tail ms", "Seconds"], rows, note)
     yield _nodes(featured(summary))
 
 
@@ -135,7 +141,7 @@ def _sweep(summary: Summary) -> Iterator[Table]:
     numbers = ["Clients" if closed else "Asked/s", "Sent/s", "Done/s", "OK", "Errors", "Mean", *_LATENCIES, "Late"]
     yield Table(
         "Points",
-        ["Limit"],
+        ["Limited by"],
         numbers,
         rows,
         "Latencies are in ms, from each request's scheduled time. Late is by over 1 ms.",
@@ -155,7 +161,7 @@ def _scale(summary: Summary) -> Iterator[Table]:
         [_limit(result), str(row["nodes"]), cell(row["throughput"]), cell(row["efficiency_percent"], "%")]
         for row, result in zip(summary.answer.get("scaling", ()), summary.results, strict=False)
     ]
-    yield Table("Scaling", ["Limit"], ["Nodes", "Samples/s", "Efficiency"], rows)
+    yield Table("Scaling", ["Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
     yield _nodes(summary.results[-1:])
 
 

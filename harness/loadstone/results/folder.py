@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import time
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -130,7 +131,7 @@ class ResultFolder:
     def file_trial(self, folder: Path, result: Result, records: Columns) -> Result:
         """Returns the result as filed, which is invalid if the disk had no room for it."""
         try:
-            write_whole(folder / "queries.npz", lambda file: np.savez(file, allow_pickle=False, **records))
+            write_whole(folder / "queries.npz", lambda file: _write_columns(file, records))
             self.write_result(folder, result)
         except OSError:
             reasons = [
@@ -218,3 +219,11 @@ def write_whole(path: Path, content: bytes | Callable[[BinaryIO], object]) -> No
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _write_columns(file: BinaryIO, records: Columns) -> None:
+    # As `numpy.savez_compressed` does, but at the fastest level, since the next trial is waiting.
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, column in records.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, column, allow_pickle=False)

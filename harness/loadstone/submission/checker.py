@@ -38,15 +38,14 @@ def check_tree(tree: Path, chosen_round: str) -> tuple[list[Finding], int]:
             "rehearsal", tree / REHEARSAL_MARK, "This is a rehearsal.", "Run `loadstone submit` without --rehearsal."
         )
     _check_files(tree, found)
-    count = 0
-    for division in _folders(tree):
-        if division.name not in _DIVISIONS:
-            found.add("layout", division, "This is not a division.", f"Keep only {', '.join(_DIVISIONS)} here.")
-            continue
-        for home in _folders(division):
-            count += _check_submitter(home, chosen_round, found)
+    count = sum(_check_submitter(home, chosen_round, found) for name in _DIVISIONS for home in _folders(tree / name))
     if not count:
+        # Probably not a tree at all, so its folders are not ours to judge.
         found.add("empty", tree, "The tree holds no results.", "Name the folder that holds `open` or `closed`.")
+        return found.all, count
+    for folder in _folders(tree):
+        if folder.name not in _DIVISIONS:
+            found.add("layout", folder, "This is not a division.", f"Keep only {', '.join(_DIVISIONS)} here.")
     return found.all, count
 
 
@@ -135,7 +134,7 @@ def _check_system(file: Path, found: Findings) -> dict[str, Any]:
 
 
 def _system_faults(system: dict[str, Any], home: Path) -> Iterator[str]:
-    yield from (f"'{key}' is missing or empty." for key in fields.REQUIRED if not system.get(key))
+    yield from (f"'{key}' is missing or empty." for key in fields.REQUIRED if fields.is_blank(system.get(key)))
     optional = fields.MAY_BE_EMPTY + (fields.NETWORK if "is_network" in system or home.parent.name == "network" else ())
     yield from (f"'{key}' is missing." for key in optional if key not in system)
     allowed = {
@@ -157,7 +156,7 @@ def _check_description(folder: Path, found: Findings) -> dict[str, Any]:
     found.require(folder / "README.md", folder / "user.conf")
     measurements = _read(folder / "measurements.json", found)
     for key in fields.MEASUREMENTS if measurements else ():
-        if not measurements.get(key):
+        if fields.is_blank(measurements.get(key)):
             found.add("measurements", folder / "measurements.json", f"'{key}' is missing or empty.", "Fill it in.")
     return measurements
 

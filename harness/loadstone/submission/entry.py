@@ -52,12 +52,12 @@ def describe_entry(config: Config, workload: Workload, tree: Path) -> Entry:
     measurements = dict.fromkeys(fields.MEASUREMENTS, "") | _detect_measurements(config, workload)
     measurements = _with_stated(measurements, options.measurements, "measurements")
     blanks = {
-        "system": [key for key in fields.REQUIRED if not system[key]],
-        "measurements": [key for key in measurements if not measurements[key]],
+        "system": [key for key in fields.REQUIRED if fields.is_blank(system[key])],
+        "measurements": [key for key in measurements if fields.is_blank(measurements[key])],
     }
-    lines = [f"  {key}: ..." for key, value in named.items() if not value]
+    lines = [f"  {key}: {fields.PLACEHOLDER}" for key, value in named.items() if not value]
     for section, keys in blanks.items():
-        lines += [f"  {section}:"] * bool(keys) + [f"    {key}: ..." for key in keys]
+        lines += [f"  {section}:"] * bool(keys) + [f"    {key}: {fields.PLACEHOLDER}" for key in keys]
     if lines and not options.rehearsal:
         raise InputError(
             "\n".join(

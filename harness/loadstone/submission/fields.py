@@ -1,5 +1,8 @@
 """The fields that MLCommons' checker wants in a system description and in measurements.json."""
 
+# What `submit` shows in place of a value that the user must give. Pasted back unchanged, it is no value.
+PLACEHOLDER = "..."
+
 _HOST = (
     "processor_model_name",
     "processors_per_node",
@@ -35,3 +38,7 @@ MEASUREMENTS = (
     "weight_data_types",
     "weight_transformations",
 )
+
+
+def is_blank(value: object) -> bool:
+    return not value or str(value).strip() in ("", PLACEHOLDER)
