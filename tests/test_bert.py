@@ -17,6 +17,20 @@ CASED = "distilbert/distilbert-base-cased-distilled-squad"
 LARGE = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
 
 
+def letters(text):
+    return [letter for letter in text if letter.isalnum()]
+
+
+def beside_expected(real_data, name, expected, scenario):
+    """The result, and those of its answers that are not the expected ones."""
+    overrides = {"model.name": name, "dataset.path": real_data / "squad/dev-every53.json"}
+    summary = loadstone.run("bert-squad", scenarios=[scenario], mode="accuracy", overrides=overrides, out="out")
+    assert summary.valid
+    answers = read_json(f"out/{scenario}/accuracy/predictions.json")
+    theirs = read_json(real_data / f"expected/squad-every53.{expected}.json")
+    return summary.results[0], {key: answers[key] for key in theirs if letters(answers[key]) != letters(theirs[key])}
+
+
 @pytest.mark.parametrize(
     ("name", "expected", "f1", "exact", "scenario"),
     [
@@ -26,22 +40,37 @@ LARGE = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
             for scenario in SCENARIOS[1:]
         ),
         pytest.param(CASED, "distilbert-cased", 88.026, 82.0, "Offline", marks=pytest.mark.full),
-        pytest.param(LARGE, "bert-large", 95.739, 91.0, "Offline", marks=pytest.mark.full),
     ],
 )
 def test_accuracy_on_real_squad(real_data, name, expected, f1, exact, scenario):
-    overrides = {"model.name": name, "dataset.path": real_data / "squad/dev-every53.json"}
-    summary = loadstone.run("bert-squad", scenarios=[scenario], mode="accuracy", overrides=overrides, out="out")
-    assert summary.valid
+    result, differing = beside_expected(real_data, name, expected, scenario)
     # Two near ties may fall the other way, and each is worth half a point.
-    assert summary.results[0].accuracy == pytest.approx({"f1": f1, "exact_match": exact, "coverage": 100}, abs=1)
-    answers = read_json(f"out/{scenario}/accuracy/predictions.json")
-    theirs = read_json(real_data / f"expected/squad-every53.{expected}.json")
+    assert result.accuracy == pytest.approx({"f1": f1, "exact_match": exact, "coverage": 100}, abs=1)
+    assert len(differing) <= 2
 
-    def letters(text):
-        return [letter for letter in text if letter.isalnum()]
 
-    assert sum(letters(answers[key]) != letters(theirs[key]) for key in theirs) <= 2
+@pytest.mark.full
+def test_bert_large_uses_its_segment_ids(real_data):
+    """The expected answers come from segment ids of zero. Where ours differ, plain transformers must side with us."""
+    _, differing = beside_expected(real_data, LARGE, "bert-large", "Offline")
+    assert 0 < len(differing) <= 12
+    tokenizer = transformers.AutoTokenizer.from_pretrained(LARGE)
+    network = transformers.AutoModelForQuestionAnswering.from_pretrained(LARGE)
+    articles = read_json(real_data / "squad/dev-every53.json")["data"]
+    texts = {
+        asked["id"]: (asked["question"], paragraph["context"])
+        for article in articles
+        for paragraph in article["paragraphs"]
+        for asked in paragraph["qas"]
+    }
+    for key, answer in differing.items():
+        encoded = tokenizer(*texts[key], return_tensors="pt")
+        with torch.no_grad():
+            output = network(**encoded)
+        first = encoded.sequence_ids().index(1)
+        scores = (output.start_logits[0, first:, None] + output.end_logits[0, first:]).triu().tril(29)
+        start, end = (encoded.token_to_chars(first + token) for token in divmod(int(scores.argmax()), len(scores)))
+        assert letters(answer) == letters(texts[key][1][start.start : end.end])
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ def sh(*command):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_elsewhere_it_runs_the_bert_preset(source):
     sh("git", "clone", ROOT, "clone")
-    url = f"git+{Path('clone').absolute().as_uri()}"
+    url = f"git+file://localhost{Path('clone').absolute()}"
     if source == "wheel":
         sh(sys.executable, "-m", "build", "--outdir", "dist", "clone")
         url = next(Path("dist").absolute().glob("*.whl")).as_uri()

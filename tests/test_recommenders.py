@@ -219,6 +219,7 @@ def test_a_checkpoint_must_be_of_this_shape(changes, fault):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 @pytest.mark.parametrize("nodes", [{}, {"nodes.local": 2}], ids=["local", "nodes"])
 @pytest.mark.parametrize("preset", [*PRESETS, "dlrm-criteo"])
 def test_each_preset_is_valid(preset, nodes):

@@ -162,6 +162,7 @@ def test_results_are_never_overwritten_unasked_and_the_saved_config_repeats_them
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_server_at_half_capacity_waits_as_md1_predicts():
     scenarios = {"Server": {"min_duration": "60s", "qps": 100, "latency_bound": "1s"}}
     assert only(synthetic("5ms", engine={"instances": 1}, scenarios=scenarios)).valid

@@ -119,12 +119,15 @@ def simulated_peak(service, bound, percentile):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("milliseconds", "bound"), [(5, 40), (10, 60)])
+@pytest.mark.alone
+@pytest.mark.parametrize(("milliseconds", "bound"), [(4, 32), (2, 24)])
 @pytest.mark.parametrize("factor", [1 / 20, 20])
 def test_the_peak_agrees_with_a_queue_simulation(milliseconds, bound, factor):
     expected = simulated_peak(milliseconds / 1000, bound / 1000, 90)
-    config = synthetic(f"{milliseconds}ms", scenarios=server(f"{bound}ms", "10s"))
-    summary = loadstone.search(config, qps=expected * factor)
+    # The simulation is of a steady state, which takes some thousands of queries to show.
+    length = f"{4500 / expected:.0f}s"
+    config = synthetic(f"{milliseconds}ms", scenarios=server(f"{bound}ms", length), search={"probe_duration": length})
+    summary = loadstone.search(config, qps=expected * factor, precision=3)
     print(expected, summary.peak_qps, len(summary.path))
     assert math.isclose(summary.peak_qps, expected, rel_tol=0.1) and len(summary.path) <= 10
 
