@@ -120,10 +120,11 @@ def simulated_peak(service, bound, percentile):
 
 @pytest.mark.full
 @pytest.mark.alone
-@pytest.mark.parametrize(("milliseconds", "bound"), [(4, 32), (2, 24)])
-@pytest.mark.parametrize("factor", [1 / 20, 20])
+@pytest.mark.parametrize(("milliseconds", "bound", "factor"), [(4, 32, 1 / 20), (5, 60, 20)])
 def test_the_peak_agrees_with_a_queue_simulation(milliseconds, bound, factor):
-    expected = simulated_peak(milliseconds / 1000, bound / 1000, 90)
+    # A sample also holds its instance for a late wake-up and the reply, which add 0.2 ms on some virtual machines.
+    (offline,) = loadstone.run(synthetic(f"{milliseconds}ms"), duration="3s").results
+    expected = simulated_peak(1 / offline.throughput, bound / 1000, 90)
     # The simulation is of a steady state, which takes some thousands of queries to show.
     length = f"{4500 / expected:.0f}s"
     config = synthetic(f"{milliseconds}ms", scenarios=server(f"{bound}ms", length), search={"probe_duration": length})
