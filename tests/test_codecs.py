@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from loadstone import InputError
 from loadstone.protocols import kserve_codec, mlperf_json
-from loadstone.protocols.http_fields import parse_server_timing, server_timing
+from loadstone.protocols.server_timing import parse_server_timing, server_timing
 
 tensors = st.dictionaries(
     st.text(min_size=1, max_size=5),

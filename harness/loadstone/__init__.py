@@ -27,6 +27,7 @@ from loadstone.plugins.dataset import Dataset
 from loadstone.plugins.download import Download
 from loadstone.plugins.extras import require
 from loadstone.plugins.image_recipe import ImageRecipe, image_files
+from loadstone.plugins.metric import Metric
 from loadstone.plugins.model import Description, Model, Placement, Resources, Table
 from loadstone.plugins.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
 from loadstone.plugins.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
@@ -52,6 +53,7 @@ __all__ = [
     "InputPath",
     "LatencyTable",
     "LoadstoneError",
+    "Metric",
     "Model",
     "NameOrFolder",
     "Options",

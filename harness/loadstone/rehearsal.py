@@ -26,7 +26,7 @@ class Rehearsal:
             else:
                 self._faults.put(None)
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
+    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
         self._faults.put(f"{status.cause}: {message.rstrip('.')}")
 
     def retried(self, ticket: int) -> None:

@@ -14,7 +14,8 @@ from loadstone.dispatch.requests import Encoded
 from loadstone.dispatch.transport import Call, OnFailure, OnReply, Transport
 from loadstone.errors import explain
 from loadstone.plugins.signature import Arrays
-from loadstone.protocols.http_fields import decompress, parse_server_timing
+from loadstone.protocols.http_fields import decompress
+from loadstone.protocols.server_timing import parse_server_timing
 from loadstone.target import UNKNOWN, Answer, Sink, Status
 
 # Iterators of tickets and samples, so that a huge query waits without an object for each sample.
@@ -110,7 +111,7 @@ class Lane:
 
     def _fail(self, call: Call, status: Status, message: str) -> None:
         del self.in_flight[call]
-        self._owner.sink.failed(call.ticket, status, self._peer.endpoint.redact(message), self._number)
+        self._owner.sink.failed(call.ticket, status, self._peer.endpoint.redact(message), self._number, call.sent)
         self.fill()
 
 

@@ -17,7 +17,7 @@ from loadstone.node.inference import Encode, Inference, Route
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import OPEN_PATHS, Pages
 from loadstone.plugins.signature import Arrays
-from loadstone.protocols.http_fields import server_timing
+from loadstone.protocols.server_timing import server_timing
 from loadstone.target import UNKNOWN, Answer, Status, Target
 
 _log = logging.getLogger("loadstone")
@@ -98,7 +98,7 @@ class Front:
                 self._outbox.append(partial(self._reply, ticket, headers, body, queue + feed, compute, batch))
         self._wake_loop()
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
+    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
         refusal = (400, message) if status is Status.BAD_REQUEST else (500, f"the model failed: {message}")
         self._outbox.append(partial(self._refuse, ticket, *refusal))
         self._wake_loop()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from loadstone.plugins import options as schema
 from loadstone.plugins.download import Download
+from loadstone.plugins.metric import Metric
 from loadstone.plugins.model import Description
 from loadstone.plugins.signature import Arrays
 
@@ -20,8 +21,8 @@ class Dataset(ABC):
     benchmark: ClassVar[str | None] = None
     # What `loadstone data` fetches.
     download: ClassVar[Download | None] = None
-    # The keys that `score` returns, which `accuracy` may put floors under.
-    metrics: tuple[str, ...] = ()
+    # The keys that `score` returns, which `accuracy` may put floors under. A bare name has no known direction.
+    metrics: tuple[Metric | str, ...] = ()
     # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.
     outputs: tuple[str, ...] = ()
     # Whether the inputs are made up, which conclusions then say.

@@ -57,7 +57,7 @@ class Session:
         known |= {"generated_inputs": self.workload.generated, **settings}
         if rules and self.config.submission.rehearsal:
             known["rules"] = {**rules, "rehearsal": True}
-        return Expectations(purpose, self.config.accuracy, capacity, known, tuple(self.warnings))
+        return Expectations(purpose, self.config.accuracy, capacity, known, tuple(self.warnings), self.workload.better)
 
     def run(self, job: Job, folder: Path | None = None) -> Outcome:
         return self.runner.run(job, self.results, folder or self.results.trial_folder())

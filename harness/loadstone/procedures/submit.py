@@ -212,7 +212,7 @@ def _with_floors(result: Result, session: Session) -> Result:
     if (
         result.valid
         and result.accuracy
-        and (reasons := list(accuracy_reasons(result.accuracy, session.config.accuracy)))
+        and (reasons := list(accuracy_reasons(result.accuracy, session.config.accuracy, session.workload.better)))
     ):
         return result.model_copy(update={"valid": False, "reasons": reasons})
     return result

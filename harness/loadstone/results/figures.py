@@ -128,7 +128,7 @@ def late_share(records: Columns, column: str | None = None) -> float | None:
 
 
 def _send_times(records: Columns) -> NDArray[Any]:
-    """The time of issue stands in where there is no other: in process, and for a failed request."""
+    """The time of issue stands in where there is no other: in process, and for a request that was never sent."""
     return np.asarray(np.maximum(records["sent"], records["issued"]))
 
 

@@ -127,6 +127,8 @@ class Result(BaseModel, frozen=True):
     limit: Limit | None = None
     items: Items | None = None
     accuracy: dict[str, float] | None = None
+    # Which way each of those metrics is better, where the data set says.
+    accuracy_better: dict[str, Literal["higher", "lower"]] = Field(default_factory=dict)
     telemetry: list[Telemetry] = Field(default_factory=list)
     gpu_joules_per_sample: float | None = None
     workers: list[WorkerClock] = Field(default_factory=list)

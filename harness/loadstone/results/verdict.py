@@ -8,6 +8,7 @@ import numpy as np
 
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
+from loadstone.plugins.metric import Direction
 from loadstone.results import figures
 from loadstone.results.conditions import goodput_reasons, performance_reasons
 from loadstone.results.energy import joules_per_sample, telemetry_warnings
@@ -43,6 +44,7 @@ class Expectations:
     # Saved with the trial's own settings.
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    better: Mapping[str, Direction] = field(default_factory=dict)
 
 
 @dataclass
@@ -78,7 +80,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     if evidence.log:
         reasons += _log_reasons(trial, evidence.log)
     if evidence.accuracy:
-        reasons += accuracy_reasons(evidence.accuracy, expectations.floors)
+        reasons += accuracy_reasons(evidence.accuracy, expectations.floors, expectations.better)
 
     split = _with_server_times(records, evidence, counts.ok)
     breakdown = figures.breakdown_ms(split, timed_log)
@@ -132,6 +134,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
         accuracy=evidence.accuracy,
+        accuracy_better=dict(expectations.better) if evidence.accuracy else {},
         nodes=figures.per_node(split if len(_nodes(trial)) == 1 else records, _nodes(trial)),
     )
 
@@ -249,7 +252,9 @@ def _requested(trial: Trial) -> dict[str, Any]:
     return {key: value for key, value in requested.items() if value is not None}
 
 
-def accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float]) -> Iterator[Reason]:
+def accuracy_reasons(
+    accuracy: Mapping[str, float], floors: Mapping[str, float], better: Mapping[str, Direction]
+) -> Iterator[Reason]:
     if accuracy["coverage"] < 100:
         yield Reason(
             code="coverage",
@@ -261,7 +266,14 @@ def accuracy_reasons(accuracy: Mapping[str, float], floors: Mapping[str, float])
         if metric not in accuracy:
             message = f"{metric} has a floor, but these answers could not be scored by it."
             yield Reason(code="accuracy_floor", message=message, fix=f"See the warnings, or remove accuracy.{metric}.")
-        # Written so that a NaN score fails.
+        # Both comparisons are written so that a NaN score fails.
+        elif better.get(metric) == "lower":
+            if not (value := accuracy[metric]) <= floor:
+                yield Reason(
+                    code="accuracy_floor",
+                    message=f"{metric} is {value:.5g}. Lower is better, and it may be at most {floor:.7g}.",
+                    fix=f"Use a more accurate model or precision, or raise accuracy.{metric} to over {value:.5g}.",
+                )
         elif not (value := accuracy[metric]) >= floor:
             yield Reason(
                 code="accuracy_floor",

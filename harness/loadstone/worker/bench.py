@@ -10,6 +10,7 @@ from typing import Any
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.plugins.dataset import Dataset
+from loadstone.plugins.metric import Metric
 from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays, Signature, type_name
 from loadstone.results.loadgen_logs import accuracy_replies
@@ -75,7 +76,8 @@ class Bench(ABC):
             self._resident,
             items,
             dataset.generated,
-            dataset.metrics,
+            tuple(metric.name if isinstance(metric, Metric) else metric for metric in dataset.metrics),
+            {metric.name: metric.better for metric in dataset.metrics if isinstance(metric, Metric)},
             resources,
             **network,
         )
@@ -88,7 +90,7 @@ class Bench(ABC):
         dataset = self.library.dataset
         seen: set[int] = set()
         replies = accuracy_replies(folder, seen)
-        if AGREEMENT in dataset.metrics:
+        if AGREEMENT in self.workload.metrics:
             metrics = score_agreement(replies, self.library, self.reference_host())
         else:
             metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}

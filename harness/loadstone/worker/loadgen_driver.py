@@ -67,7 +67,7 @@ class LoadGenDriver(Recorder):
                 if type(reply) is not bytes:
                     reply = bytes(memoryview(reply))
             except Exception as error:
-                self.failed(row, Status.BAD_REPLY, explain(error), answer[2])
+                self.failed(row, Status.BAD_REPLY, explain(error), answer[2], answer[3])
                 continue
             good.append((answer, reply))
             responses.append(_Response(ids[row], id(reply) + _BYTES_OFFSET, len(reply)))

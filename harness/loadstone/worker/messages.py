@@ -7,6 +7,7 @@ from typing import Any
 from loadstone.config.schema import Config
 from loadstone.dispatch.settings import DispatchSettings
 from loadstone.errors import LoadstoneError
+from loadstone.plugins.metric import Direction
 from loadstone.plugins.model import Resources
 from loadstone.results.result import Telemetry
 from loadstone.target import Status
@@ -96,6 +97,8 @@ class Workload:
     items: int
     generated: bool
     metrics: tuple[str, ...]
+    # For the metrics that say which way they go.
+    better: dict[str, Direction]
     resources: Resources
     # The UUIDs of those that a local model uses.
     gpus: tuple[str, ...] = ()

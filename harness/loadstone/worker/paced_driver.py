@@ -51,7 +51,7 @@ class PacedDriver(Recorder):
             try:
                 make_reply(self._indices[row % _INDEX_CYCLE], outputs)
             except Exception as error:
-                self.failed(row, Status.BAD_REPLY, explain(error), node)
+                self.failed(row, Status.BAD_REPLY, explain(error), node, sent)
                 continue
             write_end(
                 memory, END_OFFSET + row * ROW_BYTES, OK, perf_counter_ns(), node, sent, queue, feed, compute, batch

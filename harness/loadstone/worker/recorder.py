@@ -37,11 +37,11 @@ class Recorder:
         self._counting = threading.Lock()
         self._reported: set[tuple[Status, int]] = set()
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN) -> None:
+    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
         if (status, node) not in self._reported:
             self._reported.add((status, node))
             self._on_failure(status, node, message)
-        write_end(self._memory, END_OFFSET + ticket * ROW_BYTES, status, perf_counter_ns(), node, *[UNKNOWN] * 5)
+        write_end(self._memory, END_OFFSET + ticket * ROW_BYTES, status, perf_counter_ns(), node, sent, *[UNKNOWN] * 4)
         self._release(ticket)
         with self._counting:
             self._counters[FAILED] += 1
