@@ -4,7 +4,8 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loadstone.config.network import ClientTls, ServerTls
+from loadstone.config.network import ClientTls
+from loadstone.config.serve import ServerTls
 from loadstone.errors import InputError
 
 

@@ -7,10 +7,11 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.cluster import Cluster, Scale
-from loadstone.config.network import Nodes, Serve
+from loadstone.config.network import Nodes
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.rules import Rules
 from loadstone.config.scenarios import Scenarios
+from loadstone.config.serve import Serve
 from loadstone.config.submission import Audit, Submission
 from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 from loadstone.plugins.options import InputFile, Options, any_path

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import httptools
 import orjson
 
-from loadstone.config.network import Serve
+from loadstone.config.serve import Serve
 from loadstone.errors import InputError
 from loadstone.protocols.http_fields import TooLargeError, decompress
 

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from loadstone.config.network import Serve
+from loadstone.config.serve import Serve
 from loadstone.errors import InputError, explain
 from loadstone.node.connection import Connection, Exchange, RefusedError
 from loadstone.node.inference import Encode, Inference, Route
