@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,12 +15,14 @@ from loadstone import ImageRecipe, InputError, RunError, cached, fingerprint
 from loadstone_datasets.imagenet.listing import Entry
 
 # Raise this when decoding changes, so that older pixels are not reused.
-_RECIPE = 1
+_RECIPE = 2
+# Each file holds the pixels, then their checksum.
+_CHECKSUM_BYTES = 4
 
 
 class PixelStore:
     def __init__(self, entries: Sequence[Entry], recipe: ImageRecipe) -> None:
-        """Decodes all that is not yet stored, so that a corrupt image shows before timing."""
+        """Decodes all that is not yet stored intact, so that a corrupt image shows before timing."""
         self._recipe = recipe
         self._folder = cached("images", [recipe.geometry, _RECIPE], lambda folder: None, ["pillow"])
         if len(entries) > 1000:
@@ -31,7 +34,8 @@ class PixelStore:
             pool.shutdown(cancel_futures=True)
 
     def pixels(self, index: int) -> NDArray[np.uint8]:
-        return np.fromfile(self._folder / self.digests[index], np.uint8).reshape(*self._recipe.size, 3)
+        stored = np.fromfile(self._folder / self.digests[index], np.uint8)
+        return stored[:-_CHECKSUM_BYTES].reshape(*self._recipe.size, 3)
 
     def _store(self, entry: Entry) -> str:
         try:
@@ -39,7 +43,7 @@ class PixelStore:
         except OSError as error:
             raise InputError(f"cannot read {entry.file}: {error.strerror}. Check its permissions.") from error
         stored = self._folder / digest
-        if not stored.exists():
+        if not _is_intact(stored):
             try:
                 self._write(stored, self._recipe.read(entry.file))
             except InputError as error:
@@ -48,11 +52,25 @@ class PixelStore:
 
     def _write(self, stored: Path, pixels: NDArray[np.uint8]) -> None:
         draft = stored.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        content = pixels.tobytes()
         try:
-            draft.write_bytes(pixels.tobytes())
+            draft.write_bytes(content + _checksum(stored, content))
             draft.replace(stored)
         except OSError as error:
             draft.unlink(missing_ok=True)
             raise RunError(
                 f"cannot write to {self._folder}: {error.strerror}. Free some space, or set LOADSTONE_CACHE."
             ) from error
+
+
+def _is_intact(stored: Path) -> bool:
+    try:
+        content = stored.read_bytes()
+    except OSError:
+        return False
+    return content[-_CHECKSUM_BYTES:] == _checksum(stored, content[:-_CHECKSUM_BYTES])
+
+
+def _checksum(stored: Path, pixels: bytes) -> bytes:
+    # With the name, so that another image's file does not pass.
+    return zlib.crc32(pixels, zlib.crc32(stored.name.encode())).to_bytes(_CHECKSUM_BYTES)

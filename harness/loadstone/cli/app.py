@@ -14,6 +14,7 @@ from loadstone.cli.display import discard_output, show_log
 from loadstone.cli.listing import show_catalog
 from loadstone.cli.measuring import commands
 from loadstone.plugins.registry import DATASETS
+from loadstone.results.interrupts import STOP_SIGNALS
 
 app = typer.Typer(
     add_completion=False,
@@ -131,7 +132,7 @@ def _interrupt(received: int, frame: object) -> None:
     if received == signal.SIGHUP:
         discard_output(sys.stdout, sys.stderr)
     # Saving the partial result takes a moment, and an impatient second Ctrl-C would lose it.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 

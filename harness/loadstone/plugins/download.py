@@ -1,6 +1,8 @@
 """A published data file and its verified download."""
 
 import hashlib
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +22,14 @@ class Download:
         path = folder / self.filename
         if not path.exists():
             content = self._get(url or self.url)
-            draft = path.with_name(f"{path.name}.partial")
+            draft = path.with_name(f"{path.name}.{os.getpid()}.partial")
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(content)
                 draft.rename(path)
             except OSError as error:
+                with suppress(OSError):
+                    draft.unlink()
                 raise InputError(f"cannot write {path}: {error.strerror}. Choose another --dir.") from error
         elif not path.is_file() or not self._matches(path.read_bytes()):
             raise InputError(f"{path} exists but is not the published file. Move it away, or choose another --dir.")

@@ -42,6 +42,8 @@ def _run_all(session: Session) -> None:
     config = session.config
     plans = [Plan(session, scenario) for scenario in config.scenarios.chosen()]
     mode, timed = config.modes[0], []
+    # Where the run in progress is filed, if it is a repeat.
+    folder: Path | None = None
     try:
         for plan in plans:
             plan.calibrate()
@@ -59,9 +61,9 @@ def _run_all(session: Session) -> None:
             session.answer.figures["spread"] = spreads(timed)
     except Halt as halt:
         if halt.result.purpose:
-            # The scenario gets a result of its own, so that a reader of the folder finds why it is missing.
+            # The run gets a result of its own, so that a reader of the folder finds why it is missing.
             stand_in = plan.never_ran(mode, halt.result.reasons)
-            halt.result, halt.folder = stand_in.model_copy(update={"status": _stopped(halt.result)}), None
+            halt.result, halt.folder = stand_in.model_copy(update={"status": _stopped(halt.result)}), folder
         raise
 
 

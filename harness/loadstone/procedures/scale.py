@@ -26,11 +26,13 @@ def _run(session: Session, counts: list[int]) -> None:
     (scenario,), dispatch = session.config.scenarios.chosen(), session.workload.dispatch
     assert dispatch is not None
     rows = session.answer.figures.setdefault("scaling", [])
-    session.results.commit()
     for count in counts:
         plan, folder = Plan(session, scenario), session.results.trial_folder()
         plan.outline = replace(plan.outline, target=replace(dispatch, nodes=dispatch.nodes[:count]), qps=None)
         plan.calibrate()
+        # Making the job refuses a plan that does not fit.
+        plan.job("performance")
+        session.results.commit()
         session.file(result := plan.run("performance", folder), folder)
         if not (result.valid and result.score):
             return

@@ -1,7 +1,9 @@
 """What every measuring command does around its own trials: set up, file results, and close the folder."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,9 @@ from loadstone.machine import available_memory
 from loadstone.procedures import planning
 from loadstone.procedures.calibration import Calibrator
 from loadstone.reports.page import try_report
-from loadstone.results.folder import ResultFolder, check_destination, free_bytes
+from loadstone.results.destination import held
+from loadstone.results.folder import ResultFolder, free_bytes
+from loadstone.results.interrupts import uninterrupted
 from loadstone.results.result import Result, Summary
 from loadstone.results.system import describe_system
 from loadstone.results.verdict import Expectations
@@ -30,6 +34,8 @@ class Answer:
     valid: bool | None = None
     conclusion: str | None = None
     figures: dict[str, Any] = field(default_factory=dict)
+    # False keeps an earlier result in its place, though the command came to its end.
+    whole: bool = True
 
 
 class Session:
@@ -82,10 +88,12 @@ def conduct(
 ) -> Summary:
     """`check` may refuse before the weights load. `body` calls `results.commit` once its plan is accepted."""
     config = loaded.config
-    if config.out:
-        check_destination(config.out, overwrite=loaded.overwrite, resume=command if resume else None)
+    resumable = command if resume else None
     sweeping = command == "sweep"
     with (
+        held(config.out, progress.warn, overwrite=loaded.overwrite, resume=resumable)
+        if config.out
+        else nullcontext() as out,
         placed(config, progress, sweeping=sweeping) as placement,
         Runner(*placement, progress, sweeping=sweeping) as runner,
     ):
@@ -101,30 +109,43 @@ def conduct(
         check(workload)
         progress.note(f"Connected to {workload.name}." if workload.dispatch else f"Loading {workload.name}.")
         runner.load()
-        results = ResultFolder(command, config.out, loaded.name, resume=resume)
-        results.write_context(config.document(), describe_system() | {"nodes": list(workload.node_systems)})
-        return _execute(Session(loaded, workload, warnings, runner, results, progress), body)
+        system = describe_system() | {"nodes": list(workload.node_systems)}
+        results = ResultFolder(command, out, loaded.name, resume=resume, note=progress.warn)
+        return _execute(Session(loaded, workload, warnings, runner, results, progress), system, body)
 
 
-def _execute(session: Session, body: Callable[[Session], None]) -> Summary:
-    results, answer, completed, refused = session.results, session.answer, False, False
+def _execute(session: Session, system: dict[str, Any], body: Callable[[Session], None]) -> Summary:
+    results, answer, progress = session.results, session.answer, session.progress
+    valid: bool | None = False
+    whole = refused = False
     try:
+        results.write_context(session.config.document(), system)
+        if results.replacing:
+            progress.note(f"Writing to {results.path}. The result in {results.out} stays until this one is whole.")
         body(session)
-        completed = True
+        valid, whole = answer.valid, answer.whole
     except Halt as halt:
         session.file(halt.result, halt.folder)
         if halt.error:
             raise halt.error from None
-        if halt.untimed:
+        timed = any(map(_was_timed, results.counted))
+        if halt.untimed and not timed:
             raise RunError(f"Nothing could be timed. {halt.result.reasons[0]}") from None
+        # Samples that fail in a timed trial are a verdict on the system, and so a result.
+        whole = timed and answer.whole
     except InputError:
         refused = not results.committed
         raise
     finally:
-        if refused:
-            results.roll_back()
-        else:
-            summary = results.finish(answer.valid if completed else False, answer.conclusion, answer.figures)
-            try_report(results.path, session.progress.warn)
-            session.progress.summary(summary)
+        with uninterrupted():
+            if refused:
+                results.roll_back()
+            else:
+                report = partial(try_report, warn=progress.warn)
+                summary = results.finish(valid, answer.conclusion, answer.figures, whole=whole, report=report)
+                progress.summary(summary)
     return summary
+
+
+def _was_timed(result: Result) -> bool:
+    return bool(result.counts and result.counts.ok) and result.purpose not in ("warm-up", "calibration")

@@ -39,13 +39,14 @@ def submit_runs(loaded: Loaded, progress: Progress, *, dry_run: bool) -> Summary
     tree = options.tree or Path.cwd() / kind
     if out.resolve().is_relative_to(tree.resolve()):
         raise InputError(f"the full logs in {out} must stay outside the tree {tree}. Choose another --out.")
-    earlier = [run for folder in options.adopt for run in earlier_runs(folder)]
-    if (out / "summary.json").exists() and not loaded.overwrite:
-        earlier = earlier_runs(out) + earlier
+    adopted = [run for folder in options.adopt for run in earlier_runs(folder)]
+    earlier = earlier_runs(out) if (out / "summary.json").exists() and not loaded.overwrite else []
     entries: list[Entry] = []
 
     def body(session: Session) -> None:
-        _Submission(session, entries[0], earlier, loaded.overwrite).run(dry_run)
+        # Read again, from the folder that the runs go on in, and with no other command writing to it.
+        own = earlier_runs(session.results.path) if session.results.resumed else earlier
+        _Submission(session, entries[0], own + adopted, loaded.overwrite).run(dry_run)
 
     placed = replace(loaded, config=config.model_copy(update={"out": None if dry_run else out}))
     return conduct(
@@ -88,7 +89,8 @@ class _Submission:
             answer.conclusion = f"The checks passed. The runs would take about {rough_duration(total)}; none was made."
             return
         session.results.commit()
-        answer.valid = False
+        # Results in the tree need their full logs, so those stay until the tree has new ones.
+        answer.valid, answer.whole = False, not self._entry.results.exists()
         # Accuracy first, since a model that is wrong makes the rest pointless.
         for step in sorted(self._steps, key=lambda step: step.kind != "accuracy"):
             if not (result := self._take(step)) or not result.valid:
@@ -96,6 +98,7 @@ class _Submission:
                 answer.conclusion = f"{name} failed, so no tree was written. Mend that, and the same command resumes."
                 return
         write_tree(self._entry, self._finished, session.results.path / "config.yaml", afresh=self._overwrite)
+        answer.whole = True
         self._conclude()
 
     def _step(self, plan: Plan, kind: str) -> _Step:

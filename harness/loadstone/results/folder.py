@@ -1,29 +1,43 @@
-"""The result folder. Each file appears whole or not at all."""
+"""Files a command's trials and summary in its result folder."""
 
 import itertools
 import json
+import logging
 import shutil
-import time
 import zipfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import yaml
 
-from loadstone.config.scenarios import NAMES
-from loadstone.errors import InputError, RunError
+from loadstone.results.destination import Destination, cannot_write, held, new_folder
+from loadstone.results.files import link_whole
+from loadstone.results.files import write_json as write_json
+from loadstone.results.files import write_whole as write_whole
+from loadstone.results.interrupts import uninterrupted
+from loadstone.results.layout import (
+    CONFIG,
+    RESERVE,
+    SUMMARY,
+    SYSTEM,
+    own_files,
+    remove_if_empty,
+    remove_result,
+    written_summary,
+)
 from loadstone.results.records import Columns
+from loadstone.results.replacement import Note, discard, partial_folder, replace_result, whole_copy
 from loadstone.results.result import FORMAT_VERSION, Reason, Result, Summary
 
-_CONTEXT = ("summary.json", "config.yaml", "system.json")
-_OWN_ENTRIES = (*_CONTEXT, *NAMES, "trials", "report.html", "sweep.csv", "sweep.png", "tuned.yaml", "trace.json")
 # Held during a run and given up when the disk fills, so that the result can still say so.
-_RESERVE, _RESERVE_BYTES = ".reserve", 128 * 1024
-_SET_ASIDE = ".replaced"
+_RESERVE_BYTES = 128 * 1024
 _FULL_BYTES = 16 * 1024
+_log = logging.getLogger("loadstone")
+# The folders that `check_destination` let a command overwrite.
+_overwritable: set[Path] = set()
 
 
 def is_full(folder: Path) -> bool:
@@ -42,76 +56,104 @@ def disk_full_reason(folder: Path) -> Reason:
     )
 
 
-def check_destination(path: Path, *, overwrite: bool, resume: str | None = None) -> None:
-    """Refuse early, and change nothing. `resume` names the command whose own earlier folder may be added to."""
-    nearest = next(place for place in (path, *path.parents) if place.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, so results cannot go in {path}. Choose another --out.")
-    if nearest != path or not any(path.iterdir()):
-        return
-    if not _holds_results(path):
-        raise InputError(f"{path} holds files that are not Loadstone results. Choose a new or empty --out.")
-    if not overwrite and json.loads((path / "summary.json").read_bytes())["command"] != resume:
-        raise InputError(f"{path} already holds results. Choose another --out, or add --overwrite.")
-
-
-def _holds_results(path: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return {"format_version", "command", "results"} <= set(json.loads((path / "summary.json").read_bytes()))
-    return False
+def check_destination(path: Path, *, overwrite: bool) -> None:
+    """Refuse early, for a command that holds its folder only while it writes. ResultFolder then checks again."""
+    _overwritable.discard(path)
+    with held(path, _log.warning, overwrite=overwrite):
+        if overwrite:
+            _overwritable.add(path)
 
 
 class ResultFolder:
-    def __init__(self, command: str, out: Path | None, name: str, *, resume: bool = False) -> None:
-        """Call check_destination first. Earlier results in `out` are set aside until `commit` or `roll_back`."""
-        self.committed, resumed = False, bool(resume and out and _holds_results(out))
-        # What rolling back a resumed folder restores. Its runs are never set aside.
-        self._before = (
-            {file: file.read_bytes() for file in out.glob("[!.]*") if file.name in _CONTEXT} if out and resumed else {}
-        )
-        self._command = command
+    """Writes in place or, where `out` holds a result, in a partial folder that `finish` moves in."""
+
+    def __init__(
+        self,
+        command: str,
+        out: Destination | Path | None,
+        name: str,
+        *,
+        resume: bool = False,
+        note: Note = _log.warning,
+    ) -> None:
+        """Any folder that the caller does not hold is held until `finish` or `roll_back`."""
+        self._command, self._note, self._named = command, note, out is not None
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
-        self.path = out or Path.cwd() / "results"
-        try:
-            self.path = (out if resumed else _set_aside(out)) if out else _new_folder(self.path, name)
+        self._context: dict[str, str] = {}
+        self.committed = False
+        with ExitStack() as claim:
+            if not isinstance(out, Destination):
+                out = out or new_folder(name)
+                overwrite = out in _overwritable
+                _overwritable.discard(out)
+                out = claim.enter_context(held(out, note, overwrite=overwrite))
+            self.out = self.path = out.path
+            self.resumed = resume and out.holds_result
+            try:
+                self._open(out.holds_result)
+            except OSError as error:
+                if self._made_by_us:
+                    with suppress(OSError):
+                        self._remove()
+                raise cannot_write(self.out, error) from error
+            self._claim = claim.pop_all()
+
+    def _open(self, holds_result: bool) -> None:
+        self._made_by_us = not self.resumed
+        if holds_result and not self.resumed:
+            self.path = partial_folder(self.out)
+            self.path.mkdir(parents=True)
+        elif self.resumed and written_summary(self.out).get("conclusion"):
+            # A finished folder is added to in a copy, which a stopped command goes on with.
+            self.path = partial_folder(self.out, "resumed")
+            self._made_by_us = not written_summary(self.path)
+            for file in own_files(self.out, self._command) if self._made_by_us else ():
+                link_whole(self.out / file, self.path / file)
+        if not self.resumed:
             self._write_summary(False)
-            (self.path / _RESERVE).write_bytes(bytes(_RESERVE_BYTES))
-        except OSError as error:
-            raise self._cannot_write(error) from error
+        (self.path / RESERVE).write_bytes(bytes(_RESERVE_BYTES))
+
+    @property
+    def replacing(self) -> bool:
+        """Whether `out` still holds an earlier result, and this one is in a partial folder."""
+        return self.path != self.out
+
+    @property
+    def counted(self) -> list[Result]:
+        return list(self._results.values())
 
     def write_context(self, config: dict[str, Any], system: dict[str, Any]) -> None:
-        self.write_config("config.yaml", config)
-        self.write_file("system.json", json.dumps(system, indent=2) + "\n")
+        """A resumed folder keeps its own until `commit`."""
+        self._context = {CONFIG: _as_yaml(config), SYSTEM: json.dumps(system, indent=2) + "\n"}
+        if not self.resumed:
+            self._write_context()
 
     def write_config(self, name: str, config: dict[str, Any]) -> None:
-        self.write_file(name, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True))
+        self.write_file(name, _as_yaml(config))
 
     def write_file(self, name: str, text: str) -> None:
         try:
             write_whole(self.path / name, text.encode())
         except OSError as error:
             self._release_reserve()
-            raise self._cannot_write(error) from error
+            raise cannot_write(self.path, error) from error
 
     def commit(self) -> None:
+        """The plan is accepted, so what is filed from here on is kept whatever happens."""
+        if self.resumed and not self.committed:
+            self._update_summary()
+            self._write_context()
         self.committed = True
-        shutil.rmtree(self.path / _SET_ASIDE, ignore_errors=True)
 
     def roll_back(self) -> None:
-        """Leave the destination as it was found."""
-        self._release_reserve()
-        for file, content in self._before.items():
-            write_whole(file, content)
-        for name in () if self._before else _OWN_ENTRIES:
-            if (self.path / name).is_dir():
-                shutil.rmtree(self.path / name)
-            (self.path / name).unlink(missing_ok=True)
-            if (earlier := self.path / _SET_ASIDE / name).exists():
-                earlier.rename(self.path / name)
-        self.commit()
-        with suppress(OSError):
-            self.path.rmdir()
+        """Leave the destination as it was found. A resumed folder keeps any new calibration trials."""
+        with uninterrupted(), self._claim:
+            self._release_reserve()
+            if self._made_by_us:
+                self._remove()
+        if not self._named:
+            remove_if_empty(self.out)
 
     def scenario_folder(self, scenario: str, mode: str) -> Path:
         return self.path / scenario / mode
@@ -146,79 +188,85 @@ class ResultFolder:
 
     def add(self, result: Result, folder: Path | None = None) -> None:
         """Count a result in the summary. Without a folder, it is its scenario's."""
-        self._results[folder or self.scenario_folder(result.scenario, result.mode)] = result
+        folder = folder or self.scenario_folder(result.scenario, result.mode)
+        self._results[folder] = result
         # `finish` tries again, with the reserve to help it.
         with suppress(OSError):
+            self.write_result(folder, result)
             self._write_summary(False)
 
     def promote(self, trial: Path) -> None:
         """Make a counted trial its scenario's result."""
-        result = self._results[trial]
+        counted, result = self._results, self._results[trial]
         (folder := self.scenario_folder(result.scenario, result.mode)).parent.mkdir(exist_ok=True)
-        trial.rename(folder)
-        self._results = {folder if place == trial else place: known for place, known in self._results.items()}
+        with uninterrupted():
+            # The summary never names a folder that is not there.
+            self._results = {place: known for place, known in counted.items() if place != trial}
+            self._update_summary()
+            trial.rename(folder)
+            self._results = {folder if place == trial else place: known for place, known in counted.items()}
+            self._update_summary()
 
-    def finish(self, valid: bool | None, conclusion: str | None, answer: dict[str, Any]) -> Summary:
-        """With `valid` None, it is valid if every result is."""
-        self._release_reserve()
-        self.commit()
-        results = list(self._results.values())
-        valid = all(result.valid for result in results) if valid is None else valid
-        try:
-            for folder, result in self._results.items():
-                self.write_result(folder, result)
-            self._write_summary(valid, conclusion=conclusion, **answer)
-        except OSError as error:
-            raise self._cannot_write(error) from error
+    def finish(
+        self,
+        valid: bool | None,
+        conclusion: str | None,
+        answer: dict[str, Any],
+        *,
+        whole: bool = True,
+        report: Callable[[Path], None] = lambda folder: None,
+    ) -> Summary:
+        """With `valid` None, it is valid if every result is. Only a `whole` result replaces an earlier one."""
+        valid = all(result.valid for result in self.counted) if valid is None else valid
+        with uninterrupted(), self._claim:
+            try:
+                self._release_reserve()
+                for folder, result in self._results.items():
+                    self.write_result(folder, result)
+                self._write_summary(valid, conclusion=conclusion, **answer)
+                report(self.path)
+                if whole and self.replacing:
+                    replace_result(self.out, self.path, self._note)
+                    self.path = self.out
+            except OSError as error:
+                raise cannot_write(self.out, error) from error
+            finally:
+                if self.replacing:
+                    self._note(self._whereabouts())
         return Summary(
-            command=self._command, valid=valid, folder=self.path, results=results, conclusion=conclusion, **answer
+            command=self._command, valid=valid, folder=self.path, results=self.counted, conclusion=conclusion, **answer
         )
+
+    def _whereabouts(self) -> str:
+        if whole_copy(self.out) == self.path:
+            return f"The new result is whole in {self.path}. The next command with this --out moves it into place."
+        return f"The earlier result stays in {self.out}. What this command measured is in {self.path}."
+
+    def _remove(self) -> None:
+        if self.replacing:
+            discard(self.path)
+        else:
+            remove_result(self.path, self._command)
+
+    def _write_context(self) -> None:
+        for name, text in self._context.items():
+            self.write_file(name, text)
+
+    def _update_summary(self) -> None:
+        with suppress(OSError):
+            self._write_summary(False)
 
     def _write_summary(self, valid: bool, **answer: Any) -> None:
         paths = [(folder / "result.json").relative_to(self.path).as_posix() for folder in self._results]
         summary = {"format_version": FORMAT_VERSION, "command": self._command, "valid": valid, "results": paths}
-        write_json(self.path / "summary.json", summary | answer)
+        write_json(self.path / SUMMARY, summary | answer)
 
     def _release_reserve(self) -> None:
-        (self.path / _RESERVE).unlink(missing_ok=True)
-
-    def _cannot_write(self, error: OSError) -> RunError:
-        return RunError(f"cannot write to {self.path}: {error.strerror}. Free some space, or choose another --out.")
+        (self.path / RESERVE).unlink(missing_ok=True)
 
 
-def _set_aside(path: Path) -> Path:
-    shutil.rmtree(path / _SET_ASIDE, ignore_errors=True)
-    (path / _SET_ASIDE).mkdir(parents=True)
-    for name in _OWN_ENTRIES:
-        if (path / name).exists():
-            (path / name).rename(path / _SET_ASIDE / name)
-    return path
-
-
-def _new_folder(parent: Path, name: str) -> Path:
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    path, copies = parent / stem, itertools.count(2)
-    while True:
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            path = parent / f"{stem}-{next(copies)}"
-        else:
-            return path
-
-
-def write_json(path: Path, content: Any) -> None:
-    write_whole(path, json.dumps(content, indent=2).encode() + b"\n")
-
-
-def write_whole(path: Path, content: bytes | Callable[[BinaryIO], object]) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        with draft.open("wb") as file:
-            file.write(content) if isinstance(content, bytes) else content(file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _as_yaml(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True)
 
 
 def _write_columns(file: BinaryIO, records: Columns) -> None:

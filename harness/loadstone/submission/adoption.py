@@ -1,15 +1,18 @@
 """Earlier runs, and whether each belongs with the one that is planned."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
+from loadstone.errors import InputError
+from loadstone.results.loadgen_logs import ACCURACY_LOG, SUMMARY_LOG, read_detail_log
+from loadstone.results.replacement import whole_copy
 from loadstone.results.result import Result
-from loadstone.results.saved import read_saved
+from loadstone.results.saved import read_records, read_saved
 from loadstone.results.system import describe_system
 from loadstone.results.verdict import trial_settings
 from loadstone.trial import Trial
@@ -31,9 +34,7 @@ class Earlier:
 
     def objection(self, outline: Trial, fingerprints: Mapping[str, str | None]) -> str | None:
         result, wanted = self.result, trial_settings(outline)
-        if not result.valid or not all(
-            (self.folder / name).is_file() for name in (ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG)
-        ):
+        if not (result.valid and self._is_whole):
             return "is invalid or incomplete"
         if result.settings.get("traced"):
             return "was traced, which slows a run"
@@ -53,11 +54,25 @@ class Earlier:
                 return f"has {key} {result.settings[key]:g}, under {wanted[key]:g}"
         return None
 
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether its records can be read, and its logs are all there to their ends."""
+        try:
+            read_records(self.folder)
+            detail, summary = read_detail_log(self.folder), (self.folder / SUMMARY_LOG).read_bytes()
+            with (self.folder / ACCURACY_LOG).open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 8))
+                closed = log.read().rstrip().endswith(b"]")
+        except (InputError, OSError):
+            return False
+        judged = self.result.mode == "accuracy" or "result_validity" in detail.values
+        return closed and judged and bool(detail.values) and not detail.errors and b"encountered" in summary[-200:]
+
 
 def earlier_runs(root: Path) -> list[Earlier]:
     """Found by looking, since the summary of a killed command may not list them."""
     system, runs = read_saved(root).system, []
-    for file in sorted(root.glob("*/*/result.json"), reverse=True):
+    for file in sorted(whole_copy(root).glob("*/*/result.json"), reverse=True):
         with suppress(OSError, ValueError):
             result = Result.model_validate_json(file.read_bytes())
             if file.parent.parent.name != "trials" or result.audit:

@@ -2,14 +2,20 @@
 
 import hashlib
 import json
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from loadstone.config.rules import BENCHMARKS
+from loadstone.config.scenarios import NAMES
 from loadstone.errors import InputError, RunError
-from loadstone.results.folder import write_json
+from loadstone.results.claim import claimed
+from loadstone.results.files import files_under, link_whole, write_json, write_whole
+from loadstone.results.interrupts import uninterrupted
+from loadstone.results.layout import final_name
 from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, read_detail_log
 from loadstone.results.result import Result
 from loadstone.submission import fields
@@ -20,6 +26,14 @@ from loadstone.submission.entry import Entry
 Runs = Mapping[tuple[str, str], tuple[Result, Path]]
 _KEPT_BYTES = 4096
 _PASS = "TEST PASS\n"
+# Another entry's command holds the tree only while it writes there.
+_PATIENCE_SECONDS = 60
+# What `_write_scenario` writes. Anything else under an entry's results is the user's.
+_OWN_FILE = re.compile(
+    rf"\.?({'|'.join(NAMES)})/(measurements\.json|user\.conf|README\.md|TEST\d+/verify_(performance|accuracy)\.txt"
+    r"|(TEST\d+/)?(performance/run_1|accuracy)/"
+    r"(mlperf_log_(detail\.txt|summary\.txt|accuracy\.json)|(baseline_|compliance_)?accuracy\.txt))"
+)
 
 
 def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrite: bool) -> None:
@@ -27,6 +41,9 @@ def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrit
     tree, elsewhere = entry.tree, "Choose another --tree"
     if not next(place for place in (tree, *tree.parents) if place.exists()).is_dir():
         raise InputError(f"{tree} is not a folder. {elsewhere}.")
+    if _workshop(entry).exists():
+        with _holding(entry):
+            _tidy(entry)
     logs = list(tree.glob(f"*/*/results/*/*/*/performance/run_1/{DETAIL_LOG}"))
     if logs and (tree / REHEARSAL_MARK).exists() != entry.rehearsal:
         raise InputError(f"rehearsals and real results cannot share {tree}. {elsewhere}.")
@@ -49,35 +66,78 @@ def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrit
 
 
 def write_tree(entry: Entry, runs: Runs, config: Path, *, afresh: bool) -> None:
-    """With `afresh`, the entry's earlier scenarios go too, since their full logs have."""
-    try:
-        if afresh:
-            shutil.rmtree(entry.results, ignore_errors=True)
-        for folder in ("systems", f"src/{entry.model}"):
-            (entry.home / folder).mkdir(parents=True, exist_ok=True)
-        if entry.rehearsal:
-            (entry.tree / REHEARSAL_MARK).write_text(
-                "This tree is a rehearsal. Its runs may be short, and its data partial.\n"
-            )
-        _write_system(entry)
+    """With `afresh`, the entry's earlier scenarios go too, since their full logs do."""
+    with _holding(entry), uninterrupted():
         source = Path("src", entry.model, f"{entry.system['system_name']}.yaml")
-        shutil.copyfile(config, entry.home / source)
-        if entry.division == "open":
-            mapping = entry.home / "model_mapping.json"
-            write_json(mapping, _read(mapping) | {entry.model: entry.benchmark})
-        else:
-            _note_calibration(entry)
-        for scenario in dict.fromkeys(scenario for scenario, _ in runs):
-            # Built aside, so that the tree never holds half a result.
-            draft = entry.results / f".{scenario}"
-            shutil.rmtree(draft, ignore_errors=True)
-            _write_scenario(entry, draft, {kind: run for (name, kind), run in runs.items() if name == scenario}, source)
-            shutil.rmtree(entry.results / scenario, ignore_errors=True)
-            draft.rename(entry.results / scenario)
+        draft, earlier = _workshop(entry) / "new", _workshop(entry) / "old"
+        _tidy(entry)
+        try:
+            _draft_results(entry, draft, runs, source, afresh)
+            _describe(entry, config, source)
+            entry.results.parent.mkdir(parents=True, exist_ok=True)
+            if entry.results.exists():
+                entry.results.rename(earlier)
+            draft.rename(entry.results)
+        finally:
+            _tidy(entry)
+
+
+@contextmanager
+def _holding(entry: Entry) -> Iterator[None]:
+    try:
+        with claimed(entry.tree, _PATIENCE_SECONDS):
+            yield
     except OSError as error:
         raise RunError(
-            f"cannot write to {entry.tree}: {error.strerror}. Mend that; the same command then resumes."
+            f"cannot write to {entry.tree}: {error.strerror or error}. Mend that; the same command then resumes."
         ) from error
+
+
+def _workshop(entry: Entry) -> Path:
+    """Where the entry's results are built, so that the tree never holds half of them. Checkers do not look there."""
+    return entry.tree / f".partial-{'-'.join(entry.results.relative_to(entry.tree).parts)}"
+
+
+def _tidy(entry: Entry) -> None:
+    """Clear the workshop, after putting back any earlier results that nothing took the place of."""
+    if (earlier := _workshop(entry) / "old").exists() and not entry.results.exists():
+        entry.results.parent.mkdir(parents=True, exist_ok=True)
+        earlier.rename(entry.results)
+    shutil.rmtree(_workshop(entry), ignore_errors=True)
+
+
+def _draft_results(entry: Entry, draft: Path, runs: Runs, source: Path, afresh: bool) -> None:
+    scenarios = list(dict.fromkeys(scenario for scenario, _ in runs))
+    for scenario in scenarios:
+        its_runs = {kind: run for (name, kind), run in runs.items() if name == scenario}
+        _write_scenario(entry, draft / scenario, its_runs, source)
+    for file in files_under(entry.results):
+        replaced = afresh or file.parts[0].removeprefix(".") in scenarios
+        if not (replaced and _OWN_FILE.fullmatch(file.as_posix())):
+            link_whole(entry.results / file, draft / file)
+
+
+def _describe(entry: Entry, config: Path, source: Path) -> None:
+    """Write the files that lie outside the entry's results."""
+    for folder in ("systems", f"src/{entry.model}"):
+        (entry.home / folder).mkdir(parents=True, exist_ok=True)
+    if entry.rehearsal:
+        (entry.tree / REHEARSAL_MARK).write_text(
+            "This tree is a rehearsal. Its runs may be short, and its data partial.\n"
+        )
+    _write_system(entry)
+    source = Path("src", entry.model, f"{entry.system['system_name']}.yaml")
+    write_whole(entry.home / source, config.read_bytes())
+    if entry.division == "open":
+        mapping = entry.home / "model_mapping.json"
+        write_json(mapping, _read(mapping) | {entry.model: entry.benchmark})
+    else:
+        _note_calibration(entry)
+    # A hidden draft that a killed command left would fail the check.
+    for place in (entry.home, entry.home / "systems", (entry.home / source).parent):
+        for draft in place.glob(".*.partial"):
+            if (place / final_name(draft.name)).exists():
+                draft.unlink()
 
 
 def _system_file(entry: Entry) -> Path:
@@ -100,7 +160,7 @@ def _note_calibration(entry: Entry) -> None:
         f"## {entry.model} on {entry.system['system_name']}\n\n{entry.derivation or 'Not stated.'}\n\n",
     )
     known = file.read_text("utf-8") if file.exists() else ""
-    file.write_text(known if note in known else known + note, "utf-8")
+    write_whole(file, (known if note in known else known + note).encode())
 
 
 def _write_scenario(entry: Entry, folder: Path, runs: Mapping[str, tuple[Result, Path]], source: Path) -> None:
