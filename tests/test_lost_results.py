@@ -18,6 +18,7 @@ from loadstone import InputError, RunError
 from loadstone.results.folder import ResultFolder, check_destination
 from loadstone.results.layout import own_files
 from loadstone.results.saved import read_records, read_saved
+from loadstone.results.verdict import judge
 from support import LOADSTONE, cli, codes, plugin, read_json, started, synthetic, wait_until, write_config
 from test_submission import rehearsal
 
@@ -155,6 +156,19 @@ def test_a_signal_waits_until_the_result_is_in_place():
     assert not list(OUT.glob(".*"))
 
 
+def test_a_signal_while_a_finished_trial_is_judged_does_not_lose_it(monkeypatch):
+    def judged(evidence, records):
+        if not evidence.expectations.purpose:
+            signal.raise_signal(signal.SIGINT)
+        return judge(evidence, records)
+
+    monkeypatch.setattr("loadstone.supervisor.runner.judge", judged)
+    with pytest.raises(KeyboardInterrupt):
+        loadstone.run(synthetic(), mode="accuracy", out=OUT)
+    (result,) = read_saved(OUT).summary.results
+    assert (result.valid, result.counts.ok) == (True, 50)
+
+
 def test_links_and_files_in_the_way_are_kept_and_never_followed():
     shutil.copytree(OLD, OUT)
     Path("elsewhere/001").mkdir(parents=True)
@@ -189,6 +203,17 @@ def test_an_overwrite_that_times_nothing_keeps_the_old_result_and_names_the_new(
     assert (done.returncode, "Nothing could be timed" in done.stderr, is_kept(before)) == (3, True, True)
     assert f"The earlier result stays in {OUT.absolute()}." in done.stderr and "out/.partial-1/out" in done.stderr
     assert codes(read_saved(OUT / ".partial-1/out").summary.results[0]) == ["failed_samples"]
+
+
+@pytest.mark.full
+def test_a_sweep_in_which_every_request_fails_keeps_the_old_result(monkeypatch):
+    before, commit = old_result(), ResultFolder.commit
+    # The model works until the plan is accepted.
+    monkeypatch.setattr(ResultFolder, "commit", lambda results: Path("armed").touch() or commit(results))
+    config = synthetic(model=plugin("Faulty", fault="raise", armed_by="armed"))
+    summary = loadstone.sweep(config, qps=[50, 100], requests=5, out=OUT, overwrite=True)
+    assert [point.counts.ok for point in summary.results] == [0, 0]
+    assert (summary.folder, is_kept(before)) == (OUT.absolute() / ".partial-1/out", True)
 
 
 @pytest.mark.full

@@ -123,12 +123,13 @@ def _execute(session: Session, system: dict[str, Any], body: Callable[[Session],
         if results.replacing:
             progress.note(f"Writing to {results.path}. The result in {results.out} stays until this one is whole.")
         body(session)
-        valid, whole = answer.valid, answer.whole
+        tried = [result for result in results.counted if result.counts]
+        valid, whole = answer.valid, answer.whole and (not tried or any(map(_was_timed, tried)))
     except Halt as halt:
         session.file(halt.result, halt.folder)
         if halt.error:
             raise halt.error from None
-        timed = any(map(_was_timed, results.counted))
+        timed = results.committed and any(map(_was_timed, results.counted))
         if halt.untimed and not timed:
             raise RunError(f"Nothing could be timed. {halt.result.reasons[0]}") from None
         # Samples that fail in a timed trial are a verdict on the system, and so a result.

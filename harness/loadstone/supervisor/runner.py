@@ -10,6 +10,7 @@ from typing import Any, Self
 from loadstone.config.schema import Config
 from loadstone.errors import LoadstoneError, RunError
 from loadstone.results.folder import ResultFolder, disk_full_reason, is_full
+from loadstone.results.interrupts import uninterrupted
 from loadstone.results.loadgen_logs import DetailLog, read_detail_log
 from loadstone.results.records import Columns, Counters
 from loadstone.results.result import Reason, Result
@@ -127,8 +128,16 @@ class Runner:
             self._progress.end()
         if stopped:
             self._stop_workers(evidence, folder)
-        records = self._crew.columns(unfinished)
-        result = results.file_trial(folder, judge(evidence, records), records)
+        result = None
+        try:
+            with uninterrupted():
+                records = self._crew.columns(unfinished)
+                result = results.file_trial(folder, judge(evidence, records), records)
+        except KeyboardInterrupt as interrupt:
+            # A result that was just filed still goes into the summary.
+            if result is None or result.purpose:
+                raise
+            error = interrupt
         if not error and any(reason.code == "disk_full" for reason in result.reasons):
             error = RunError(str(result.reasons[0]))
         if error or (evidence.failures and not job.cutoff):
