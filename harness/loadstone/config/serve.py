@@ -32,6 +32,8 @@ class Serve(Options):
     """Requests queued or running. Further ones get 503 at once."""
     max_body: ByteCount = 64 << 20
     """The largest request body, before and after decompression."""
+    max_buffered: ByteCount = 512 << 20
+    """The total held for uploads, queued requests and unread replies. Past it, requests wait."""
     max_connections: Count = 4096
     """Open connections. Further ones get 503 and are closed."""
     request_timeout: PositiveDuration = 30.0

@@ -12,7 +12,7 @@ class Assembly:
     def __init__(self, parts: int) -> None:
         self._answers: dict[int, Answer] = {}
         self._parts = parts
-        self._failed = False
+        self.failed = False
         self._lock = threading.Lock()
 
     def add(self, number: int, answer: Answer) -> Answer | None:
@@ -30,7 +30,7 @@ class Assembly:
     def fail(self) -> bool:
         """True for the first failure only, so that the sample ends once."""
         with self._lock:
-            first, self._failed = not self._failed, True
+            first, self.failed = not self.failed, True
             return first
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from time import perf_counter_ns
 from typing import Any
@@ -30,8 +30,13 @@ class Engine:
         settings: EngineSettings,
         *,
         isolate_failures: bool = False,
+        abandoned: Collection[int] = (),
     ) -> None:
-        """With `isolate_failures`, the samples of a failed batch are run again one by one."""
+        """With `isolate_failures`, the samples of a failed batch are run again one by one.
+
+        The caller may add tickets to `abandoned` at any time. Those that have not started then end without running.
+        """
+        self._abandoned = abandoned
         self._model = model
         self._signature = signature
         self._isolate_failures = isolate_failures
@@ -83,7 +88,19 @@ class Engine:
             return
         opened.set_result(None)
         while batch := self._batcher.take():
-            self._run(predict, batch)
+            # What is left of a split sample comes first in its batch.
+            if self._abandoned or batch[0][4]:
+                batch = [piece for piece in batch if self._still_wanted(piece)]
+            if batch:
+                self._run(predict, batch)
+
+    def _still_wanted(self, piece: Piece) -> bool:
+        ticket, part = piece[0], piece[4]
+        if ticket not in self._abandoned:
+            return part is None or not part[0].failed
+        if part is None or part[0].fail():
+            self._sink.failed(ticket, Status.ABANDONED, "nobody is waiting for the answer")
+        return False
 
     def _run(self, predict: Predict, batch: list[Piece]) -> None:
         started = perf_counter_ns()

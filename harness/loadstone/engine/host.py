@@ -1,7 +1,9 @@
 """A config's model and its accelerator pool, as a local run and a node both hold them."""
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import EngineOptions, Offload
@@ -52,15 +54,18 @@ class Host:
     def gpus(self) -> tuple[str, ...]:
         return gpu_uuids(self.resources.devices) + (self._pool.gpus if self._pool else ())
 
-    def start(self, settings: EngineSettings, *, isolate_failures: bool = False) -> Target:
+    def start(
+        self, settings: EngineSettings, *, isolate_failures: bool = False, abandoned: Collection[int] = ()
+    ) -> Target:
         signature = self.description.signature
-        engine = Engine(self.model, signature, self.resources, settings, isolate_failures=isolate_failures)
+        new_engine = partial(Engine, isolate_failures=isolate_failures, abandoned=abandoned)
+        engine = new_engine(self.model, signature, self.resources, settings)
         if self._pool is None:
             return engine
         pool = self._pool
         # A thread count is the whole process's in some frameworks, so the pool must not ask for another.
         sized = replace(size_engine(EngineOptions(), pool.resources, 1, None), threads=settings.threads)
-        accelerator = Engine(pool.model, signature, pool.resources, sized, isolate_failures=isolate_failures)
+        accelerator = new_engine(pool.model, signature, pool.resources, sized)
         return Offloading(engine, accelerator, settings.offload_above or 0)
 
     def _pool_choice(self, offload: Offload) -> Choice:

@@ -1,5 +1,6 @@
 """The two timed routes: from a request to a checked sample, and from its outputs to a reply."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,48 +10,89 @@ import orjson
 from loadstone.binding import Binding
 from loadstone.config.schema import Bind
 from loadstone.errors import InputError
-from loadstone.node.connection import Exchange
+from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, decode_kserve, decode_mlperf, json_part
+from loadstone.node.large_json import SLICE_BYTES, is_cheap
 from loadstone.plugins.model import Model
 from loadstone.plugins.protocol import JSON_HEADERS
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import kserve_codec, mlperf_json
+from loadstone.protocols.raw_tensors import to_raw
+from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
 
 Encode: TypeAlias = Callable[[Arrays], tuple[kserve_codec.Headers, bytes]]
-Route: TypeAlias = Callable[[Exchange], tuple[Arrays, Encode]]
+# A sample, how to encode its outputs, and about how many bytes it holds while it is queued.
+Decoded: TypeAlias = tuple[Arrays, Encode, int]
+# Takes the headers, the inflated body and whether it may take long. If it may not and would, it returns None.
+Route: TypeAlias = Callable[[Mapping[bytes, bytes], bytes, bool], Decoded | None]
 
 MAX_ITEMS = 1 << 16
+# The engine keeps an array for each tensor of each batch that a request is split into.
+MAX_SPLIT_ARRAYS = 1 << 18
+# No body this small is costly, whatever it holds.
+_TINY_BYTES = 4096
+# The most that a byte of small JSON, or of strings, holds once it is decoded.
+_EXPANSION = 12
+# The codec remembers the heads of binary replies, which must therefore be small.
+_MOST_REMEMBERED_TENSORS = 32
 _ONLY_BINARY = {"binary_data_output": True}
+_encode_whole = partial(kserve_codec.encode_mixed, "outputs")
 
 
 class Inference:
     """Each route raises InputError for a bad request, which therefore never reaches a batch."""
 
-    def __init__(self, name: str, model: Model, signature: Signature) -> None:
+    def __init__(self, name: str, model: Model, signature: Signature, max_batch: int) -> None:
         self._name = name
         self._model = model
         self._signature = signature
+        self._max_batch = (max_batch or MAX_ITEMS) if signature.batched else 1
         self._all_binary = partial(kserve_codec.encode_binary, "outputs", fields=orjson.dumps({"model_name": name}))
 
-    def kserve(self, exchange: Exchange) -> tuple[Arrays, Encode]:
-        sample, request = kserve_codec.decode("inputs", exchange.headers, exchange.body)
+    def kserve(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
+        size = len(body)
+        held = size * _EXPANSION if size <= _TINY_BYTES else _held_if_cheap(headers, body)
+        if held is not None:
+            sample, request = kserve_codec.decode("inputs", headers, body)
+        elif may_take_long:
+            sample, request, held = decode_kserve(headers, body)
+        else:
+            return None
         self._signature.check(sample)
-        self._check(sample)
-        if len(request) == 2 and request.get("parameters") == _ONLY_BINARY:
-            return sample, self._all_binary
-        return sample, self._as_requested(request)
+        held += self._check(sample)
+        if len(request) == 2 and request.get("parameters") == _ONLY_BINARY and len(sample) <= _MOST_REMEMBERED_TENSORS:
+            return sample, self._all_binary, held
+        return sample, self._as_requested(request, size > SLICE_BYTES), held
 
-    def mlperf(self, exchange: Exchange) -> tuple[Arrays, Encode]:
-        query = mlperf_json.decode_query(exchange.body)
+    def mlperf(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
+        if len(body) <= _TINY_BYTES or is_cheap(body):
+            query, held = mlperf_json.decode_query(body), len(body) * _EXPANSION
+        elif may_take_long:
+            query, held = decode_mlperf(body)
+        else:
+            return None
         sample = Binding(Bind(), self._signature, list(query), ()).inputs(query)
-        self._check(sample)
-        return sample, lambda outputs: (JSON_HEADERS, mlperf_json.encode_result(outputs))
+        held += self._check(sample)
+        return sample, _encode_mlperf, held
 
-    def _check(self, sample: Arrays) -> None:
+    def _check(self, sample: Arrays) -> int:
+        """Returns the bytes that splitting the sample into batches will take."""
         if (items := max(map(len, sample.values()))) > MAX_ITEMS:
             raise InputError(f"the request has {items:,} items, and a node takes at most {MAX_ITEMS:,}.")
         self._model.check(sample)
+        if items <= self._max_batch:
+            return 0
+        batches = math.ceil(items / self._max_batch)
+        if batches * len(sample) > MAX_SPLIT_ARRAYS:
+            raise InputError(
+                f"the request would split into {batches:,} batches of {len(sample):,} tensors, and a node takes "
+                f"{MAX_SPLIT_ARRAYS:,} in all. Send fewer items, or raise engine.max_batch."
+            )
+        # Each batch has its inputs, its outputs and its bookkeeping.
+        return batches * (2 * len(sample) + 2) * ARRAY_BYTES
 
-    def _as_requested(self, request: Mapping[str, Any]) -> Encode:
+    def _as_requested(self, request: Mapping[str, Any], large: bool) -> Encode:
+        """The outputs of a `large` request may be large too."""
+        write = _encode_large if large else _encode_whole
         fields = {"model_name": self._name}
         if request.get("id") is not None:
             if not isinstance(request["id"], str):
@@ -68,9 +110,47 @@ class Inference:
             _check_known(wanted, outputs)
             forms = wanted or dict.fromkeys(outputs, all_binary)
             binary = [name for name in forms if forms[name]]
-            return kserve_codec.encode_mixed("outputs", {name: outputs[name] for name in forms}, fields, binary)
+            return write({name: outputs[name] for name in forms}, fields, binary)
 
         return encode
+
+
+def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes) -> int | None:
+    """The bytes that a KServe request holds once decoded, or None if decoding may be costly."""
+    head = json_part(headers, body)
+    if len(head) > _TINY_BYTES and not is_cheap(head):
+        return None
+    # An escape could spell BYTES too. Binary numbers are used where they lie, however many they are.
+    if LENGTH_KEY in headers and b"BYTES" not in head and b"\\" not in head:
+        return len(body) + len(head) * _EXPANSION
+    return len(body) * _EXPANSION if len(body) <= SLICE_BYTES else None
+
+
+def _encode_large(outputs: Arrays, fields: Mapping[str, Any], binary: list[str]) -> tuple[kserve_codec.Headers, bytes]:
+    """As the codec would, but with long runs of JSON numbers written in slices."""
+    numbers = [array for name, array in outputs.items() if name not in binary and not array.dtype.hasobject]
+    if sum(array.size for array in numbers) <= SLICE_VALUES:
+        return _encode_whole(outputs, fields, binary)
+    tails = {name: to_raw(outputs[name]) for name in binary}
+    tensors: list[dict[str, Any]] = []
+    for name, array in outputs.items():
+        entry: dict[str, Any] = {"name": name, "datatype": kserve_codec.datatype_of(name, array.dtype)}
+        if name in tails:
+            entry |= {"shape": array.shape, "parameters": {"binary_data_size": len(tails[name])}}
+        elif array.dtype.hasobject:
+            entry = orjson.loads(_encode_whole({name: array}, {})[1])["outputs"][0]
+        else:
+            entry |= {"shape": array.shape, "data": sliced_json(array.ravel())}
+        tensors.append(entry)
+    head = orjson.dumps({**fields, "outputs": tensors})
+    if not tails:
+        return JSON_HEADERS, head
+    headers = ("Content-Type", "application/octet-stream"), ("Inference-Header-Content-Length", str(len(head)))
+    return headers, b"".join([head, *tails.values()])
+
+
+def _encode_mlperf(outputs: Arrays) -> tuple[kserve_codec.Headers, bytes]:
+    return JSON_HEADERS, mlperf_json.encode_result(outputs)
 
 
 def _flag(holder: Mapping[str, Any], name: str, default: bool) -> bool:

@@ -8,6 +8,8 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from loadstone.node.buffers import Share
+
 _NANOSECONDS = [step * 10**power for power in range(5, 11) for step in (1, 2, 5)]
 _ITEMS = [2**power for power in range(11)]
 
@@ -33,6 +35,7 @@ class Metrics(Collector):
     def __init__(self) -> None:
         self.refused: Counter[int] = Counter()
         self.in_flight: Callable[[], int] = lambda: 0
+        self.shares: Sequence[Share] = ()
         self._queue = _Histogram(_NANOSECONDS, 1e9)
         self._compute = _Histogram(_NANOSECONDS, 1e9)
         self._batch = _Histogram(_ITEMS, 1)
@@ -55,6 +58,12 @@ class Metrics(Collector):
             refused.add_metric([str(status)], count)
         yield refused
         yield GaugeMetricFamily("loadstone_in_flight", "Inference requests queued or running.", self.in_flight())
+        held = GaugeMetricFamily("loadstone_buffered_bytes", "The use of serve.max_buffered.", labels=["share"])
+        waits = CounterMetricFamily("loadstone_buffer_waits", "Waits for serve.max_buffered.", labels=["share"])
+        for share in self.shares:
+            held.add_metric([share.holds], share.used)
+            waits.add_metric([share.holds], share.waits)
+        yield from (held, waits)
         yield self._queue.family("loadstone_queue_seconds", "A request's wait for an instance.")
         yield self._compute.family("loadstone_compute_seconds", "The model's time on a request's batch.")
         yield self._batch.family("loadstone_batch_items", "The items in a request's batch.")

@@ -2,8 +2,9 @@
 
 from importlib.metadata import version
 from time import perf_counter_ns
+from typing import TypeAlias
 
-from flask import Flask, Response, abort, render_template
+from flask import Flask, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
 from prometheus_client import CollectorRegistry, generate_latest
 from werkzeug.exceptions import HTTPException
@@ -17,6 +18,8 @@ _LIVE, _READY = "/v2/health/live", "/v2/health/ready"
 # These need no token, because orchestrators' probes carry none.
 OPEN_PATHS = (_LIVE, _READY)
 
+Page: TypeAlias = tuple[int, tuple[tuple[str, str], ...], bytes]
+
 
 class Pages:
     def __init__(self, info: NodeInfo, metrics: Metrics) -> None:
@@ -27,7 +30,9 @@ class Pages:
         self._registry = CollectorRegistry()
         self._registry.register(metrics)
         self._app = app = Flask(__name__, static_folder=None, template_folder=".")
+        self._health: dict[tuple[str, bool], Page] = {}
         app.url_map.strict_slashes = False
+        app.before_request(_refuse_what_flask_forgives)
         app.register_error_handler(HTTPException, lambda error: ({"error": error.description}, error.code))
         app.add_url_rule("/", view_func=self._status)
         app.add_url_rule("/metrics", view_func=self._prometheus)
@@ -41,12 +46,19 @@ class Pages:
         for model in ("/v2/models/<model>", "/v2/models/<model>/versions/1"):
             app.add_url_rule(model, view_func=self._model_metadata)
             app.add_url_rule(f"{model}/ready", view_func=self._ready)
-            # The right name never gets here, so this explains a wrong one.
-            app.add_url_rule(f"{model}/infer", view_func=self._ready, methods=["POST"])
+            app.add_url_rule(f"{model}/infer", view_func=self._other_model, methods=["POST"])
 
-    def render(self, method: str, path: str) -> tuple[int, tuple[tuple[str, str], ...], bytes]:
+    def health(self, path: str) -> Page:
+        """One of OPEN_PATHS, cheaply enough for the event loop."""
+        if (key := (path, self.info.ready)) not in self._health:
+            self._health[key] = self.render("GET", path)
+        return self._health[key]
+
+    def render(self, method: str, path: str) -> Page:
+        # Given as the URL, the path would be split and unquoted a second time, and could become another.
+        exact = {"PATH_INFO": path.encode().decode("latin-1")}
         # The connection leaves out a HEAD's body itself, and needs it for the length.
-        with self._app.test_request_context(path, method="GET" if method == "HEAD" else method):
+        with self._app.test_request_context(method="GET" if method == "HEAD" else method, environ_overrides=exact):
             page = self._app.full_dispatch_request()
         headers = tuple((name, value) for name, value in page.headers if name != "Content-Length")
         return page.status_code, headers, page.get_data()
@@ -78,6 +90,11 @@ class Pages:
         info = self._info_for(model)
         return {"name": info.model, "ready": info.ready}, 200 if info.ready else 503
 
+    def _other_model(self, model: str) -> ResponseReturnValue:
+        """The front takes every inference that this node can answer."""
+        self._info_for(model)
+        abort(404)
+
     def _model_metadata(self, model: str) -> ResponseReturnValue:
         description = self._info_for(model).description
         if description is None:
@@ -94,3 +111,11 @@ class Pages:
         if model not in (None, self.info.model):
             abort(404, f"this node serves the model '{self.info.model}', not '{model}'.")
         return self.info
+
+
+def _refuse_what_flask_forgives() -> None:
+    path = request.environ["PATH_INFO"]
+    if not path.startswith("/") or "//" in path:
+        abort(404)
+    if request.method == "OPTIONS" and request.url_rule:
+        abort(405)

@@ -146,16 +146,14 @@ class _Node:
         # A full collection over a framework's objects would pause every request for 100 ms or more.
         gc.freeze()
         self._pages.sampler = Sampler(os.getpid(), started.gpus) if self._config.telemetry else None
-        self._front.open(started.engine, started.inference)
+        self._front.open(started.engine, started.abandoned, started.inference)
         self._pages.info = self._pages.info.model_copy(update={**started.info, "ready": True})
 
     async def _watch_connections(self) -> None:
         settings = self._settings
         while True:
             await asyncio.sleep(min(1.0, settings.request_timeout / 4, settings.idle_timeout / 4))
-            now = monotonic()
-            for connection in list(self._front.connections):
-                connection.check_clock(now)
+            self._front.check_clocks()
 
     async def _drain(self) -> None:
         """A second signal gives up on what is left."""

@@ -15,6 +15,8 @@ from loadstone.target import Target
 @dataclass(frozen=True)
 class Started:
     engine: Target
+    # The engine skips the tickets that are put here.
+    abandoned: set[int]
     inference: Inference
     gpus: tuple[str, ...]
     # The fields of NodeInfo that were unknown until now.
@@ -27,7 +29,8 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
     model, resources, description = host.model, host.resources, host.description
     settings = size_engine(config.engine, resources, cores, None)
     fingerprint = host.load()
-    engine = host.start(settings, isolate_failures=True)
+    abandoned: set[int] = set()
+    engine = host.start(settings, isolate_failures=True, abandoned=abandoned)
     if example := model.example():
         settings = replace(settings, sample_items=max(map(len, example.values())))
         try:
@@ -48,7 +51,8 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
         "engine": settings.shown(),
         "width": settings.width,
     }
-    return Started(engine, Inference(name, model, description.signature), host.gpus, info)
+    inference = Inference(name, model, description.signature, settings.max_batch)
+    return Started(engine, abandoned, inference, host.gpus, info)
 
 
 def _cannot_warm_up(fault: str) -> RunError:

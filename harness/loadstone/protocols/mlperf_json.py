@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.json_values import parse_object, to_array, to_json
+from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
 
 _LOGITS = ("start_logits", "end_logits")
 
@@ -50,10 +52,14 @@ class MlperfJson(Protocol):
 
 
 def decode_query(body: bytes) -> Arrays:
-    query = parse_object(body).get("query")
+    return {name: to_array(name, values)[None] for name, values in query_of(parse_object(body)).items()}
+
+
+def query_of(document: Mapping[str, Any]) -> dict[str, Any]:
+    query = document.get("query")
     if not isinstance(query, dict) or not query:
         raise InputError('the body must be {"query": {NAME: VALUES, ...}}.')
-    return {name: to_array(name, values)[None] for name, values in query.items()}
+    return query
 
 
 def encode_result(outputs: Arrays) -> bytes:
@@ -62,4 +68,7 @@ def encode_result(outputs: Arrays) -> bytes:
     if set(items) == set(_LOGITS):
         items = {"pairs": np.stack([items[name] for name in _LOGITS], axis=-1)}
     arrays = list(items.values())
+    if sum([array.size for array in arrays]) > SLICE_VALUES:
+        written = {name: sliced_json(array) for name, array in items.items()}
+        return to_json({"result": written.popitem()[1] if len(written) == 1 else written}, [])
     return to_json({"result": arrays[0] if len(arrays) == 1 else items}, arrays)

@@ -1,0 +1,124 @@
+"""The shares of `serve.max_buffered`.
+
+A request's bytes pass through three stages: uploading, queued for the model, and an unread reply. Each stage has its
+own share and waits only for the next one, so that no stage can deadlock another.
+"""
+
+import logging
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+_log = logging.getLogger("loadstone")
+
+# Any connection may read this much of a request, so that health checks and small requests never wait for room.
+SMALL_READ = 16 << 10
+_LARGE_READ = 256 << 10
+# Bodies above this have a share of their own, so that a few stalled ones cannot hold up ordinary requests.
+_LARGE_BODY = 4 << 20
+# While others wait for its room, a client may stand still for this long.
+PATIENCE_SECONDS = 3.0
+
+
+class Share:
+    """Counts the bytes that one stage holds. The request that fills it may take it past its size."""
+
+    def __init__(self, size: int, holds: str) -> None:
+        self.size = max(1, size)
+        self.holds = holds
+        self.used = 0
+        self.waits = 0
+
+    def count_wait(self) -> None:
+        if not self.waits:
+            _log.warning(
+                "serve.max_buffered has no more room for %s, so requests wait. Raise it if memory allows.",
+                self.holds,
+            )
+        self.waits += 1
+
+
+class Uploader(Protocol):
+    def missing_bytes(self) -> int: ...
+
+    def resume_upload(self) -> None: ...
+
+
+class Uploads(Share):
+    """Bodies, from their first bytes until they are decoded."""
+
+    def __init__(self, size: int, holds: str) -> None:
+        super().__init__(size, holds)
+        # The bodies that are whole, and so will make room with no more reading.
+        self.whole = 0
+        # Those that have had to pause, oldest first. Each keeps its place until its body ends.
+        self.line: dict[Uploader, None] = {}
+
+    def admits(self, uploader: Uploader) -> bool:
+        # When unfinished bodies fill the share, the oldest reads on. Otherwise none of them could ever finish.
+        return self.used < self.size or (not self.whole and next(iter(self.line), uploader) is uploader)
+
+    def join(self, uploader: Uploader) -> None:
+        if uploader not in self.line:
+            self.line[uploader] = None
+            if not self.admits(uploader):
+                self.count_wait()
+
+    def holds_up_others(self, uploader: Uploader) -> bool:
+        return any(other is not uploader for other in self.line)
+
+    def release(self, size: int) -> None:
+        self.used -= size
+        self.advance()
+
+    def advance(self) -> None:
+        """Resume as many uploads as there is room to finish."""
+        room = self.size - self.used
+        for uploader in self.line:
+            if not self.admits(uploader):
+                return
+            uploader.resume_upload()
+            room -= uploader.missing_bytes()
+            if room <= 0:
+                return
+
+
+class Replies(Share):
+    """Replies that their clients have yet to read."""
+
+    def __init__(self, size: int, holds: str) -> None:
+        super().__init__(size, holds)
+        self._waiting: list[Callable[[], None]] = []
+        self._waiting_since = 0.0
+
+    def when_room(self, proceed: Callable[[], None]) -> None:
+        if self.used < self.size:
+            proceed()
+            return
+        if not self._waiting:
+            self._waiting_since = monotonic()
+        self._waiting.append(proceed)
+        self.count_wait()
+
+    def release(self, size: int) -> None:
+        self.used -= size
+        while self._waiting and self.used < self.size:
+            self._waiting.pop()()
+
+    def has_held_up_the_model_for(self, now: float) -> float:
+        return now - self._waiting_since if self._waiting else 0.0
+
+
+class Buffers:
+    def __init__(self, total: int) -> None:
+        self.small_uploads = Uploads(total // 8, "small bodies")
+        self.large_uploads = Uploads(total // 8, "large bodies")
+        self.queued = Share(total // 2, "queued requests")
+        self.replies = Replies(total // 4, "unread replies")
+        self.shares = self.small_uploads, self.large_uploads, self.queued, self.replies
+        # Every connection reads into this, and has parsed it before the next one reads.
+        self.large_read = memoryview(bytearray(_LARGE_READ))
+        self.small_read = self.large_read[:SMALL_READ]
+
+    def uploads_for(self, length: int | None) -> Uploads:
+        return self.large_uploads if length is None or length > _LARGE_BODY else self.small_uploads

@@ -1,0 +1,100 @@
+"""Decodes the requests that are too costly for the event loop, within a small multiple of their size."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from loadstone.errors import InputError
+from loadstone.node.large_json import LargeJson, check_no_strings, check_object_count
+from loadstone.plugins.signature import Arrays
+from loadstone.protocols import kserve_codec, mlperf_json
+from loadstone.protocols.json_values import MAX_RANK
+
+MAX_TENSORS = 4096
+LENGTH_KEY = b"inference-header-content-length"
+# About what Python spends on a string beyond its text, and on an array beyond its values.
+_STRING_BYTES = 48
+ARRAY_BYTES = 256
+
+
+def json_part(headers: Mapping[bytes, bytes], body: bytes) -> bytes:
+    """What a KServe body has before its binary tensors. The codec names the fault in a bad length."""
+    declared = headers.get(LENGTH_KEY, b"")
+    return body[: int(declared)] if declared.isdigit() and len(declared) < 20 else body
+
+
+def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any], int]:
+    """The tensors, the document that described them, and about how many bytes they hold."""
+    head = json_part(headers, body)
+    parsed = LargeJson(head, b"data")
+    tensors = _entries(parsed.document, "inputs")
+    _entries(parsed.document, "outputs")
+    strings = sum(_size(tensor) or 0 for tensor in tensors if tensor.get("datatype") == "BYTES")
+    check_object_count(strings, len(body))
+    converted = {}
+    for tensor in tensors:
+        name, datatype, values = tensor.get("name"), tensor.get("datatype"), tensor.get("data")
+        parameters = tensor.get("parameters")
+        binary = isinstance(parameters, dict) and "binary_data_size" in parameters
+        known = isinstance(name, str) and len(name) <= 256 and str(datatype) in kserve_codec.DTYPES
+        # The codec refuses a faulty declaration before it looks at the values.
+        if binary or not known or (size := _size(tensor)) is None:
+            continue
+        if parsed.is_cut(values):
+            array = parsed.array(tensor["name"], values, kserve_codec.NUMPY_TYPES[tensor["datatype"]].name)
+            if array.size != size:
+                raise InputError(f"'{name}' has {array.size:,} values, but the shape {tensor['shape']} needs {size:,}.")
+            converted[tensor["name"]] = array.reshape(tensor["shape"])
+            # The codec checks the rest of the request, and sees this tensor as an empty one.
+            tensor.update(shape=[0], data=[])
+        elif datatype != "BYTES":
+            check_no_strings(tensor["name"], values)
+    short_head = json.dumps(parsed.document, ensure_ascii=False, separators=(",", ":")).encode()
+    del parsed, tensors
+    if headers.get(LENGTH_KEY, b"").lstrip(b"0") == b"%d" % len(head):
+        headers = {LENGTH_KEY: b"%d" % len(short_head)}
+    elif LENGTH_KEY in headers:
+        raise InputError(
+            f"Inference-Header-Content-Length is {headers[LENGTH_KEY][:20]!r}, but the body has {len(body):,} bytes."
+        )
+    body = b"".join([short_head, memoryview(body)[len(head) :]])
+    sample, request = kserve_codec.decode("inputs", headers, body)
+    return {**sample, **converted}, request, len(body) + _held({**sample, **converted}) + strings * _STRING_BYTES
+
+
+def decode_mlperf(body: bytes) -> tuple[Arrays, int]:
+    """The query's arrays, and about how many bytes they hold."""
+    parsed = LargeJson(body)
+    query = mlperf_json.query_of(parsed.document)
+    _check_tensor_count(len(query))
+    arrays = {name: parsed.array(name, values)[None] for name, values in query.items()}
+    return arrays, _held(arrays) + sum(map(len, arrays))
+
+
+def _entries(document: Mapping[str, Any], side: str) -> list[dict[str, Any]]:
+    listed = document.get(side)
+    if not isinstance(listed, list):
+        return []
+    _check_tensor_count(len(listed))
+    return [entry for entry in listed if isinstance(entry, dict)]
+
+
+def _check_tensor_count(count: int) -> None:
+    if count > MAX_TENSORS:
+        raise InputError(f"the request names {count:,} tensors, and a node takes at most {MAX_TENSORS:,}.")
+
+
+def _size(tensor: Mapping[str, Any]) -> int | None:
+    """The number of values in a tensor's declared shape, unless that is no shape."""
+    shape = tensor.get("shape")
+    if isinstance(shape, list) and len(shape) <= MAX_RANK and all(type(size) is int and size >= 0 for size in shape):
+        return int(math.prod(shape))
+    return None
+
+
+def _held(arrays: Mapping[str, NDArray[Any]]) -> int:
+    # An array that is a view of the body is counted with the body.
+    return sum(ARRAY_BYTES + (0 if isinstance(array.base, bytes) else array.nbytes) for array in arrays.values())

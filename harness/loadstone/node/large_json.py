@@ -1,0 +1,178 @@
+"""Parses a large JSON request in a small multiple of its size, and never holds the GIL for long.
+
+A parser makes an object of 30 to 100 bytes for each value, which may be two bytes of text. So long arrays of numbers
+are cut out and converted a slice at a time, and the values in the rest are counted before it is parsed.
+"""
+
+import math
+import re
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.errors import InputError
+from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array
+
+# The most text that is parsed in one go.
+SLICE_BYTES = 64 << 10
+_LONG_ARRAY_BYTES = 1024
+_MEMBER_ARRAY = re.compile(rb"\s*:\s*\[")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
+_VALUES_AS_ZEROS = bytes.maketrans(_NOT_STRUCTURE, b"0" * len(_NOT_STRUCTURE))
+_BRACKETS_AS_SPACES = bytes.maketrans(b"[]", b"  ")
+
+
+def check_object_count(count: int, body_bytes: int) -> None:
+    """Refuse a request whose strings, lists and other Python objects would dwarf it."""
+    if count > (most := max(1 << 18, body_bytes // 32)):
+        raise InputError(
+            f"a request of {body_bytes:,} bytes may hold {most:,} values besides its tensors' numbers, and this one "
+            "has more. Send fewer strings in each request, and numbers as regular arrays."
+        )
+
+
+def is_cheap(text: bytes) -> bool:
+    """Whether parsing and converting it whole takes a few megabytes at worst."""
+    if len(text) > SLICE_BYTES:
+        return False
+    # One string among numbers makes NumPy widen every element to that string's length.
+    longest_string = max(map(len, _without_escapes(text).split(b'"')[1::2]), default=0)
+    return longest_string <= 64 or longest_string * text.count(b",") <= 1 << 21
+
+
+class LargeJson:
+    """An object whose long arrays, under `key` or else under any key, are left as text until `array` is asked."""
+
+    def __init__(self, text: bytes, key: bytes | None = None) -> None:
+        self._text = text
+        self._cut: dict[str, tuple[int, int]] = {}
+        # What stands in a cut array's place. No client can guess it.
+        mark = secrets.token_hex(8)
+        kept, position = [], 0
+        for start, end in _long_arrays(text, key):
+            self._cut[name := f"{mark}-{start}"] = start, end
+            kept += [text[position:start], f'"{name}"'.encode()]
+            position = end
+        self.document = parse_object(b"".join([*kept, text[position:]]))
+
+    def is_cut(self, values: Any) -> bool:
+        return isinstance(values, str) and values in self._cut
+
+    def array(self, name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
+        """As `to_array`, for a value of the document."""
+        if not self.is_cut(values):
+            check_no_strings(name, values)
+            return to_array(name, values, dtype)
+        if dtype == "object":
+            raise InputError(f"'{name}' must hold only strings.")
+        start, end = self._cut[values]
+        shape = _shape(name, b",".join(part.translate(None, _NOT_STRUCTURE) for part in self._slices(start, end)))
+        array, filled = np.empty(math.prod(shape), dtype or "bool"), 0
+        for part in self._slices(start, end):
+            numbers = to_array(name, _flat_values(name, part), dtype)
+            if not np.can_cast(numbers.dtype, array.dtype):
+                earlier, array = array[:filled], np.empty(len(array), np.result_type(array, numbers))
+                array[:filled] = earlier
+                del earlier
+            array[filled : filled + len(numbers)] = numbers
+            filled += len(numbers)
+        if filled != len(array):
+            raise _not_numbers(name)
+        return array.reshape(shape)
+
+    def _slices(self, start: int, end: int) -> Iterator[bytes]:
+        """The text, cut at commas."""
+        while (comma := self._text.find(b",", start + SLICE_BYTES, end)) >= 0:
+            yield self._text[start:comma]
+            start = comma + 1
+        yield self._text[start:end]
+
+
+def check_no_strings(name: str, values: Any) -> None:
+    lists = [[values]]
+    while lists:
+        entries = lists.pop()
+        kinds = set(map(type, entries))
+        if str in kinds:
+            raise _not_numbers(name)
+        if list in kinds:
+            lists += [entry for entry in entries if type(entry) is list]
+
+
+def _without_escapes(text: bytes) -> bytes:
+    """Text of the same length, in which every quote begins or ends a string."""
+    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
+
+
+def _long_arrays(text: bytes, key: bytes | None) -> Iterator[tuple[int, int]]:
+    """Where each long array with no string or object in it starts and ends. Counts the other values on the way."""
+    text = _without_escapes(text)
+    others, position = _count(text, b'"', 0, len(text)) // 2, 0
+    wanted = False
+    while True:
+        quote = text.find(b'"', position)
+        stop = quote if quote >= 0 else len(text)
+        if wanted and stop - position > _LONG_ARRAY_BYTES and (span := _member_array(text, position, stop)):
+            yield span
+            position = span[1]
+        # Between two strings of a list there is nothing to count.
+        if stop - position > 2 or text[position:stop] not in (b",", b", "):
+            others += _count(text, b"[{", position, stop) + max(0, _count(text, b",", position, stop) - 1)
+            check_object_count(others, len(text))
+        if quote < 0 or not (position := text.find(b'"', quote + 1) + 1):
+            return
+        wanted = key is None or text[quote + 1 : position - 1] == key
+
+
+def _member_array(text: bytes, start: int, stop: int) -> tuple[int, int] | None:
+    if not (opening := _MEMBER_ARRAY.match(text, start, stop)):
+        return None
+    start = opening.end() - 1
+    for brace in (b"{", b"}"):
+        if (found := text.find(brace, start, stop)) >= 0:
+            stop = found
+    end = text.rfind(b"]", start, stop) + 1
+    return (start, end) if end and _count(text, b"[", start, end) == _count(text, b"]", start, end) else None
+
+
+def _count(text: bytes, characters: bytes, start: int, stop: int) -> int:
+    # `find` is many times faster than `count`, and a flat array has its only brackets at its ends.
+    total = 0
+    for character in characters:
+        if (first := text.find(character, start, stop)) >= 0:
+            total += text.count(character, first, text.rfind(character, first, stop) + 1)
+    return total
+
+
+def _shape(name: str, structure: bytes) -> tuple[int, ...]:
+    """The shape of a regular array, from its brackets and commas alone."""
+    opening = structure[: MAX_RANK + 1]
+    rank = len(opening) - len(opening.lstrip(b"["))
+    shape: tuple[int, ...] = ()
+    regular = b""
+    for depth in range(1, min(rank, MAX_RANK) + 1):
+        first_length = structure.find(b"]" * depth) + depth - (rank - depth)
+        size = max(1, (first_length - 1) // (len(regular) + 1))
+        shape, regular = (size, *shape), b"".join([b"[", (regular + b",") * (size - 1), regular, b"]"])
+    if regular != structure:
+        raise InputError(f"'{name}' is ragged or nested too deeply; it must be a regular array.")
+    return shape
+
+
+def _flat_values(name: str, part: bytes) -> Any:
+    if b"[" in part or b"]" in part:
+        outline = part.translate(_VALUES_AS_ZEROS, b" \t\r\n")
+        if b"0[" in outline or b"]0" in outline:
+            raise _not_numbers(name)
+        part = part.translate(_BRACKETS_AS_SPACES)
+    try:
+        return parse_object(b'{"values":[%b]}' % part)["values"]
+    except InputError:
+        raise _not_numbers(name) from None
+
+
+def _not_numbers(name: str) -> InputError:
+    return InputError(f"'{name}' must hold only numbers, in at most {MAX_RANK} dimensions.")

@@ -1,0 +1,34 @@
+"""Writes a large array as JSON a slice at a time.
+
+Written whole, it holds the GIL throughout, and needs an object for each row, or for each value if one is not finite.
+"""
+
+import io
+from typing import Any
+
+import orjson
+from numpy.typing import NDArray
+
+from loadstone.protocols.json_values import to_json
+
+SLICE_VALUES = 1 << 15
+
+
+def sliced_json(array: NDArray[Any]) -> orjson.Fragment:
+    _write(array, text := io.BytesIO())
+    return orjson.Fragment(text.getvalue())
+
+
+def _write(array: NDArray[Any], text: io.BytesIO) -> None:
+    if array.size <= SLICE_VALUES:
+        text.write(to_json(array, [array]))
+        return
+    rows = SLICE_VALUES // (array.size // len(array))
+    for start in range(0, len(array), rows or 1):
+        text.write(b"," if start else b"[")
+        if rows:
+            part = array[start : start + rows]
+            text.write(to_json(part, [part])[1:-1])
+        else:
+            _write(array[start], text)
+    text.write(b"]")
