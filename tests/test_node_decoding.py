@@ -90,6 +90,22 @@ def test_a_cut_array_is_read_as_the_standard_library_reads_it(shape, changes):
     assert got == (expected.tolist() if expected.size else None)
 
 
+def test_the_model_checks_each_request_that_repeats_a_head():
+    class Positive(Model):
+        def check(self, sample):
+            if sample["x"][0] < 0:
+                raise InputError("negative")
+
+    route = Inference("m", Positive.__new__(Positive), Signature(), 1).kserve
+    good, bad = (
+        binary([raw(4, [1], "INT32")], struct.pack("<i", value), parameters={"binary_data_output": True})
+        for value in (1, -1)
+    )
+    assert route(*good, False)[0]["x"].tolist() == [1]
+    with pytest.raises(InputError, match="negative"):
+        route(*bad, False)
+
+
 MANY = 1 << 19
 START = b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1,%d],"data":[' % MANY
 WIDE = ["a" * 20_000] + [1] * 5000

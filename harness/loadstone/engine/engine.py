@@ -93,6 +93,8 @@ class Engine:
                 batch = [piece for piece in batch if self._still_wanted(piece)]
             if batch:
                 self._run(predict, batch)
+            # Or an idle instance would keep its last inputs.
+            del batch
 
     def _still_wanted(self, piece: Piece) -> bool:
         ticket, part = piece[0], piece[4]
@@ -106,7 +108,9 @@ class Engine:
         started = perf_counter_ns()
         if len(batch) == 1:
             # Copied, as a merged batch is, so that a model that works in place cannot alter the data set.
-            inputs, items = {name: array.copy() for name, array in batch[0][1].items()}, batch[0][2]
+            inputs, items = {}, batch[0][2]
+            for name, array in batch[0][1].items():
+                inputs[name] = array.copy()
         elif merged := _merge(batch):
             inputs, items = merged, len(next(iter(merged.values())))
         else:

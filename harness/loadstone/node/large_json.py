@@ -27,7 +27,7 @@ _BRACKETS_AS_SPACES = bytes.maketrans(b"[]", b"  ")
 
 def check_object_count(count: int, body_bytes: int) -> None:
     """Refuse a request whose strings, lists and other Python objects would dwarf it."""
-    if count > (most := max(1 << 18, body_bytes // 32)):
+    if count > (most := max(1 << 18, body_bytes // 64)):
         raise InputError(
             f"a request of {body_bytes:,} bytes may hold {most:,} values besides its tensors' numbers, and this one "
             "has more. Send fewer strings in each request, and numbers as regular arrays."
