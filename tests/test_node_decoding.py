@@ -90,25 +90,17 @@ def test_a_cut_array_is_read_as_the_standard_library_reads_it(shape, changes):
     assert got == (expected.tolist() if expected.size else None)
 
 
-def test_the_model_checks_each_request_that_repeats_a_head():
-    class Positive(Model):
-        def check(self, sample):
-            if sample["x"][0] < 0:
-                raise InputError("negative")
-
-    route = Inference("m", Positive.__new__(Positive), Signature(), 1).kserve
-    good, bad = (
-        binary([raw(4, [1], "INT32")], struct.pack("<i", value), parameters={"binary_data_output": True})
-        for value in (1, -1)
-    )
-    assert route(*good, False)[0]["x"].tolist() == [1]
-    with pytest.raises(InputError, match="negative"):
-        route(*bad, False)
+def test_strings_count_towards_what_a_request_holds():
+    texts = ["a" * (9 << 20), "b"]
+    sample, _, held = INFERENCE.kserve({}, kserve(tensor(texts, [1, 2], "BYTES")), True)
+    assert sample["x"].tolist() == [[text.encode() for text in texts]]
+    assert 9 << 20 < held < 10 << 20
 
 
 MANY = 1 << 19
 START = b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1,%d],"data":[' % MANY
 WIDE = ["a" * 20_000] + [1] * 5000
+LONG_TEXT = kserve(tensor(["a" * (9 << 20) + "%b"], [1, 1], "BYTES"))
 EMPTY_TENSORS = [raw(0, [65_536, 0], "FP32", f"x{number}") for number in range(20)]
 COSTLY = {
     "lists": ("kserve", {}, b'{"inputs":[' + b"[]," * MANY, "may hold 262,144 values"),
@@ -118,6 +110,8 @@ COSTLY = {
     "too many numbers": ("kserve", {}, START + b"0," * MANY + b"0]}]}", "has 524,289 values"),
     "strings": ("kserve", {}, kserve(tensor(["ab"] * MANY, [1, MANY], "BYTES")), "may hold"),
     "binary strings": ("kserve", *binary([raw(6 * MANY, [1, MANY], "BYTES")], b"\2\0\0\0ab" * MANY), "may hold"),
+    "a wide character": ("kserve", {}, LONG_TEXT % "😀".encode(), "plain ASCII"),
+    "an escaped one": ("kserve", {}, LONG_TEXT % rb"\ud83d\ude00", "plain ASCII"),
     "a string among numbers": ("kserve", {}, kserve(tensor(WIDE, [1, 5001])), "only numbers"),
     "a string in a query": ("mlperf", {}, json.dumps({"query": {"x": WIDE}}).encode(), "only numbers"),
     "lists in a query": ("mlperf", {}, b'{"query":{"x":[' + b"[]," * MANY + b"[]]}}", "only numbers"),

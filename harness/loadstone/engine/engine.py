@@ -88,7 +88,7 @@ class Engine:
             return
         opened.set_result(None)
         while batch := self._batcher.take():
-            # What is left of a split sample comes first in its batch.
+            # The rest of a split sample is not wanted once a part has failed. It comes first in its batch.
             if self._abandoned or batch[0][4]:
                 batch = [piece for piece in batch if self._still_wanted(piece)]
             if batch:
@@ -108,9 +108,7 @@ class Engine:
         started = perf_counter_ns()
         if len(batch) == 1:
             # Copied, as a merged batch is, so that a model that works in place cannot alter the data set.
-            inputs, items = {}, batch[0][2]
-            for name, array in batch[0][1].items():
-                inputs[name] = array.copy()
+            inputs, items = {name: array.copy() for name, array in batch[0][1].items()}, batch[0][2]
         elif merged := _merge(batch):
             inputs, items = merged, len(next(iter(merged.values())))
         else:

@@ -52,8 +52,8 @@ class Exchange:
         connection = self.connection
         if connection.draining and connection.pending and self is connection.pending[-1]:
             self.keep_alive = False
-        head = _render_head(status, headers, len(body), self.keep_alive) + lines + b"\r\n"
-        connection.send(self, head if self.method == b"HEAD" else head + body)
+        head = _render_head(status, headers, len(body), self.keep_alive)
+        connection.send(self, b"".join((head, lines, b"\r\n", b"" if self.method == b"HEAD" else body)))
 
     def refuse(self, status: int, message: str, headers: tuple[tuple[str, str], ...] = ()) -> None:
         self.drop_body()
@@ -69,8 +69,6 @@ class RefusedError(Exception):
 class Front(Protocol):
     settings: Serve
     buffers: Buffers
-    # Whether requests must pass `admit`.
-    guarded: bool
     connections: set["Connection"]
 
     def admit(self, exchange: Exchange) -> None:
@@ -100,8 +98,6 @@ class Connection(asyncio.BufferedProtocol):
         self._counted = 0
         self._grew = 0.0
         self._completed = 0
-        # Whether a request began in this read.
-        self._began = False
         self._head_bytes = self._header_count = self._body_bytes = self._stalled_bytes = 0
         # When the request now arriving began, or else when we last wrote.
         self._since = monotonic()
@@ -166,13 +162,9 @@ class Connection(asyncio.BufferedProtocol):
                 raise
             elif not self._deaf:
                 self._give_up(HTTPStatus.BAD_REQUEST, f"this is not valid HTTP/1.1 ({error}).")
-        if self._arriving:
-            if self._began:
-                self._since = monotonic()
-            if completed == self._completed and not self._arriving.method:
-                # All of this read belongs to a head that has not ended.
-                self._stalled_bytes = max(self._stalled_bytes, nbytes)
-        self._began = False
+        if completed == self._completed and self._arriving and not self._arriving.method:
+            # All of this read belongs to a head that has not ended.
+            self._stalled_bytes = max(self._stalled_bytes, nbytes)
         if self._stalled_bytes > MAX_HEAD_BYTES and not self._deaf:
             self._give_up(*_head_too_large().refusal)
         if (uploads := self._uploads) and uploads.used >= uploads.size:
@@ -183,7 +175,7 @@ class Connection(asyncio.BufferedProtocol):
     def on_message_begin(self) -> None:
         self._arriving = Exchange(self)
         self._head_bytes = self._header_count = self._body_bytes = self._stalled_bytes = 0
-        self._began = True
+        self._since = monotonic()
 
     def on_url(self, part: bytes) -> None:
         assert self._arriving is not None
@@ -205,11 +197,10 @@ class Connection(asyncio.BufferedProtocol):
         assert exchange is not None
         self._stalled_bytes = 0
         exchange.method, exchange.keep_alive = parser.get_method(), parser.should_keep_alive()
-        if self.front.guarded:
-            self.front.admit(exchange)
+        self.front.admit(exchange)
         if parser.should_upgrade():
             raise RefusedError(HTTPStatus.BAD_REQUEST, "this node speaks HTTP/1.1 only. Send no Upgrade header.")
-        if (length := exchange.headers.get(b"content-length")) and int(length) > self._max_body:
+        if int(exchange.headers.get(b"content-length", 0)) > self._max_body:
             raise self._body_too_large()
         if b"expect" in exchange.headers:
             self._awaits_continue = exchange.headers[b"expect"].lower() == b"100-continue"

@@ -5,10 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import NDArray
-
 from loadstone.errors import InputError
-from loadstone.node.large_json import LargeJson, check_no_strings, check_object_count
+from loadstone.node.large_json import LargeJson, check_object_count
 from loadstone.plugins.signature import Arrays
 from loadstone.protocols import kserve_codec, mlperf_json
 from loadstone.protocols.json_values import MAX_RANK
@@ -35,23 +33,14 @@ def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, 
     strings = sum(_size(tensor) or 0 for tensor in tensors if tensor.get("datatype") == "BYTES")
     check_object_count(strings, len(body))
     converted = {}
-    for tensor in tensors:
-        name, datatype, values = tensor.get("name"), tensor.get("datatype"), tensor.get("data")
-        parameters = tensor.get("parameters")
-        binary = isinstance(parameters, dict) and "binary_data_size" in parameters
-        known = isinstance(name, str) and len(name) <= 256 and str(datatype) in kserve_codec.DTYPES
-        # The codec refuses a faulty declaration before it looks at the values.
-        if binary or not known or (size := _size(tensor)) is None:
-            continue
-        if parsed.is_cut(values):
-            array = parsed.array(tensor["name"], values, kserve_codec.NUMPY_TYPES[tensor["datatype"]].name)
-            if array.size != size:
-                raise InputError(f"'{name}' has {array.size:,} values, but the shape {tensor['shape']} needs {size:,}.")
-            converted[tensor["name"]] = array.reshape(tensor["shape"])
-            # The codec checks the rest of the request, and sees this tensor as an empty one.
-            tensor.update(shape=[0], data=[])
-        elif datatype != "BYTES":
-            check_no_strings(tensor["name"], values)
+    for tensor in filter(_has_json_values, tensors):
+        name, shape = tensor["name"], tensor["shape"]
+        array = parsed.array(name, tensor["data"], kserve_codec.NUMPY_TYPES[tensor["datatype"]].name)
+        if array.size != (size := math.prod(shape)):
+            raise InputError(f"'{name}' has {array.size:,} values, but the shape {shape} needs {size:,}.")
+        converted[name] = array.reshape(shape)
+        # The codec checks the rest of the request, and sees this tensor as an empty one.
+        tensor.update(shape=[0], data=[])
     short_head = json.dumps(parsed.document, ensure_ascii=False, separators=(",", ":")).encode()
     del parsed, tensors
     if headers.get(LENGTH_KEY, b"").lstrip(b"0") == b"%d" % len(head):
@@ -62,16 +51,37 @@ def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, 
         )
     body = b"".join([short_head, memoryview(body)[len(head) :]])
     sample, request = kserve_codec.decode("inputs", headers, body)
-    return {**sample, **converted}, request, len(body) + _held({**sample, **converted}) + strings * _STRING_BYTES
+    sample = {**sample, **converted}
+    return sample, request, len(body) + bytes_held(sample)
 
 
-def decode_mlperf(body: bytes) -> tuple[Arrays, int]:
-    """The query's arrays, and about how many bytes they hold."""
+def decode_mlperf(body: bytes) -> Arrays:
     parsed = LargeJson(body)
     query = mlperf_json.query_of(parsed.document)
     _check_tensor_count(len(query))
-    arrays = {name: parsed.array(name, values)[None] for name, values in query.items()}
-    return arrays, _held(arrays) + sum(map(len, arrays))
+    return {name: parsed.array(name, values)[None] for name, values in query.items()}
+
+
+def bytes_held(arrays: Arrays) -> int:
+    """About what the arrays cost, leaving out the values of those that are views of a body."""
+    held = 0
+    for name, array in arrays.items():
+        held += len(name) + ARRAY_BYTES
+        if not isinstance(array.base, bytes):
+            held += array.nbytes
+        if array.dtype.hasobject:
+            held += array.size * _STRING_BYTES + sum(map(len, array.flat))
+    return held
+
+
+def _has_json_values(tensor: Mapping[str, Any]) -> bool:
+    """False for a faulty declaration too, which the codec refuses before it looks at the values."""
+    name, datatype, parameters = tensor.get("name"), tensor.get("datatype"), tensor.get("parameters")
+    if "data" not in tensor or (isinstance(parameters, dict) and "binary_data_size" in parameters):
+        return False
+    named = isinstance(name, str) and len(name) <= 256
+    typed = isinstance(datatype, str) and datatype in kserve_codec.DTYPES
+    return named and typed and _size(tensor) is not None
 
 
 def _entries(document: Mapping[str, Any], side: str) -> list[dict[str, Any]]:
@@ -93,8 +103,3 @@ def _size(tensor: Mapping[str, Any]) -> int | None:
     if isinstance(shape, list) and len(shape) <= MAX_RANK and all(type(size) is int and size >= 0 for size in shape):
         return int(math.prod(shape))
     return None
-
-
-def _held(arrays: Mapping[str, NDArray[Any]]) -> int:
-    # An array that is a view of the body is counted with the body.
-    return sum(ARRAY_BYTES + (0 if isinstance(array.base, bytes) else array.nbytes) for array in arrays.values())

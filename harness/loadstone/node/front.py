@@ -8,8 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
-from functools import lru_cache
+from functools import lru_cache, partial
 from http import HTTPStatus
 from time import monotonic
 from urllib.parse import unquote
@@ -44,13 +43,10 @@ class Front:
         # The instances ask the loop for room after encoding this many bytes, and not for each reply.
         self._encoded_between_checks = min(4 << 20, self.buffers.replies.size // 8)
         self._encoded = 0
-        self.guarded = bool(token)
-        self._token = (token or "").encode()
+        self._token = token.encode() if token else None
         self._pages = pages
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
-        # Without one, the loop copies the current context for each call.
-        self._context = Context()
         self._page_threads = ThreadPoolExecutor(2, "pages")
         self._waiting_pages = 0
         base = f"/v2/models/{model_name}"
@@ -61,8 +57,7 @@ class Front:
         self._accepted: dict[int, tuple[Exchange, Encode, int]] = {}
         self._abandoned: set[int] = set()
         self._unsubmitted: list[Arrays] = []
-        # Calls for the loop to make. A tuple is much cheaper than a `partial`.
-        self._outbox: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
+        self._outbox: deque[Callable[[], object]] = deque()
         self._outbox_scheduled = False
         self._faults: set[str] = set()
         metrics.in_flight = lambda: len(self._accepted) + len(self._intake.line)
@@ -86,6 +81,8 @@ class Front:
         self.buffers.large_uploads.advance()
 
     def admit(self, exchange: Exchange) -> None:
+        if self._token is None:
+            return
         scheme, _, given = exchange.headers.get(b"authorization", b"").partition(b" ")
         known = scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
         if not known and not (exchange.method in (b"GET", b"HEAD") and _path(exchange.url) in OPEN_PATHS):
@@ -122,9 +119,9 @@ class Front:
                 headers, body = encode(outputs)
             except Exception as error:
                 status = HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else HTTPStatus.INTERNAL_SERVER_ERROR
-                self._outbox.append((self._refuse, (ticket, status, explain(error))))
+                self._outbox.append(partial(self._refuse, ticket, status, explain(error)))
             else:
-                self._outbox.append((self._reply, (ticket, headers, body, queue + feed, compute, batch)))
+                self._outbox.append(partial(self._reply, ticket, headers, body, queue + feed, compute, batch))
                 self._encoded += len(body)
                 if self._encoded > self._encoded_between_checks:
                     self._wait_for_readers()
@@ -132,10 +129,10 @@ class Front:
 
     def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
         if status is Status.ABANDONED:
-            self._outbox.append((self._retire, (ticket,)))
+            self._outbox.append(partial(self._retire, ticket))
         else:
             refusal = (400, message) if status is Status.BAD_REQUEST else (500, f"the model failed: {message}")
-            self._outbox.append((self._refuse, (ticket, *refusal)))
+            self._outbox.append(partial(self._refuse, ticket, *refusal))
         self._wake_loop()
 
     def retried(self, ticket: int) -> None:
@@ -145,7 +142,7 @@ class Front:
         """Hold this instance until the unread replies leave room for more."""
         self._encoded = 0
         room = threading.Event()
-        self._outbox.append((self.buffers.replies.when_room, (room.set,)))
+        self._outbox.append(partial(self.buffers.replies.when_room, room.set))
         self._wake_loop()
         room.wait()
 
@@ -156,7 +153,7 @@ class Front:
         self._queued.used += held
         # One hand-over for all that arrive in a turn of the loop, so that threads do not trade the GIL for each.
         if not self._unsubmitted:
-            self._loop.call_soon(self._submit, context=self._context)
+            self._loop.call_soon(self._submit)
         self._unsubmitted.append(sample)
         self._accepted[self._tickets] = exchange, encode, held
         exchange.ticket = self._tickets
@@ -176,13 +173,12 @@ class Front:
     def _wake_loop(self) -> None:
         if not self._outbox_scheduled:
             self._outbox_scheduled = True
-            self._loop.call_soon_threadsafe(self._empty_outbox, context=self._context)
+            self._loop.call_soon_threadsafe(self._empty_outbox)
 
     def _empty_outbox(self) -> None:
         self._outbox_scheduled = False
         while self._outbox:
-            function, arguments = self._outbox.popleft()
-            function(*arguments)
+            self._outbox.popleft()()
         if self._intake.line:
             self._intake.advance()
 

@@ -10,7 +10,7 @@ import orjson
 from loadstone.binding import Binding
 from loadstone.config.schema import Bind
 from loadstone.errors import InputError
-from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, decode_kserve, decode_mlperf, json_part
+from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, bytes_held, decode_kserve, decode_mlperf, json_part
 from loadstone.node.large_json import SLICE_BYTES, is_cheap
 from loadstone.plugins.model import Model
 from loadstone.plugins.protocol import JSON_HEADERS
@@ -45,10 +45,8 @@ class Inference:
         self._model = model
         self._signature = signature
         self._max_batch = (max_batch or MAX_ITEMS) if signature.batched else 1
-        self._fields = {"model_name": name}
-        self._written_fields = orjson.dumps(self._fields)
-        # The last document that passed and asked for binary outputs, and the bytes that splitting its sample takes.
-        self._last_passed: tuple[object, int] = None, 0
+        self._name = name
+        self._all_binary = partial(kserve_codec.encode_binary, "outputs", fields=orjson.dumps({"model_name": name}))
 
     def kserve(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
         size = len(body)
@@ -59,37 +57,22 @@ class Inference:
             sample, request, held = decode_kserve(headers, body)
         else:
             return None
-        # The codec gives the same object for a binary request's repeated head, and so the same names, types and shapes.
-        passed, split = self._last_passed
-        if request is passed:
-            self._model.check(sample)
-            return sample, self._all_binary, held + split
         self._signature.check(sample)
-        held += (split := self._check(sample))
+        held += self._check(sample)
         if len(request) == 2 and request.get("parameters") == _ONLY_BINARY and len(sample) <= _MOST_REMEMBERED_TENSORS:
-            if not may_take_long:
-                self._last_passed = request, split
             return sample, self._all_binary, held
-        if len(request) == 1 and size <= SLICE_BYTES:
-            return sample, self._all_json, held
         return sample, self._as_requested(request, size > SLICE_BYTES), held
 
     def mlperf(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
         if len(body) <= _TINY_BYTES or is_cheap(body):
-            query, held = mlperf_json.decode_query(body), len(body) * _EXPANSION
+            query = mlperf_json.decode_query(body)
         elif may_take_long:
-            query, held = decode_mlperf(body)
+            query = decode_mlperf(body)
         else:
             return None
         sample = Binding(Bind(), self._signature, list(query), ()).inputs(query)
-        held += self._check(sample)
+        held = bytes_held(sample) + self._check(sample)
         return sample, _encode_mlperf, held
-
-    def _all_binary(self, outputs: Arrays) -> tuple[kserve_codec.Headers, bytes]:
-        return kserve_codec.encode_binary("outputs", outputs, self._written_fields)
-
-    def _all_json(self, outputs: Arrays) -> tuple[kserve_codec.Headers, bytes]:
-        return kserve_codec.encode_mixed("outputs", outputs, self._fields)
 
     def _check(self, sample: Arrays) -> int:
         """Returns the bytes that splitting the sample into batches will take."""
@@ -110,7 +93,7 @@ class Inference:
     def _as_requested(self, request: Mapping[str, Any], large: bool) -> Encode:
         """The outputs of a `large` request may be large too."""
         write = _encode_large if large else _encode_whole
-        fields = dict(self._fields)
+        fields = {"model_name": self._name}
         if request.get("id") is not None:
             if not isinstance(request["id"], str):
                 raise InputError("`id` must be a string.")

@@ -19,6 +19,7 @@ from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array
 # The most text that is parsed in one go.
 SLICE_BYTES = 64 << 10
 _LONG_ARRAY_BYTES = 1024
+_MOST_WIDE_TEXT_BYTES = 8 << 20
 _MEMBER_ARRAY = re.compile(rb"\s*:\s*\[")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _VALUES_AS_ZEROS = bytes.maketrans(_NOT_STRUCTURE, b"0" * len(_NOT_STRUCTURE))
@@ -56,15 +57,15 @@ class LargeJson:
             self._cut[name := f"{mark}-{start}"] = start, end
             kept += [text[position:start], f'"{name}"'.encode()]
             position = end
-        self.document = parse_object(b"".join([*kept, text[position:]]))
-
-    def is_cut(self, values: Any) -> bool:
-        return isinstance(values, str) and values in self._cut
+        rest = b"".join([*kept, text[position:]])
+        _check_wide_text(rest)
+        self.document = parse_object(rest)
 
     def array(self, name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
         """As `to_array`, for a value of the document."""
-        if not self.is_cut(values):
-            check_no_strings(name, values)
+        if not isinstance(values, str) or values not in self._cut:
+            if dtype != "object":
+                _check_no_strings(name, values)
             return to_array(name, values, dtype)
         if dtype == "object":
             raise InputError(f"'{name}' must hold only strings.")
@@ -91,7 +92,17 @@ class LargeJson:
         yield self._text[start:end]
 
 
-def check_no_strings(name: str, values: Any) -> None:
+def _check_wide_text(text: bytes) -> None:
+    """One character beyond ASCII can make Python spend four bytes on every character of a string."""
+    if len(text) > _MOST_WIDE_TEXT_BYTES and (not text.isascii() or b"\\u" in text):
+        raise InputError(
+            f"the JSON has {len(text):,} bytes besides its tensors' numbers, and a node takes "
+            f"{_MOST_WIDE_TEXT_BYTES:,} unless all are plain ASCII. Send the strings as binary tensors."
+        )
+
+
+def _check_no_strings(name: str, values: Any) -> None:
+    """One string among numbers would make NumPy widen every element to that string's length."""
     lists = [[values]]
     while lists:
         entries = lists.pop()

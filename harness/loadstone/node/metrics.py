@@ -21,6 +21,10 @@ class _Histogram:
         self.total = 0
         self._per_unit = per_unit
 
+    def add(self, value: int) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
     def family(self, name: str, meaning: str) -> Metric:
         labels = [*(f"{bound / self._per_unit:g}" for bound in self.bounds), "+Inf"]
         buckets = list(zip(labels, accumulate(self.counts), strict=True))
@@ -41,13 +45,9 @@ class Metrics(Collector):
         return sum(self._batch.counts)
 
     def observe(self, queue: int, compute: int, batch: int) -> None:
-        # Spelt out, because this runs for every request and a call costs more than the work.
-        self._queue.counts[bisect_left(_NANOSECONDS, queue)] += 1
-        self._queue.total += queue
-        self._compute.counts[bisect_left(_NANOSECONDS, compute)] += 1
-        self._compute.total += compute
-        self._batch.counts[bisect_left(_ITEMS, batch)] += 1
-        self._batch.total += batch
+        self._queue.add(queue)
+        self._compute.add(compute)
+        self._batch.add(batch)
 
     def collect(self) -> Iterator[Metric]:
         yield CounterMetricFamily("loadstone_answered", "Inference requests answered.", self.answered)
