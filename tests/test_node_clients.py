@@ -108,7 +108,14 @@ def test_queued_work_is_dropped_when_its_client_leaves_but_not_on_a_half_close(s
     assert served.seen.read_text().split() == ["1", "2"]
 
 
-@pytest.mark.parametrize(("size", "count", "gzipped"), [(MIB, 80, False), (6 * MIB, 14, False), (4 * MIB, 20, True)])
+@pytest.mark.parametrize(
+    ("size", "count", "gzipped"),
+    [
+        (MIB, 80, False),
+        pytest.param(6 * MIB, 14, False, marks=pytest.mark.full),
+        pytest.param(4 * MIB, 20, True, marks=pytest.mark.full),
+    ],
+)
 def test_honest_clients_past_the_total_wait_and_are_all_answered(served, size, count, gzipped):
     served.hold.touch()
     before, waits = resident(served), metric(served, "loadstone_buffer_waits_total")

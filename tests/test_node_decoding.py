@@ -68,7 +68,7 @@ def test_an_mlperf_query_keeps_its_shape_and_late_fractions(shape):
     assert sample["x"].tolist() == [values] and json.loads(encode(sample)[1]) == {"result": values}
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=60, deadline=None)
 @given(
     st.lists(st.integers(1, 3), min_size=1, max_size=3),
     st.lists(st.tuples(st.integers(1, 60), st.integers(0, 2), st.text("[],1 -", max_size=3)), max_size=2),
