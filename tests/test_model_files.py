@@ -13,6 +13,7 @@ import loadstone
 from loadstone import InputError, Placement
 from loadstone_suts.files.onnx_model import Onnx
 from loadstone_suts.files.torch_model import TorchScript
+from loadstone_suts.onnx_sessions import open_session
 from support import DISTILBERT, cli, needs_gpu, read_json, write_config
 
 
@@ -142,3 +143,49 @@ def test_a_shape_that_contradicts_the_signature_names_its_line():
     Path("d.jsonl").write_text('{"values": [1, 2], "times": [1]}\n\n{"values": [1, 2, 3], "times": [1]}')
     done = cli("run", write_config({"model": save_scale("onnx"), "dataset": {"kind": "jsonl", "path": "d.jsonl"}}))
     assert done.returncode == 2 and "d.jsonl:3 does not suit the model: input 'values' has shape [1, 3]" in done.stderr
+
+
+def save_with_external_constant(folder, place, value, size=2):
+    constant = onnx.numpy_helper.from_array(np.full(size, value, "f4"), "c")
+    branch = "b () => (float[M] c) { c = Constant<value_float=0.0>() }"
+    body = "c = Constant<value_float=0.0>()" if place == "attribute" else f"c = If<then_branch={branch}>(x)"
+    save_onnx(f"(float[N,2] x) => (float[N,2] y) {{ {body} y = Add(x, c) }}")
+    model = onnx.load("m.onnx")
+    graph = model.graph if place == "attribute" else model.graph.node[0].attribute[0].g
+    if place == "subgraph initialiser":
+        del graph.node[0]
+        graph.initializer.append(constant)
+    else:
+        graph.node[0].attribute[0].CopyFrom(onnx.helper.make_attribute("value", constant))
+    Path(folder).mkdir()
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, f"{folder}/m.onnx", **external)
+    return Onnx(Onnx.Options(path=f"{folder}/m.onnx", device="cpu"))
+
+
+@pytest.mark.parametrize("place", ["attribute", "subgraph attribute", "subgraph initialiser"])
+def test_external_weights_count_in_the_fingerprint_wherever_they_are_used(place):
+    models = [save_with_external_constant(folder, place, value) for folder, value in [("a", 1), ("b", 1), ("c", 2)]]
+    assert Path("a/m.onnx").read_bytes() == Path("c/m.onnx").read_bytes()
+    for model in models:
+        model.describe()
+    assert models[0].fingerprint() == models[1].fingerprint() != models[2].fingerprint()
+
+
+def test_external_weights_count_in_the_size():
+    assert save_with_external_constant("small", "attribute", 1).resources().best_batch == 32
+    assert save_with_external_constant("large", "attribute", 1, size=5 << 20).resources().best_batch is None
+
+
+def test_a_provider_failure_is_raised_and_not_retried_on_another_provider(monkeypatch):
+    from onnxruntime.capi import _pybind_state as native
+
+    def fail_once(*arguments):
+        monkeypatch.undo()
+        raise native.EPFail("the device was lost")
+
+    save_onnx("(float[N,2] x) => (float[N,2] y) { y = Relu(x) }")
+    predict = open_session(Path("m.onnx").absolute())
+    monkeypatch.setattr(native.InferenceSession, "run", fail_once)
+    with pytest.raises(native.EPFail):
+        predict({"x": np.ones((1, 2), "f4")})

@@ -42,6 +42,8 @@ def _session(path: Path, threads: int, device: str, profile_in: str | None = Non
     session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
     if provider[0] not in session.get_providers():
         raise RunError(f"ONNX Runtime could not start on {device}, and would have used the CPU. Check CUDA and cuDNN")
+    # After a provider's failure it would otherwise move to the CPU, in the middle of a run.
+    session.disable_fallback()
     return session
 
 

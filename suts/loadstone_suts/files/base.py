@@ -1,9 +1,10 @@
 """What model files share: options, the batch axis, and ranking."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -67,6 +68,8 @@ class Interface:
     inputs: Tensors
     outputs: Tensors
     batch_limit: int | None = None
+    # Weights that are kept beside the model's file.
+    weight_files: Sequence[Path] = ()
 
 
 class FileModel(Model, ABC):
@@ -98,7 +101,8 @@ class FileModel(Model, ABC):
         self._devices = self.find_devices()
         fixed = self._batch_axis if isinstance(self._batch_axis, int) else None
         limit = 1 if self._batch_axis == "none" else fixed or self._interface.batch_limit
-        small = self.options.path.stat().st_size < _SMALL_MODEL_BYTES
+        files = [self.options.path, *self._interface.weight_files]
+        small = sum(file.stat().st_size for file in files if file.is_file()) < _SMALL_MODEL_BYTES
         best = fixed or (min(_BATCH, limit or _BATCH) if small or self._devices != CPU else 1 if limit else None)
         resolved = {"devices": list(self._devices), "batch_axis": self._batch_axis}
         return Resources(self._devices, parallel=True, best_batch=best, batch_limit=limit, resolved=resolved)

@@ -1,6 +1,6 @@
 """The `onnx` plugin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loadstone import Arrays, InputError, Placement, Tensor, fingerprint, require
@@ -19,25 +19,32 @@ class Onnx(FileModel):
         import onnx
 
         try:
-            graph = onnx.load(self.options.path, format="protobuf", load_external_data=False).graph
+            model = onnx.load(self.options.path, format="protobuf", load_external_data=False)
+            graph = model.graph
             if not graph.output:
                 raise ValueError("it has no outputs")
         except Exception as error:
             raise self.not_a_model("ONNX file", error) from error
         weights = {tensor.name for tensor in graph.initializer}
-        self._weight_files = {
-            self.options.path.parent / entry.value
-            for tensor in graph.initializer
-            for entry in tensor.external_data
+        parts = list(_parts(model))
+        locations = {
+            entry.value
+            for part in parts
+            if isinstance(part, onnx.TensorProto)
+            for entry in part.external_data
             if entry.key == "location"
         }
+        weight_files = sorted(self.options.path.parent / location for location in locations)
         # Dynamic int8 scales by the whole batch, which would let batch mates change an answer.
-        dynamic_int8 = any(node.op_type.startswith("DynamicQuantize") for node in graph.node)
+        dynamic_int8 = any(
+            isinstance(part, onnx.NodeProto) and part.op_type.startswith("DynamicQuantize") for part in parts
+        )
         return Interface(
             {value.name: self._tensor(value) for value in graph.input if value.name not in weights},
             # A classifier may also give maps or lists, which are no arrays and are left out.
             {value.name: self._tensor(value) for value in graph.output if value.type.HasField("tensor_type")},
             batch_limit=1 if dynamic_int8 else None,
+            weight_files=weight_files,
         )
 
     def find_devices(self) -> tuple[str, ...]:
@@ -66,7 +73,7 @@ class Onnx(FileModel):
         return self._sessions[placement.device].instance(placement)
 
     def fingerprint(self) -> str:
-        return fingerprint(super().fingerprint(), sorted(self._weight_files))
+        return fingerprint(super().fingerprint(), self._interface.weight_files)
 
     def _tensor(self, value: Any) -> Tensor | None:
         from onnx.helper import tensor_dtype_to_np_dtype
@@ -81,3 +88,16 @@ class Onnx(FileModel):
                 "float64. Export the model with one of those types there."
             ) from error
         return tensor if declared.HasField("shape") else None
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    """Every message within this one. Tensors also lie in attributes, subgraphs, functions and sparse tensors."""
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is None:
+            continue
+        value = getattr(message, field.name)
+        if hasattr(value, "DESCRIPTOR"):
+            value = [value] if message.HasField(field.name) else []
+        for part in value:
+            yield part
+            yield from _parts(part)
