@@ -15,7 +15,11 @@ from pathlib import Path
 
 import urllib3
 
+from loadstone.opt_outs import OPT_OUTS
+
 PEERS = Path(__file__).parent.parent / ".peers"
+# MLServer carries OpenTelemetry's exporters.
+_OPT_OUTS = OPT_OUTS | {"OTEL_SDK_DISABLED": "true"}
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _TRITON_MODEL = """
@@ -75,7 +79,12 @@ def free_ports(count: int) -> list[int]:
 def running(command: Sequence[object], folder: Path, ready_url: str, **environment: str) -> Iterator[None]:
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(
-            list(map(str, command)), cwd=folder, env=os.environ | environment, stdout=log, stderr=log, process_group=0
+            list(map(str, command)),
+            cwd=folder,
+            env=_OPT_OUTS | os.environ | environment,
+            stdout=log,
+            stderr=log,
+            process_group=0,
         )
     try:
         deadline = time.monotonic() + 180

@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+# First, since Loadstone switches telemetry off only for libraries that are imported after it.
+from loadstone_datasets.squad.dataset import SAMPLE
+
+# isort: split
 import torch
 import transformers
-
-from loadstone_datasets.squad.dataset import SAMPLE
 
 
 def write_vocabulary(folder: Path) -> None:

@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+# It switches telemetry off, for the libraries that tests import themselves too.
+import loadstone  # noqa: F401
+
+os.environ.setdefault("NO_GCE_CHECK", "true")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,5 +1,7 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
+# First, so that no library is loaded before it.
+from loadstone import opt_outs  # noqa: F401
 from loadstone.api import (
     audit,
     catalog,

@@ -1,1 +1,4 @@
 """Model plugins."""
+
+# It switches telemetry off, which must come before any module here imports a runtime.
+import loadstone  # noqa: F401

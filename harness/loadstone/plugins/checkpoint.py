@@ -7,6 +7,15 @@ from typing import Any
 
 from loadstone.errors import InputError
 
+# If the cache holds one of a file's stand-ins, the hub is not asked whether it has that file.
+_STAND_INS = {
+    "model.safetensors": ("model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"),
+    "model.safetensors.index.json": ("pytorch_model.bin", "pytorch_model.bin.index.json"),
+    "pytorch_model.bin": ("pytorch_model.bin.index.json",),
+    "tokenizer_config.json": ("tokenizer.json",),
+    "tokenizer.json": ("vocab.txt",),
+}
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -39,13 +48,21 @@ class Checkpoint:
         raise InputError(f"{self.name} has no complete weights. It needs model.safetensors or pytorch_model.bin.")
 
     def _from_hub(self, filename: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+        def is_cached(name: str) -> bool:
+            return isinstance(try_to_load_from_cache(self.name, name, revision=self.revision), str)
 
         try:
             # The cache comes first, so that a second run needs no network and gets the same files.
             known = try_to_load_from_cache(self.name, filename, revision=self.revision)
             if known is not None:
                 return Path(known) if isinstance(known, str) else None
+            if any(map(is_cached, _STAND_INS.get(filename, ()))):
+                return None
+            # Offline, the snapshot is all that there is.
+            if constants.HF_HUB_OFFLINE and is_cached("config.json"):
+                return None
             return Path(hf_hub_download(self.name, filename, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
