@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadstone import InputError
+from loadstone.cli.conventions import overrides
 from loadstone.config.loading import Flags, load_run_config
 from loadstone.config.presets import preset_names
 from loadstone.config.units import duration_text, parse_duration
@@ -153,3 +155,22 @@ def test_a_null_plugin_option_is_saved_and_options_need_their_base_class():
 def test_a_sections_unknown_keys_are_named_together():
     with pytest.raises(InputError, match=r"'qqps'.*'qps'.*'latency-bound'.*'latency_bound'"):
         load(CLEAN.replace("qps", "qqps").replace("latency_bound", "latency-bound"))
+
+
+@pytest.mark.parametrize("text", ["1.10", "1.0", "0x1F", "1_000", "+5", "007", "1.5e+3", "no", "True", "2024-13-45"])
+def test_a_key_that_takes_text_gets_it_as_written(text):
+    nodes = f"nodes: {{urls: 'a:1', version: {text}, outputs: [{text}], headers: {{x-flag: {text}}}}}"
+    config = load(f"{CLEAN}{nodes}\nbind: {{inputs: {{x: {text}}}}}", overrides=overrides([f"nodes.model={text}"]))
+    nodes = config.nodes
+    assert {nodes.version, nodes.model, *nodes.outputs, nodes.headers["x-flag"], config.bind.inputs["x"]} == {text}
+    assert load(yaml.safe_dump(json.loads(json.dumps(config.document())))).nodes.version == text
+
+
+def test_a_plugins_options_are_text_or_values_by_their_types():
+    Path("own.py").write_text(
+        "import loadstone, typing\nclass Own(loadstone.Model):\n class Options(loadstone.Options):\n"
+        "  tag: str\n  rate: float\n  either: float | str\n  on: bool\n  extra: dict[str, typing.Any]"
+    )
+    model = "{kind: 'own.py:Own', tag: 1.10, rate: 1.10, either: 1.10, on: no, extra: {a: [no, 0x10]}}"
+    options = load(f"dataset: synthetic\nmodel: {model}").model.options()
+    assert dict(options) == {"tag": "1.10", "rate": 1.1, "either": 1.1, "on": False, "extra": {"a": [False, 16]}}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import PlainSerializer, PlainValidator
 
+from loadstone.config.scalars import settled
 from loadstone.errors import InputError
 from loadstone.plugins.cache import fingerprint
 from loadstone.plugins.options import Options, key_error
@@ -28,7 +29,7 @@ class Choice:
     def options(self) -> Any:
         if not (isinstance(self.plugin.Options, type) and issubclass(self.plugin.Options, Options)):
             raise InputError(f"the Options of {self.kind} have no schema. Write `class Options(loadstone.Options):`.")
-        return self.plugin.Options.model_validate(self.written)
+        return self.plugin.Options.model_validate(settled(self.written, self.plugin.Options))
 
     def create(self) -> Any:
         return self.plugin(self.options())

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.cluster import Cluster, Scale
 from loadstone.config.network import Nodes
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.rules import Rules
+from loadstone.config.scalars import settled
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.serve import Serve
 from loadstone.config.submission import Audit, Submission
@@ -93,6 +94,14 @@ class Config(Options):
     watchdog: Watchdog = Watchdog()
     out: Annotated[Path, BeforeValidator(any_path)] | None = None
     """The result folder. Without it, a new one under `results/`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_scalars(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        # A plugin's options are settled by its own schema, once it is chosen.
+        return settled(value, cls) | {section: value[section] for section in ("dataset", "model") if section in value}
 
     @property
     def modes(self) -> list[Mode]:

@@ -7,12 +7,16 @@ from typing import Any
 import yaml
 
 from loadstone.config.document import Document, Key
+from loadstone.config.scalars import FileScalar
 from loadstone.errors import InputError
 from loadstone.plugins.options import FileText
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 _MERGE = "tag:yaml.org,2002:merge"
+_TEXT_TAGS = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value")
+# The parser quotes an alias or a tag, which is how it reads a secret that starts with `*` or `!`.
+_QUOTED_WORD = re.compile(r"(?s)(alias|tag|tag handle|anchor) ['\"].*")
 
 
 def read_document(text: str, name: str, folder: Path) -> Document:
@@ -45,12 +49,17 @@ class _Reader:
             return None if node is None else self._convert(node, ())
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-            tabbed = "'\\t'" in str(error.problem)
-            remedy = "Use spaces, not tabs." if tabbed else "Check the indentation, quotes and brackets there."
-            raise InputError(f"{self._name}{line}: not valid YAML: {error.problem}. {remedy}") from error
+            problem, words = _QUOTED_WORD.subn(r"\1", str(error.problem))
+            remedy = "Check the indentation, quotes and brackets there."
+            if words:
+                remedy = "If it is meant as text, put it in quotes."
+            elif "'\\t'" in problem:
+                remedy = "Use spaces, not tabs."
+            # Not chained, since the parser's own error shows the line.
+            raise InputError(f"{self._name}{line}: not valid YAML: {problem}. {remedy}") from None
         except (yaml.YAMLError, RecursionError, ValueError) as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"{self._name}: not valid YAML: {reason}. Check that it is the right file.") from error
+            reason = re.split(r"\n|: ['\"]", str(error))[0]
+            raise InputError(f"{self._name}: not valid YAML: {reason}. Check that it is the right file.") from None
 
     def _convert(self, node: yaml.Node, key: Key) -> Any:
         self._values += 1
@@ -86,14 +95,17 @@ class _Reader:
         return merged | own
 
     def _scalar(self, node: yaml.Node) -> Any:
-        value = self._loader.construct_object(node)
-        # YAML 1.1 reads 010 as 8 and 1:30 as 90, which nobody means; dates are no use either.
+        value = node.value if node.tag in _TEXT_TAGS else self._loader.construct_object(node)
+        # YAML 1.1 reads 010 as 8 and 1:30 as 90, which nobody means.
         misread = type(value) in (int, float) and (
             ":" in node.value or (node.value[0] == "0" and node.value[1:2].isdigit())
         )
-        if value is None or (isinstance(value, int | float) and not misread):
+        if value is None or (type(value) in (int, float) and str(value) == node.value):
             return value
         text = FileText(node.value)
+        if isinstance(value, int | float) and not misread:
+            text = FileScalar(node.value)
+            text.value = value
         text.folder = self._folder
         return text
 

@@ -1,5 +1,6 @@
 """The strict schema that config sections and plugin options share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -46,12 +47,21 @@ class Options(BaseModel):
         if value is None:
             return {}
         if isinstance(value, dict) and (unknown := [key for key in value if key not in cls.model_fields]):
-            faults = [f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}" for key in unknown[:_MOST_NAMED]]
+            # A slip such as `{token:SECRET}` joins a value to its key.
+            names = [str(key).partition(":")[0] for key in unknown[:_MOST_NAMED]]
+            faults = [
+                f"'{name}:' needs a space after the colon."
+                if name in cls.model_fields
+                else f"unknown key '{name}'. {suggest(name, cls.model_fields)}"
+                for name in names
+            ]
             raise key_error(unknown[0], " Also: ".join(faults))
         return value
 
 
 def any_path(value: Any) -> Path:
+    if type(value) in (int, float):
+        value = str(value)
     if not isinstance(value, str | Path) or not str(value):
         raise ValueError(f"{value!r} is not a path. Write the path as text.")
     return resolve_path(value)
@@ -59,7 +69,8 @@ def any_path(value: Any) -> Path:
 
 def _input_path(value: Any) -> Path:
     path = any_path(value)
-    if not path.exists():
+    # Path.exists would raise for text that is too long to be a name.
+    if not os.path.exists(path):  # noqa: PTH110
         raise ValueError(f"{path} does not exist. Correct the path; in a config it starts from that file's folder.")
     return path
 
