@@ -1,6 +1,7 @@
 """What the commands share: common flags, and exit codes."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from loadstone.cli.display import Display
+from loadstone.config.document import shown_key
 from loadstone.config.yaml_reader import read_value
 from loadstone.errors import InputError, RunError
 from loadstone.results.result import Summary
@@ -55,6 +57,10 @@ def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]
     def decorate(flags: Callable[..., None]) -> Callable[..., None]:
         def command(settings: list[str] | None, json: bool, **given: Any) -> None:
             chosen = {name: value for name, value in given.items() if value is not None and value is not False}
+            with exit_codes():
+                # The error for a missing file would quote the URL, with any password or query.
+                if re.search(r"://|[?].*=", chosen.get("config", "")) and not Path(chosen["config"]).exists():
+                    raise InputError("the argument is a URL, where a config or a preset belongs. Put --node before it.")
             conclude(lambda: function(overrides=overrides(settings), **chosen), json=json)
 
         config, *common = inspect.signature(_common).parameters.values()
@@ -78,11 +84,14 @@ def overrides(settings: list[str] | None) -> dict[str, Any]:
     values = {}
     for setting in settings or ():
         key, equals, value = setting.partition("=")
-        if not equals or not value.strip() or not all(key.strip().split(".")):
+        key = key.strip()
+        if not equals or not value.strip() or not all(key.split(".")) or shown_key(key) != key:
+            # What follows the key's own characters is a value, which may be a secret.
+            start = re.split(r"[^\w.-]", key)[0]
             raise InputError(
-                f"--set {key}: write KEY=VALUE, such as --set engine.max_batch=8, or KEY=null to remove a key."
+                f"--set {start}: write KEY=VALUE, such as --set engine.max_batch=8, or KEY=null to remove a key."
             )
-        values[key.strip()] = read_value(value, f"--set {key}")
+        values[key] = read_value(value, f"--set {key}")
     return values
 
 

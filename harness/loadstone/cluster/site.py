@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import secrets
 import signal
 import socket
@@ -21,7 +20,6 @@ from loadstone.plugins.extras import require
 from loadstone.supervisor.node_process import node_config
 
 require("ray", "ray")
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 import ray  # noqa: E402
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy  # noqa: E402
@@ -70,7 +68,8 @@ class Site:
             name: carried(f"LOADSTONE_HEADER_{number}", value) if isinstance(value, Secret) else value
             for number, (name, value) in enumerate(nodes.headers.items())
         }
-        config = config.with_nodes(headers=headers, token=nodes.token and carried(_TOKEN, nodes.token))
+        token = nodes.token and carried(_TOKEN, nodes.token)
+        config = config.with_nodes(headers=headers, token=token, path=nodes.request_path())
         for remote in self._place("worker", count, min(1, self._cluster.cpus), 0, spread=True):
             for file in (nodes.tls.ca, nodes.tls.cert, nodes.tls.key, nodes.google_credentials):
                 if isinstance(file, Path):

@@ -47,8 +47,12 @@ def without_routes(nodes: dict[str, Any]) -> dict[str, Any]:
 
 def _split(url: str, protocol: str) -> tuple[str, dict[str, Any]]:
     if protocol == "http":
-        whole = re.fullmatch(r"((?:\w+://)?+[^/?]+)(/.*)", url)
-        return (whole[1], {"path": whole[2]}) if whole else (url, {})
+        # Only after a well-formed port, since in `user:pass/word@host` the slash starts no path.
+        whole = re.fullmatch(r"((?:\w+://)?+(?:\[[^/?]+\]|[^/?:]+)(?::\d*)?)(?=[/?])/?(.*)", url)
+        return (whole[1], {"path": f"/{whole[2]}"}) if whole else (url, {})
+    # Left whole, to be refused: a query would otherwise pass for part of a model's name.
+    if "?" in url:
+        return url, {}
     for name, route in _ROUTES.items():
         # `/predict` is too common a route to imply MLPerf's protocol.
         implied = protocol == name or (not protocol and name != "mlperf-json")

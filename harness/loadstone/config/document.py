@@ -1,5 +1,6 @@
 """A config before validation: plain data that knows where each value was written."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -14,6 +15,14 @@ Key: TypeAlias = tuple[str, ...]
 
 # Sections that may be written as a single word, and the key that the word stands for.
 _SHORTHAND = {"model": "kind", "dataset": "kind", "rules": "round"}
+# Keys whose values no error quotes: those that may hold a secret, and the sections around them.
+_PRIVATE = re.compile(
+    r"(nodes|serve)(\.tls)?|nodes\.(urls|path)(\..*)?"
+    r"|(.*[._])?(headers|(?<!_)token|(access|auth|hf)_token|secret|password|credentials|api_key|tls\.key)(\..*)?",
+    re.DOTALL,
+)
+# Those of them that name a file, where someone may paste what it holds.
+_PRIVATE_FILE = re.compile(r".*\.(token\.file|headers\..+\.file|tls\.key|google_credentials)(?=\.|$)")
 
 
 @dataclass
@@ -72,10 +81,16 @@ class Document:
     def error(self, key: Key, message: str) -> InputError:
         written = next((key[:depth] for depth in range(len(key), 0, -1) if key[:depth] in self.places), None)
         place = self.places[written] if written else self.name
-        return InputError(f"{place}: {'.'.join(key)}: {message}" if key else f"{place}: {message}")
+        return InputError(f"{place}: {shown_key('.'.join(key))}: {message}" if key else f"{place}: {message}")
 
     def explain(self, invalid: ValidationError) -> InputError:
-        return InputError("\n".join(str(self.error(*_problem(problem))) for problem in invalid.errors()))
+        lines = [str(self.error(*_problem(problem))) for problem in invalid.errors()]
+        return InputError("\n".join(dict.fromkeys(lines)))
+
+
+def shown_key(key: str) -> str:
+    """A dotted key, less any secret that a slip such as `{x-api-key:SECRET}` has joined to it."""
+    return re.sub(r"(?s)^((?:nodes|serve)\b[\w.-]*)[^\w.-].*", r"\1...", key)
 
 
 def plain(value: Any) -> Any:
@@ -88,17 +103,26 @@ def plain(value: Any) -> Any:
 def _problem(problem: ErrorDetails) -> tuple[Key, str]:
     key = tuple(str(part) for part in problem["loc"])
     context = problem.get("ctx", {})
+    if file := _PRIVATE_FILE.match(".".join(key)):
+        return tuple(file[0].split(".")), (
+            "names no file, or an empty one. Give the file's path and not what it holds; in a config it starts "
+            "from that file's folder."
+        )
+    shown = "this value" if _PRIVATE.fullmatch(".".join(key)) else _shown(problem["input"])
     match problem["type"]:
         case "key":
-            return (*key, str(context["key"])), context["message"]
+            key = (*key, str(context["key"]))
+            if shown_key(".".join(key)) != ".".join(key):
+                return key, "is not a key. Write `key: value`, with a space after the colon."
+            return key, context["message"]
         case "value_error":
             return key, str(context["error"])
         case "missing":
             return key, "is required. Add it."
         case "model_type" | "dict_type":
-            return key, f"{_shown(problem['input'])} is not a section. Write `key: value` pairs under it."
+            return key, f"{shown} is not a section. Write `key: value` pairs under it."
     wanted = problem["msg"].replace("Input should be", "It should be").split(", unable to")[0]
-    return key, f"{_shown(problem['input'])} is not allowed. {wanted}."
+    return key, f"{shown} is not allowed. {wanted}."
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from loadstone.config.addresses import node_url, without_routes
+from loadstone.config.query import with_values, without_values
 from loadstone.config.text_files import read_text
 from loadstone.config.units import Auto, ByteCount, Count, PositiveDuration
 from loadstone.errors import InputError
@@ -15,6 +16,8 @@ from loadstone.plugins.protocol import Expect, ServerOptions
 from loadstone.plugins.registry import PROTOCOLS
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+# Any other name may be the secret itself, as when a shell has expanded `{env: $KEY}`.
+_USUAL_VARIABLE = re.compile(r"[A-Z]+\d*(_[A-Z]*\d*)*|[a-z]+(_[a-z]+)+")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection", "upgrade", "expect"}
 
 
@@ -27,14 +30,15 @@ class Secret(Options):
     @model_validator(mode="before")
     @classmethod
     def _one_source(cls, value: Any) -> Any:
-        if not isinstance(value, dict) or len(value) != 1 or None in value.values():
+        if not isinstance(value, dict) or list(value) not in (["env"], ["file"]) or None in value.values():
             raise ValueError("say where the secret is, and not the secret itself: {env: NAME} or {file: PATH}.")
         if not re.fullmatch(r"[A-Za-z_]\w{0,63}", str(value.get("env", "unused"))):
             raise ValueError("`env` takes the name of an environment variable, and not the secret itself.")
         return value
 
     def read(self) -> str:
-        source = f"the file {self.file}" if self.file else f"the environment variable {self.env}"
+        variable = self.env if _USUAL_VARIABLE.fullmatch(self.env or "") else "that `env` names"
+        source = f"the file {self.file}" if self.file else f"the environment variable {variable}"
         text = (read_text(self.file) if self.file else os.environ.get(self.env or "", "")).strip()
         if not text:
             raise InputError(f"{source} should hold a secret, but is unset or empty. Put the secret there.")
@@ -78,7 +82,7 @@ class Nodes(ServerOptions):
     protocol: str = "kserve-http"
     """One that `loadstone list` shows, or a plugin. A route's whole URL implies it."""
     path: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
-    """Post to this path, with any query, in place of the protocol's own."""
+    """Post to this path and query, in place of the protocol's own. `${NAME}` in the query reads that variable."""
     batch: Annotated[Count, Field(le=65536)] = 1
     """Join this many of the data set's samples in each request. Not under `rules`."""
     compression: Literal["gzip", "deflate"] | None = None
@@ -134,15 +138,19 @@ class Nodes(ServerOptions):
             raise key_error("urls", f"{twice} is listed twice. Remove one.")
         if self.token and self.google_credentials:
             raise key_error("google_credentials", "cannot be used with nodes.token. Remove one.")
-        if re.search(
-            r"(?i)[?&][\w-]*(key|token|secret|sig|signature|password|code|auth)=|\?.*=[^&]{16}", self.path or ""
-        ):
-            raise key_error("path", "its query looks like a credential, which results would keep. Use nodes.headers.")
         if self.expect != Expect() and self.protocol != "http":
             raise key_error("expect", "applies only to `protocol: http`. Remove it.")
         if self.tls != ClientTls() and not any(url.startswith("https:") for url in self.urls):
             raise key_error("tls", "is set, but no node's URL starts with https://. Add that, or remove nodes.tls.")
         return self
+
+    def request_path(self) -> str | None:
+        """`path` as it is sent. Never print or save it."""
+        return self.path and with_values(self.path)
+
+    @field_serializer("path")
+    def _without_query_values(self, path: str | None) -> str | None:
+        return path and without_values(path)
 
     @field_serializer("headers")
     def _without_values(self, headers: dict[str, Secret | str]) -> dict[str, Any]:

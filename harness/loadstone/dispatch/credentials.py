@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from loadstone.config.network import Nodes
+from loadstone.dispatch.redaction import MASK, SECRETS, redact
 from loadstone.errors import InputError
 from loadstone.plugins.extras import require
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _GCLOUD_FILE = "~/.config/gcloud/application_default_credentials.json"
 _REREAD_SECONDS = 5.0
+# What a service account sends in exchange for a token.
+_SIGNED_ASSERTION = re.compile(r"eyJ[\w.-]+")
 # Gives a token, and the seconds after which to ask again.
 Source = Callable[[], tuple[str, float]]
 
@@ -52,6 +56,8 @@ def _renew(source: Source, use: Callable[[str], None], current: str, wait: float
 
 def _google(chosen: Path | bool) -> Source:
     require("vertex", "google.auth")
+    # Not set on import with the other opt-outs: a program that calls Loadstone may get its own credentials that way.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
     import google.auth
     from google.auth.exceptions import GoogleAuthError
     from google.auth.transport.requests import Request
@@ -67,12 +73,15 @@ def _google(chosen: Path | bool) -> Source:
         credentials: Any = google.auth.load_credentials_from_file(str(file), [_SCOPE])[0]
     except (GoogleAuthError, ValueError) as error:
         raise InputError(f"{file} holds no usable Google credentials. {remedy}") from error
+    for name in ("refresh_token", "client_secret"):
+        SECRETS.add(getattr(credentials, name, None) or "", name)
 
     def renew() -> tuple[str, float]:
         try:
             credentials.refresh(Request())
         except GoogleAuthError as error:
-            raise InputError(f"Google gave no token for {file} ({str(error.args[0])[:200]}). {remedy}") from error
+            said = redact(_SIGNED_ASSERTION.sub(MASK, str(error.args[0])))[:200]
+            raise InputError(f"Google gave no token for {file} ({said}). {remedy}") from None
         left = (
             (credentials.expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds() if credentials.expiry else 3600
         )

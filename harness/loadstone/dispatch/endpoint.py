@@ -1,21 +1,33 @@
 """One node's address and credentials, and untimed calls to it."""
 
-import re
+import logging
 import socket
 import ssl
+import string
+import threading
 import time
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPException
+from urllib.parse import quote, urlsplit
 
 import urllib3
+from urllib3.connection import HTTPConnection
 
 from loadstone.config.network import Nodes, Secret
+from loadstone.config.query import parameters
+from loadstone.config.units import rough_duration
 from loadstone.dispatch.credentials import follow_token
+from loadstone.dispatch.redaction import SECRETS, redact
 from loadstone.errors import InputError, RunError
 from loadstone.plugins.protocol import JSON_HEADERS
 from loadstone.tls import client_context
 
 _MAX_DOCUMENT_BYTES = 64 << 20
 _CONNECT_SECONDS = 5.0
+_MESSAGE_LENGTH = 400
+# These hold no credential, and their words are common in error messages.
+_PUBLIC_HEADERS = {"accept", "accept-encoding", "accept-language", "content-type", "host", "user-agent"}
 
 
 class Endpoint:
@@ -28,26 +40,14 @@ class Endpoint:
         self.server_name = (nodes.tls.server_name or self.host) if secure else None
 
         custom = {name: value.read() if isinstance(value, Secret) else value for name, value in nodes.headers.items()}
-        self._secrets = {word for value in custom.values() for word in value.split() if len(word) > 6}
+        for name, value in [*custom.items(), *parameters(nodes.request_path() or "")]:
+            if name.lower() not in _PUBLIC_HEADERS:
+                SECRETS.add(value, name.removesuffix("="))
+        logging.getLogger("loadstone").addFilter(SECRETS)
         standard = {"Host": parts.netloc, "User-Agent": "loadstone"}
         # Replaced whole when the token changes, which is how transports notice.
         self.headers = {name.title(): value for name, value in (standard | custom).items()}
         follow_token(nodes, self._use_token)
-        # urllib3's pools know nothing of proxy variables or .netrc, so these calls take the timed traffic's route.
-        self._timeout = urllib3.Timeout(connect=min(5.0, nodes.timeout), read=nodes.timeout)
-        self._pool = (
-            urllib3.HTTPSConnectionPool(
-                self.host,
-                self.port,
-                ssl_context=self.tls,
-                server_hostname=self.server_name,
-                cert_reqs=self.tls.verify_mode,
-            )
-            if self.tls
-            else urllib3.HTTPConnectionPool(self.host, self.port)
-        )
-        if self.tls and not nodes.tls.verify:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def await_open(self) -> None:
         """Long enough for a node that was started a moment ago to open its port."""
@@ -63,6 +63,12 @@ class Endpoint:
     def refused(self, status: str) -> InputError:
         return InputError(f"it refused our credentials ({status}). Check nodes.token and nodes.headers.")
 
+    def timed_out(self, route: str) -> RunError:
+        return RunError(
+            f"it did not answer in time: its reply to {route} was not complete after "
+            f"{rough_duration(self.nodes.timeout)}. Check the address, any firewall, and nodes.timeout."
+        )
+
     def ask(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
         status, reply = self.fetch(method, path, body)
         if status == 401:
@@ -70,48 +76,75 @@ class Endpoint:
         return status, reply
 
     def fetch(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
-        fields = (dict(JSON_HEADERS) if body else {}) | self.headers
-        headers = {name: value.encode().decode("latin-1") for name, value in fields.items()}
+        """One call on a connection of its own, which `nodes.timeout` bounds as a whole."""
+        target = quote(self.prefix + path, string.punctuation)
         try:
-            with self._pool.urlopen(
-                method,
-                self.prefix + path,
-                body or None,
-                headers={**headers, "Connection": "close"},
-                retries=False,
-                redirect=False,
-                timeout=self._timeout,
-                preload_content=False,
-            ) as reply:
-                return reply.status, reply.read(_MAX_DOCUMENT_BYTES)
-        except urllib3.exceptions.HTTPError as error:
-            raise self._explain(error) from error
+            # Proxy variables and .netrc play no part, so these calls take the timed traffic's route.
+            plain = socket.create_connection((self.host, self.port), min(_CONNECT_SECONDS, self.nodes.timeout))
+        except OSError as error:
+            raise _unreachable(error) from error
+        try:
+            with plain, _cut_after(self.nodes.timeout, plain):
+                return self._exchange(plain, method, target, body)
+        except (TimeoutError, urllib3.exceptions.TimeoutError):
+            raise self.timed_out(f"{method} {target.partition('?')[0]}") from None
+        except (OSError, HTTPException, urllib3.exceptions.HTTPError) as error:
+            raise self._explain(error) from None
 
     def redact(self, text: str) -> str:
-        """Text from the node, made safe to print and save. A server may echo our headers in an error."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            # Its start is enough, since the text may have been cut short.
-            text = re.sub(rf"{re.escape(secret)}|{re.escape(secret[:7])}\S*", "[hidden]", text)
-        return "".join(char if char.isprintable() else " " for char in text)[:400]
+        """Text from the node, made safe to print and save. A server may echo our headers or query in an error."""
+        return redact(text[: 4 * _MESSAGE_LENGTH])[:_MESSAGE_LENGTH]
+
+    def _exchange(self, plain: socket.socket, method: str, target: str, body: bytes) -> tuple[int, bytes]:
+        fields = (dict(JSON_HEADERS) if body else {}) | self.headers | {"Connection": "close"}
+        headers = {name: value.encode().decode("latin-1") for name, value in fields.items()}
+        plain.settimeout(self.nodes.timeout)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        with closing(HTTPConnection(self.host, self.port, timeout=self.nodes.timeout)) as connection:
+            connection.sock = self.tls.wrap_socket(plain, server_hostname=self.server_name) if self.tls else plain
+            # A server may answer and close before it has read the body.
+            with suppress(BrokenPipeError):
+                connection.request(method, target, body or None, headers, preload_content=False)
+            with connection.getresponse() as reply:
+                return reply.status, reply.read(_MAX_DOCUMENT_BYTES)
 
     def _use_token(self, token: str) -> None:
-        self._secrets = self._secrets | ({token} if len(token) > 6 else set())
+        SECRETS.add(token, "Bearer")
         self.headers = {**self.headers, "Authorization": f"Bearer {token}"}
 
-    def _explain(self, error: urllib3.exceptions.HTTPError) -> RunError:
-        cause = error.__cause__ or error.__context__ or error
-        if isinstance(error, urllib3.exceptions.NewConnectionError):
-            return _unreachable(cause)
-        if isinstance(error, urllib3.exceptions.TimeoutError):
-            return RunError("it did not answer in time. Check the address, any firewall, and nodes.timeout.")
-        if isinstance(error, urllib3.exceptions.SSLError) or isinstance(cause, ssl.SSLError):
+    def _explain(self, error: Exception) -> RunError:
+        if isinstance(error, ssl.SSLError | urllib3.exceptions.SSLError):
             return RunError(f"TLS failed ({error}). Check nodes.tls, and that this port speaks TLS.")
         remedy = "whether it wants a client certificate" if self.tls else "whether it needs https://"
-        said = f" ({self.redact(text)})" if (text := str(cause).strip()).isprintable() else ""
+        said = f" ({self.redact(text)})" if (text := str(error).strip()).isprintable() else ""
         return RunError(
             f"it did not answer in HTTP{said}. Check that it is not the gRPC port, which needs a protocol "
             f"such as --protocol kserve-grpc, and {remedy}."
         )
+
+
+@contextmanager
+def _cut_after(seconds: float, connection: socket.socket) -> Iterator[None]:
+    """Ends the connection, and raises TimeoutError, if the block takes longer. A socket's timeout is for each read."""
+    expired = threading.Event()
+
+    def cut() -> None:
+        expired.set()
+        with suppress(OSError):
+            handle.shutdown(socket.SHUT_RDWR)
+
+    # A handle of our own, since TLS takes the original over.
+    with connection.dup() as handle:
+        timer = threading.Timer(seconds, cut)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            # A reply with no stated length would seem to have ended well.
+            if expired.is_set():
+                raise TimeoutError
 
 
 def _unreachable(cause: BaseException) -> RunError:

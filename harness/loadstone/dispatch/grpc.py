@@ -80,7 +80,9 @@ class GrpcEndpoint(Endpoint):
             return 200, self._channel.unary_unary(path)(body, timeout=self.nodes.timeout, metadata=self.metadata())
         except grpc.RpcError as error:
             if (code := error.code().name) == "UNAUTHENTICATED":
-                raise self.refused(code) from error
+                raise self.refused(code) from None
+            if code == "DEADLINE_EXCEEDED":
+                raise self.timed_out(path) from None
             return _HTTP_STATUS.get(code, 500), self.redact(error.details() or "").encode()
 
 

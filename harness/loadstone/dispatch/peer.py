@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from loadstone.config.network import Nodes
 from loadstone.config.units import duration_text, rough_duration
 from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.redaction import redact
 from loadstone.dispatch.requests import Encoder
-from loadstone.errors import InputError, LoadstoneError, RunError
+from loadstone.errors import InputError, LoadstoneError, RunError, explain
 from loadstone.plugins.model import Description
 from loadstone.plugins.protocol import Protocol
 from loadstone.plugins.registry import PROTOCOLS
@@ -60,11 +61,12 @@ class Peer:
 
 @contextmanager
 def about(url: str) -> Iterator[None]:
-    """Names the node in any error."""
+    """Names the node in any error, and masks secrets in it, since it may quote what the node said."""
     try:
         yield
-    except LoadstoneError as error:
-        raise (InputError if isinstance(error, InputError) else RunError)(f"node {url}: {error}") from error
+    except Exception as error:
+        kind = InputError if isinstance(error, InputError) else RunError
+        raise kind(f"node {url}: {redact(explain(error))}") from None
 
 
 def meet(url: str, nodes: Nodes, described: Description | None) -> Peer:
@@ -143,4 +145,4 @@ def _ask_info(endpoint: Endpoint) -> NodeInfo | None:
 
 def _name(endpoint: Endpoint, protocol: Protocol, info: NodeInfo | None) -> str | None:
     name = info.name if info else protocol.name(endpoint.ask)
-    return "".join(char if char.isprintable() else " " for char in name or "").strip()[:200] or None
+    return redact((name or "")[:1000]).strip()[:200] or None

@@ -23,6 +23,7 @@ class Encoded(dict[str, Any]):
 class Encoder:
     def __init__(self, protocol: Protocol, signature: Signature, nodes: Nodes) -> None:
         self._protocol, self._batched, self._nodes = protocol, signature.batched, nodes
+        self._path = nodes.request_path()
         # gRPC compresses in its channel.
         self._compression = nodes.compression if protocol.transport == "http" else None
 
@@ -42,7 +43,7 @@ class Encoder:
                 (*headers, ("Content-Encoding", self._compression)),
                 zlib.compress(body, _LEVEL, _WINDOWS[self._compression]),
             )
-        return self._nodes.path or path, headers, body
+        return self._path or path, headers, body
 
     def ahead(self, sample: Arrays) -> Arrays:
         encoded = Encoded(sample)

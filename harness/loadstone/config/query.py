@@ -1,0 +1,51 @@
+"""The query in `nodes.path`. Any of its values may be a credential, so a saved config names a variable for each."""
+
+import os
+import re
+import string
+from urllib.parse import quote
+
+from loadstone.errors import InputError
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+# A part with no plain name, such as a bare token or padded base64, is all value.
+_PARAMETER = re.compile(r"(?P<name>[\w.%\[\]-]*=(?=[^=]))?(?P<value>.*)")
+_UNQUOTED = string.punctuation.replace("&", "").replace("#", "")
+
+
+def parameters(path: str) -> list[tuple[str, str]]:
+    """Each parameter's name with its `=`, and its value, as written."""
+    _, mark, query = path.partition("?")
+    found = filter(None, map(_PARAMETER.fullmatch, query.split("&"))) if mark else ()
+    return [(parameter["name"] or "", parameter["value"]) for parameter in found]
+
+
+def without_values(path: str) -> str:
+    """The path with a variable in place of each value of its query."""
+    parts, taken = [], set(_VARIABLE.findall(path))
+    for name, value in parameters(path):
+        if value and not _VARIABLE.fullmatch(value):
+            variable = stem = "_".join(["LOADSTONE_QUERY", *re.findall(r"[A-Z0-9]+", name.upper())])
+            number = 1
+            while variable in taken:
+                number += 1
+                variable = f"{stem}_{number}"
+            taken.add(variable)
+            value = f"${{{variable}}}"
+        parts.append(name + value)
+    return f"{path.partition('?')[0]}?{'&'.join(parts)}" if parts else path
+
+
+def with_values(path: str) -> str:
+    """The path with each variable in its query read from the environment."""
+
+    def read(variable: re.Match[str]) -> str:
+        if not (value := os.environ.get(variable[1], "").strip()):
+            raise InputError(
+                f"nodes.path takes a value of its query from the environment variable {variable[1]}, which is "
+                "unset or empty. Put the value there, as it stands in the URL."
+            )
+        return quote(value, _UNQUOTED, errors="surrogateescape")
+
+    route, mark, query = path.partition("?")
+    return route + mark + _VARIABLE.sub(read, query)
