@@ -102,6 +102,14 @@ def test_the_part_that_a_server_parses_out_is_masked(value, echo, expected):
     assert hiding(value)(echo) == expected
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_reply_in_utf_16_is_masked(encoding):
+    endpoint = Endpoint("http://127.0.0.1:1", Nodes(headers={"x-api-key": KEY}))
+    body = f"no {KEY} here".encode(encoding)
+    assert endpoint.redact(body.decode()) == "no [hidden] here"
+    assert endpoint.redact(repr(body)) == "b'no [hidden] here'"
+
+
 def test_short_and_public_values_leave_messages_readable():
     headers = {"x-version": 1, "x-flag": "a", "x-mode": "on", "x-tier": "test", "accept": "application/json"}
     endpoint = Endpoint("http://127.0.0.1:1", Nodes(headers=headers, path="/score?lang=en&k=10&n=501"))
@@ -126,6 +134,7 @@ def test_metadata_that_echoes_a_secret_is_masked(caplog):
     assert caplog.messages[-1] == "A plugin says [hidden]"
 
 
+@pytest.mark.full
 def test_grpc_details_are_masked():
     def refuse(body, context):
         context.abort(grpc.StatusCode.INTERNAL, quote(dict(context.invocation_metadata())["x-api-key"], safe=""))

@@ -15,13 +15,11 @@ Key: TypeAlias = tuple[str, ...]
 
 # Sections that may be written as a single word, and the key that the word stands for.
 _SHORTHAND = {"model": "kind", "dataset": "kind", "rules": "round"}
-# Keys whose values no error quotes: those that may hold a secret, and the sections around them.
-_PRIVATE = re.compile(
-    r"(nodes|serve)(\.tls)?|nodes\.(urls|path)(\..*)?"
-    r"|(.*[._])?(headers|(?<!_)token|(access|auth|hf)_token|secret|password|credentials|api_key|tls\.key)(\..*)?",
-    re.DOTALL,
-)
-# Those of them that name a file, where someone may paste what it holds.
+_SECTIONS_WITH_SECRETS = {("nodes",), ("nodes", "tls"), ("serve",), ("serve", "tls")}
+_KEYS_WITH_QUERIES = {("nodes", "urls"), ("nodes", "path")}
+# A plugin's options too may have these names. Its `eos_token` is no secret.
+_SECRET_NAME = re.compile(r"(\w+_)?(headers|secret|password|credentials|api_key)|(access_|auth_|hf_)?token")
+# Keys that name a secret's file, where someone may paste what it holds.
 _PRIVATE_FILE = re.compile(r".*\.(token\.file|headers\..+\.file|tls\.key|google_credentials)(?=\.|$)")
 
 
@@ -108,7 +106,7 @@ def _problem(problem: ErrorDetails) -> tuple[Key, str]:
             "names no file, or an empty one. Give the file's path and not what it holds; in a config it starts "
             "from that file's folder."
         )
-    shown = "this value" if _PRIVATE.fullmatch(".".join(key)) else _shown(problem["input"])
+    shown = "this value" if _may_hold_secret(key) else _shown(problem["input"])
     match problem["type"]:
         case "key":
             key = (*key, str(context["key"]))
@@ -123,6 +121,10 @@ def _problem(problem: ErrorDetails) -> tuple[Key, str]:
             return key, f"{shown} is not a section. Write `key: value` pairs under it."
     wanted = problem["msg"].replace("Input should be", "It should be").split(", unable to")[0]
     return key, f"{shown} is not allowed. {wanted}."
+
+
+def _may_hold_secret(key: Key) -> bool:
+    return key in _SECTIONS_WITH_SECRETS or key[:2] in _KEYS_WITH_QUERIES or any(map(_SECRET_NAME.fullmatch, key))
 
 
 def _shown(value: Any) -> str:

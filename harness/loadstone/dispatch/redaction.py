@@ -67,10 +67,8 @@ class Secrets(logging.Filter):
         fragments, patterns = set(self._traces.fragments), set[str]()
         for secret in _parts(value):
             if re.fullmatch(r"\d\d|.", secret):
-                # In most messages this is a count, a time or a unit, so it is masked only where it is quoted or named.
-                named = "|".join(filter(None, [re.escape(name.translate(_FOLD)), "key|token|secret|password"]))
-                short = re.escape(secret.translate(_FOLD))
-                patterns |= {rf"(?:{named})\W{{1,6}}({short}){_WORD_END}", rf"['\"]({short})['\"]"}
+                # In most messages this is a count, a time or a unit.
+                patterns |= _quoted_or_named(secret.translate(_FOLD), name.translate(_FOLD))
                 continue
             for form in (form.translate(_FOLD) for form in _spellings(secret)):
                 fragments |= _fragments(form)
@@ -95,7 +93,8 @@ SECRETS = Secrets()
 
 def redact(text: str) -> str:
     """The text with no secret in it, and nothing that a terminal would obey."""
-    text = SECRETS.hide(text)
+    # UTF-16 that was read as UTF-8, or shown as bytes, has a NUL beside each letter.
+    text = SECRETS.hide(text.replace("\0", "").replace("\\x00", ""))
     return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
 
 
@@ -133,13 +132,23 @@ def _fragments(form: str) -> set[str]:
 
 def _patterns(form: str) -> set[str]:
     """Patterns for what is too short to be a fragment. The first group of each is what to mask."""
-    starts = [re.escape(form[:length]) for length in range(min(len(form), _FRAGMENT), 0, -1)]
-    patterns = {f"{_WORD_START}({starts[0]}){_WORD_END}"}
-    if len(form) >= _START:
-        patterns = {f"({'|'.join(starts[: 1 - _START])})"}
+    whole_word = f"{_WORD_START}({re.escape(form)}){_WORD_END}"
+    patterns = {_any_start(form, _START) if len(form) >= _START else whole_word}
     if len(form) > _CUT_START:
-        patterns.add(f"{_WORD_START}({'|'.join(starts[: 1 - _CUT_START])}){_CUT}")
+        patterns.add(_WORD_START + _any_start(form, _CUT_START) + _CUT)
     return patterns
+
+
+def _any_start(form: str, shortest: int) -> str:
+    """A group that matches the longest start of the form that it can, up to a fragment's length."""
+    lengths = range(min(len(form), _FRAGMENT), shortest - 1, -1)
+    return f"({'|'.join(re.escape(form[:length]) for length in lengths)})"
+
+
+def _quoted_or_named(form: str, name: str) -> set[str]:
+    names = "|".join(re.escape(word) for word in (name, "key", "token", "secret", "password") if word)
+    group = f"({re.escape(form)})"
+    return {rf"(?:{names})\W{{1,6}}{group}{_WORD_END}", rf"['\"]{group}['\"]"}
 
 
 # An overloaded server repeats one message thousands of times a second, and this runs in the timed path.
