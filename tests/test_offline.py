@@ -1,5 +1,6 @@
 """Neither Loadstone nor a library that it loads reaches for anything that the user did not name."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import onnx.parser
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 
 import seeded_models
@@ -19,6 +21,7 @@ from support import synthetic, write_config
 # From each library's own documentation or source.
 SWITCHES = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
+PROCESSOR = {"image_processor_type": "ViTImageProcessor", "size": 32}
 _ISOLATE = """
 import fcntl, os, socket, struct, sys
 assert os.readlink("/proc/self/ns/net") != sys.argv[1]
@@ -80,21 +83,28 @@ def attempts():
         assert done.returncode == 0, done.stdout + done.stderr
         # A resolver may listen on loopback, or on a socket of systemd's.
         lookup, address = re.compile(r"htons\(53\)|systemd/resolve"), re.compile(r"sa_family=AF_INET")
-        loopback = re.compile(r'inet_addr\("127\.|AF_INET6, "::1"')
+        loopback = re.compile(r'"(::ffff:)?127\.0\.0\.1"|"::1"')
         lines = Path("trace").read_text().splitlines()
         return [line for line in lines if lookup.search(line) or (address.search(line) and not loopback.search(line))]
 
     return run
 
 
-def test_the_trace_shows_a_childs_connection_and_a_name_lookup(attempts):
-    # The address and the name are reserved for examples, and nothing leaves the namespace.
-    connect = "import os, socket; os.wait() if os.fork() else socket.socket().connect_ex(('192.0.2.1', 9))"
-    assert any("192.0.2.1" in line for line in attempts("-c", connect))
-    assert attempts("-c", "import socket\ntry: socket.getaddrinfo('host.example', 9)\nexcept OSError: pass")
+def test_the_trace_shows_a_childs_connection_and_the_resolvers_port(attempts):
+    # Both are the namespace's own. Any address but the usual loopback one counts as outside.
+    code = """
+import os, socket
+for address in [("127.0.0.1", 8000), ("127.0.0.9", 8000), ("127.0.0.1", 53)]:
+    with socket.create_server(address):
+        if not os.fork():
+            os._exit(socket.socket().connect_ex(address))
+        os.wait()
+"""
+    other_host, resolver = attempts("-c", code)
+    assert "127.0.0.9" in other_host and "htons(53)" in resolver
 
 
-def hub_model(runtime):
+def hub_bert(runtime):
     folder = snapshot("owner/tiny")
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     network = seeded_models.bert(folder, **sizes)
@@ -103,6 +113,14 @@ def hub_model(runtime):
         (folder / "model.safetensors").unlink()
         torch.save(network.state_dict(), folder / "pytorch_model.bin")
     return {"model": {"kind": "bert", "name": "owner/tiny", "runtime": runtime}, "dataset": {"kind": "squad"}}
+
+
+def hub_resnet(runtime):
+    folder = snapshot("owner/tiny")
+    sizes = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], num_labels=1000)
+    transformers.ResNetForImageClassification(sizes).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
+    return {"model": {"kind": "image", "name": "owner/tiny", "runtime": runtime}, "dataset": {"kind": "imagenet"}}
 
 
 def model_file(runtime):
@@ -119,8 +137,10 @@ def model_file(runtime):
     [
         (model_file, "onnx"),
         pytest.param(model_file, "torch", marks=pytest.mark.full),
-        pytest.param(hub_model, "onnx", marks=pytest.mark.full),
-        pytest.param(hub_model, "torch", marks=pytest.mark.full),
+        pytest.param(hub_bert, "onnx", marks=pytest.mark.full),
+        pytest.param(hub_bert, "torch", marks=pytest.mark.full),
+        pytest.param(hub_resnet, "onnx", marks=pytest.mark.full),
+        pytest.param(hub_resnet, "torch", marks=pytest.mark.full),
     ],
 )
 def test_a_run_of_a_cached_model_reaches_for_nothing(attempts, make, runtime):
