@@ -95,7 +95,7 @@ class Trap:
     [
         ({"x": np.array([Trap()])}, "never unpickled"),
         ({"x": np.ones(3), "y": np.ones(4)}, "the same number of samples"),
-        ({"x": np.array(["a"])}, "not numbers"),
+        ({"x": np.array([1j])}, "not numbers"),
         (None, "not an npz archive"),
     ],
 )

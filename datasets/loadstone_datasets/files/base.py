@@ -11,6 +11,8 @@ from pydantic import Field, model_validator
 
 from loadstone import Arrays, Count, Dataset, Description, InputError, InputFile, Options, Tensor, cast, fingerprint
 from loadstone_datasets import classification
+from loadstone_datasets.files.expected import MATCH, Matcher
+from loadstone_datasets.files.labels import Labels
 from loadstone_datasets.spread import spread
 
 # For each key, an array for each sample.
@@ -30,6 +32,8 @@ class FileOptions(Options):
     """Each sample's arrays already have a first axis that counts items, as a whole request's do."""
     labels: str | None = None
     """The key that holds class labels, scored as `top1` and `top5`. Without it, `label` or `labels` if present."""
+    class_output: classification.ClassOutput = "auto"
+    """Whether a classifier gives `scores`, one for each class, or ranked class `ids`. `auto` goes by the values."""
     expected: dict[str, str] = Field(default_factory=dict)
     """For each output, the key that holds its expected values. `match` is the share of samples that agree."""
     tolerance: float = Field(1e-4, ge=0)
@@ -45,10 +49,11 @@ class FileOptions(Options):
 class FileDataset(Dataset):
     Options = FileOptions
     options: FileOptions
+    json_outputs = True
 
     @abstractmethod
-    def read(self, needed: Collection[str]) -> Table:
-        """Keys that hold no numbers are left out, unless they are `needed`."""
+    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
+        """Text that is not `needed` may be left out. `any_input` says that no signature lists the inputs."""
 
     @abstractmethod
     def place(self, row: int) -> str: ...
@@ -60,7 +65,7 @@ class FileDataset(Dataset):
     def open(self, model: Description) -> None:
         options = self.options
         named = [options.labels or "label", *options.expected.values(), *options.inputs]
-        self._table = self.read({*named, *model.signature.inputs})
+        self._table = self.read({*named, *model.signature.inputs}, any_input=not model.signature.inputs)
         usual = (key for key in _USUAL_LABELS if key in self._table and key not in model.signature.inputs)
         self._labels = options.labels or (None if options.expected else next(usual, None))
         truths = [self._labels] if self._labels else list(options.expected.values())
@@ -77,11 +82,13 @@ class FileDataset(Dataset):
                 f"{options.path} has no inputs besides {truths}. Add a key for each of the model's inputs."
             )
         self._rows = spread(range(len(next(iter(self._table.values())))), options.limit, "samples", self.warn)
+        self._truth: Labels | Matcher | None = None
         if self._labels:
             self.metrics, self.outputs = classification.METRICS, (classification.OUTPUT,)
-            self._ranker = classification.Ranker(self.warn)
-            self._classes = [self._typed(self._labels, row, "int64").ravel().tolist() for row in self._rows]
-            for index, labels in enumerate(self._classes):
+            dtype = None if np.asarray(self._table[self._labels][0]).dtype.hasobject else "int64"
+            classes = [self._typed(self._labels, row, dtype) for row in self._rows]
+            self._truth = Labels(classes, options.class_output, self.warn)
+            for index, labels in enumerate(self._truth.classes):
                 if len(labels) not in (
                     1,
                     *(len(self._table[name][self._rows[index]][..., None]) for name in self._types),
@@ -91,7 +98,11 @@ class FileDataset(Dataset):
                         "number, not a one-hot row, or score against dataset.expected."
                     )
         elif options.expected:
-            self.metrics, self.outputs = ("match",), tuple(options.expected)
+            self.metrics, self.outputs = (MATCH,), tuple(options.expected)
+            expected = {
+                name: [self._typed(key, row, None) for row in self._rows] for name, key in options.expected.items()
+            }
+            self._truth = Matcher(expected, options.tolerance, self.locate, self.warn)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -115,55 +126,21 @@ class FileDataset(Dataset):
         return self.place(self._rows[index])
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        if self._labels:
-            try:
-                if (items := len(next(iter(outputs.values())))) != len(self._classes[index]):
-                    raise InputError(
-                        f"it has {len(self._classes[index])} labels for {items} item(s), and needs a class "
-                        f"number for each"
-                    )
-                return self._ranker.reply(outputs)
-            except InputError as error:
-                raise InputError(f"{self.locate(index)}: {error}") from error
-        if not self.outputs:
-            return super().reply(index, outputs)
-        return b"".join([classification.pick_output(outputs, name).astype("<f8").tobytes() for name in self.outputs])
+        try:
+            return self._truth.reply(index, outputs) if self._truth else super().reply(index, outputs)
+        except InputError as error:
+            raise InputError(f"{self.locate(index)}: {error}") from error
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        if self._labels:
-            ranks, labels = [], []
-            for index, reply in replies:
-                labels += self._classes[index]
-                ranks += classification.read_ranks(reply, len(self._classes[index]))
-            return classification.score_ranks(ranks, labels, self.warn)
-        if self.outputs:
-            return self._score_matches(replies)
+        if self._truth:
+            return self._truth.score(replies)
         self.warn(f"Nothing was scored. Name one of {list(self._table)} in dataset.labels or dataset.expected.")
         return {}
 
     def fingerprint(self) -> str:
-        return fingerprint(self.options.path, self.options.model_dump(mode="json", exclude={"path"}))
-
-    def _score_matches(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
-        faults = {index: fault for index, reply in replies if (fault := self._mismatch(index, reply))}
-        if faults:
-            first = min(faults)
-            self.warn(
-                f"{len(faults):,} answers were not as expected. The first, {self.locate(first)}, {faults[first]}."
-            )
-        return {"match": 100 * (len(self) - len(faults)) / len(self)}
-
-    def _mismatch(self, index: int, reply: bytes) -> str | None:
-        keys, tolerance = self.options.expected.values(), self.options.tolerance
-        expected = np.concatenate([np.ravel(self._table[key][self._rows[index]]) for key in keys])
-        actual = np.frombuffer(reply, "<f8")
-        if actual.size != expected.size:
-            return f"has {actual.size} values, not {expected.size}"
-        if expected.dtype.kind != "f" and (actual == np.rint(actual)).all():
-            # Whole numbers are ids or counts, and a near one is simply wrong.
-            tolerance = 0
-        wrong = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
-        return f"has {actual[wrong][0]:g} in place of {expected[wrong][0]:g}" if wrong.any() else None
+        # How replies are read is no part of the data.
+        options = self.options.model_dump(mode="json", exclude={"path", "class_output"})
+        return fingerprint(self.options.path, options)
 
     def _declared(self, name: str, field: str) -> Any:
         tensor = self.options.inputs.get(name)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -12,6 +13,8 @@ from loadstone import Description, InputError, read_lines
 from loadstone_datasets.files.base import FileDataset, FileOptions, Table
 
 _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
+# What bytes of another encoding, and half of an escaped pair, are read as.
+_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")
 
 
 class JsonLinesOptions(FileOptions):
@@ -27,19 +30,15 @@ class JsonLines(FileDataset):
     Options = JsonLinesOptions
     options: JsonLinesOptions
 
-    def read(self, needed: Collection[str]) -> Table:
+    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
         path = self.options.path
         table: dict[str, list[NDArray[Any]]] = {}
         self._lines: list[int] = []
         for number, text in read_lines(path):
             place, record = f"{path}:{number}", _parse(f"{path}:{number}", text)
             if not self._lines:
-                # Text, such as an id or a comment, is no input.
-                skipped = {key for key, value in record.items() if key not in needed and _is_text(value)}
-                skipped = skipped if len(skipped) < len(record) else set()
+                skipped = self._left_out(record, needed, any_input=any_input)
                 table = {key: [] for key in record if key not in skipped}
-                if skipped:
-                    self.warn(f"The keys {sorted(skipped)} hold text, and were left out.")
             if record.keys() - skipped != table.keys():
                 raise InputError(
                     f"{place}: the keys are {list(record)}, but the first line has {list(table)}. Make them alike."
@@ -67,6 +66,25 @@ class JsonLines(FileDataset):
             return None
         return self.options.default_float_type if "f" in kinds else self.options.default_int_type
 
+    def _left_out(self, record: dict[str, Any], needed: Collection[str], *, any_input: bool) -> set[str]:
+        """The keys that are no inputs, such as an id or a comment that the model's signature does not name."""
+        spare = {key: value for key, value in record.items() if key not in needed}
+        objects = [key for key, value in spare.items() if isinstance(value, dict) and not _is_base64(value)]
+        texts = [key for key, value in spare.items() if _is_text(value) and not any_input]
+        if len(objects) + len(texts) == len(record):
+            texts = []
+        if texts:
+            self.warn(
+                f"The keys {texts} hold text that the model's signature does not name, and were left out. To use "
+                f"one, set dataset.inputs: {{{texts[0]}: {{dtype: bytes}}}}, and give its input in bind.inputs."
+            )
+        if objects:
+            self.warn(
+                f"The keys {objects} hold objects, which are not arrays, and were left out. "
+                "To send each line as it is, set dataset.kind: requests."
+            )
+        return {*objects, *texts}
+
 
 def _parse(place: str, text: str) -> dict[str, Any]:
     try:
@@ -84,7 +102,7 @@ def _parse(place: str, text: str) -> dict[str, Any]:
 
 
 def _is_text(value: Any) -> bool:
-    return (isinstance(value, str | dict) and not _is_base64(value)) or (
+    return isinstance(value, str) or (
         isinstance(value, list)
         and bool(value)
         and all(isinstance(entry, str) and not _is_number(entry) for entry in value)
@@ -102,6 +120,8 @@ def _array(place: str, key: str, values: Any) -> NDArray[Any]:
         raise InputError(f"{place}: '{key}' is ragged. Pad its rows to one length.") from None
     if array.dtype.kind in "UO" and array.size and (texts := _strings(np.array(values, object))) is not None:
         return texts
+    if array.dtype.kind == "U" and _NOT_UNICODE.search("".join(array.flat)):
+        raise InputError(f"{place}: '{key}' is not valid Unicode text. Save the file as UTF-8.")
     if array.dtype.kind not in "biuf" or not array.size:
         raise InputError(
             f"{place}: '{key}' is {json.dumps(values)[:40]}. Give one or more numbers, booleans or strings, "

@@ -2,12 +2,15 @@
 
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadstone import InputError
 from loadstone_datasets.files.base import FileDataset, Table
+from loadstone_datasets.outputs import is_text
 
 _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting samples."
 
@@ -15,26 +18,21 @@ _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting s
 class Npz(FileDataset):
     """A NumPy archive: the keys are input names, and axis 0 counts samples."""
 
-    def read(self, needed: Collection[str]) -> Table:
+    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
         path = self.options.path
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not an npz archive. {_FORM}")
-        table = {}
         with np.load(path, allow_pickle=False) as archive:
-            for key in archive:
-                try:
-                    array = np.asarray(archive[key])
-                except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-                    fault = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else error
-                    raise InputError(f"{path}: '{key}' cannot be read ({fault}). {_FORM}") from error
-                if array.dtype.kind in "US" and key not in needed and len(archive) > 1:
-                    self.warn(f"The key '{key}' holds text, and was left out.")
-                    continue
-                if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
-                    raise InputError(
-                        f"{path}: '{key}' is {array.dtype} {list(array.shape)}, not numbers for each sample. {_FORM}"
-                    )
-                table[key] = array.astype(array.dtype.newbyteorder("="), copy=False)
+            arrays = {key: self._array(archive, key) for key in archive}
+        spare = [key for key, array in arrays.items() if is_text(array) and key not in needed]
+        lengths = {array.shape[:1] for key, array in arrays.items() if key not in spare}
+        table = {}
+        for key, array in arrays.items():
+            # Text of another length, such as the names of the classes, belongs to no sample.
+            if key in spare and lengths and not (any_input and array.shape[:1] in lengths):
+                self.warn(f"The key '{key}' holds text, and was left out. To send it, name it in dataset.inputs.")
+            else:
+                table[key] = self._column(key, array)
         counts = {key: len(array) for key, array in table.items()}
         if len(set(counts.values())) != 1:
             raise InputError(f"{path}: every array needs the same number of samples, but they have {counts}. {_FORM}")
@@ -42,3 +40,22 @@ class Npz(FileDataset):
 
     def place(self, row: int) -> str:
         return f"{self.options.path}, row {row}"
+
+    def _array(self, archive: Mapping[str, Any], key: str) -> NDArray[Any]:
+        try:
+            return np.asarray(archive[key])
+        except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+            fault = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else error
+            raise InputError(f"{self.options.path}: '{key}' cannot be read ({fault}). {_FORM}") from error
+
+    def _column(self, key: str, array: NDArray[Any]) -> Sequence[NDArray[Any]] | NDArray[Any]:
+        if array.dtype.kind not in "biufSU" or not array.ndim or not array.size:
+            raise InputError(
+                f"{self.options.path}: '{key}' is {array.dtype} {list(array.shape)}, not numbers for each sample, "
+                f"nor text. {_FORM}"
+            )
+        if not is_text(array):
+            return array.astype(array.dtype.newbyteorder("="), copy=False)
+        texts = (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+        # Indexing by sample would give a bare bytes object for a lone string.
+        return [texts[row, ...] for row in range(len(texts))]

@@ -48,6 +48,8 @@ class ImageNetOptions(Options):
     """An image recipe or its name, in place of the model's."""
     encoded: bool = False
     """Send each file's bytes. That happens unasked for a model whose one input is a string, or uint8 of any length."""
+    class_output: classification.ClassOutput = "auto"
+    """Whether a classifier gives `scores`, one for each class, or ranked class `ids`. `auto` goes by the values."""
 
 
 class ImageNet(Dataset):
@@ -57,6 +59,7 @@ class ImageNet(Dataset):
     options: ImageNetOptions
     benchmark = "resnet"
     outputs = (classification.OUTPUT,)
+    json_outputs = True
     resident = _RESIDENT
 
     def open(self, model: Description) -> None:
@@ -86,7 +89,7 @@ class ImageNet(Dataset):
         if classes > 1 and (stray := next((entry for entry in self._entries if (entry.label or 0) >= classes), None)):
             self.warn(f"{stray.place or stray.name} has the label {stray.label}, but the model has {classes} classes.")
         self._store = PixelStore(self._entries, recipe)
-        self._ranker = classification.Ranker(self.warn)
+        self._ranker = classification.Ranker(options.class_output, self.warn)
         self.metrics = classification.METRICS if self._entries[0].label is not None else ()
         self.generated = not options.path
         if self.generated:
@@ -114,17 +117,18 @@ class ImageNet(Dataset):
         return str(self._entries[index].file)
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        return self._ranker.reply(outputs)
+        return self._ranker.reply(index, outputs)
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        answered = [(self._entries[index], classification.read_ranks(reply)[0]) for index, reply in sorted(replies)]
+        read = {index: self._ranker.read(index, reply)[0] for index, reply in sorted(replies)}
+        answered = [(self._entries[index], ranks) for index, ranks in read.items()]
         predictions = [
             {"file": entry.name, "label": entry.label, "classes": ranks, "names": [*map(self._names.get, ranks)]}
             for entry, ranks in answered
         ]
         write_predictions(folder, predictions)
         labels = [entry.label for entry, _ in answered if entry.label is not None]
-        return classification.score_ranks([ranks for _, ranks in answered], labels, self.warn)
+        return self._ranker.score(list(read), list(read.values()), labels)
 
     def fingerprint(self) -> str:
         labels = [entry.label for entry in self._entries]

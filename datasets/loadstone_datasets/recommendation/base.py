@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Dataset, Description, InputError, Table
-from loadstone_datasets.classification import pick_output
+from loadstone import Arrays, Dataset, Description, InputError, Metric, Table
+from loadstone_datasets.outputs import as_numbers, pick_output
 from loadstone_datasets.recommendation.ids import draw_ids
 
 _OUTPUT = "probability"
+_AUC = Metric("auc", better="higher")
 _RESIDENT_BYTES = 256 << 20
 _HELD_OUT_SHARE = 5
 
 
 class Clicks(Dataset):
     outputs = (_OUTPUT,)
+    json_outputs = True
 
     def labels(self, index: int) -> NDArray[Any] | int:
         """For each item, 1 for a click and otherwise 0."""
         return 0
 
     def choose_metrics(self, model: Description, labelled: bool) -> None:
-        self.metrics = ("auc",) if labelled and model.trained else ("agreement",)
+        self.metrics = (_AUC,) if labelled and model.trained else ("agreement",)
         if labelled and not model.trained:
             self.warn("The weights are untrained, so accuracy is only agreement with a plain fp32 pass, not quality.")
 
@@ -39,13 +41,13 @@ class Clicks(Dataset):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         """MLPerf's DLRM-v2 form: a float32 probability and label for each item."""
-        output = pick_output(outputs, _OUTPUT)
+        output = as_numbers(_OUTPUT, pick_output(outputs, _OUTPUT), "<f4")
         pairs = np.empty((len(output), 2), "<f4")
         pairs[:, 0], pairs[:, 1] = output.reshape(len(output), -1)[:, 0], self.labels(index)
         return pairs.tobytes()
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        if "auc" not in self.metrics:
+        if _AUC not in self.metrics:
             return {}
         scores, labels = np.frombuffer(b"".join(reply for _, reply in replies), "<f4").reshape(-1, 2).T
         if np.isnan(scores).any() or labels.min() == labels.max():

@@ -16,11 +16,13 @@ from loadstone import (
     Download,
     InputError,
     InputFile,
+    Metric,
     NameOrFolder,
     Options,
     WordPiece,
     fingerprint,
 )
+from loadstone_datasets.outputs import as_numbers
 from loadstone_datasets.predictions import write_predictions
 from loadstone_datasets.spread import spread
 from loadstone_datasets.squad.answers import predict_answers
@@ -64,8 +66,9 @@ class Squad(Dataset):
     options: SquadOptions
     benchmark = "bert-99"
     download = DEV_SET
-    metrics = ("f1", "exact_match")
+    metrics = (Metric("f1", better="higher"), Metric("exact_match", better="higher"))
     outputs = ("start_logits", "end_logits")
+    json_outputs = True
 
     def open(self, model: Description) -> None:
         path, limit = self.options.path or SAMPLE, self.options.limit
@@ -107,7 +110,11 @@ class Squad(Dataset):
                 f"SQuAD needs a start and an end logit for each of {tokens} to {SEQUENCE_LENGTH} tokens, "
                 f"but they have the shape {list(logits.shape)}"
             )
-        return logits.astype("<f4", copy=False).tobytes()
+        logits = as_numbers("logits", logits, "<f4")
+        # Padding may hold anything, and a masked token minus infinity.
+        if not np.isfinite(best := logits.reshape(-1)[: 2 * tokens].max()):
+            raise InputError(f"SQuAD cannot choose an answer from logits of {best}")
+        return logits.tobytes()
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         answers = predict_answers(replies, self._questions, self._features, self._tokenizer)

@@ -1,5 +1,9 @@
 """Checks a node's outputs. A 200 alone proves nothing: broken servers send it with empty tensors."""
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from loadstone.dispatch.requests import Encoded
 from loadstone.errors import InputError
 from loadstone.plugins.protocol import READY_MADE
@@ -15,19 +19,35 @@ class ReplyCheck:
         self._first_request: object = None
         # The item count, and each output's name, shape and type, of the last reply that passed.
         self._passed: list[object] = []
+        self._order: list[str] = []
 
     def __call__(self, sample: Arrays, outputs: Arrays) -> None:
+        """Raises InputError for a bad reply. Puts a good one's outputs in the order of the first."""
+        if len(outputs) > 1 and list(outputs) != self._order:
+            self._put_in_order(outputs)
         if READY_MADE in sample:
             # Its items are unknown, and so is the signature that it names.
-            if not outputs or not all(array.size for array in outputs.values()):
+            if not all(array.size for array in outputs.values()) or not any(map(_has_value, outputs.values())):
                 raise InputError(f"the reply has no values; its outputs are {list(outputs)}")
             return
         items = sample.size if type(sample) is Encoded else max(map(len, sample.values()))
         layout: list[object] = [items]
+        only_text = True
         for name, array in outputs.items():
             layout += name, array.shape, array.dtype
+            only_text = only_text and array.dtype.hasobject
         if layout != self._passed:
             self._check(sample, items, outputs, layout)
+        if only_text:
+            _refuse_empty_text(outputs, items)
+
+    def _put_in_order(self, outputs: Arrays) -> None:
+        """Equal answers must be logged as equal bytes, and a server may list its outputs in any order."""
+        if outputs.keys() != set(self._order):
+            self._order = list(outputs)
+        elif isinstance(outputs, dict):
+            for name in self._order:
+                outputs[name] = outputs.pop(name)
 
     def _check(self, sample: Arrays, items: int, outputs: Arrays, layout: list[object]) -> None:
         declared = self._signature.outputs
@@ -57,3 +77,14 @@ class ReplyCheck:
             raise InputError(
                 f"the outputs have the shapes {shapes}, but a like request was answered with {self._first}"
             )
+
+
+def _has_value(array: NDArray[Any]) -> bool:
+    """Any number is a value. Some strings may be blank, as padding is, but not all of them."""
+    return not array.dtype.hasobject or any(text.strip() for text in array.flat)
+
+
+def _refuse_empty_text(outputs: Arrays, items: int) -> None:
+    for item in range(items):
+        if not any(_has_value(array[item : item + 1]) for array in outputs.values()):
+            raise InputError(f"the reply has only empty strings for an item; its outputs are {list(outputs)}")

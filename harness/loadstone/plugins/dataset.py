@@ -25,6 +25,8 @@ class Dataset(ABC):
     metrics: tuple[Metric | str, ...] = ()
     # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.
     outputs: tuple[str, ...] = ()
+    # Under the `http` protocol, whether `reply` gets those outputs from the reply's JSON, or its bytes as `body`.
+    json_outputs: bool = False
     # Whether the inputs are made up, which conclusions then say.
     generated: bool = False
     # The most samples to hold in memory at once. None holds all.
@@ -63,7 +65,10 @@ class Dataset(ABC):
         return reply
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`."""
+        """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`.
+
+        If the replies cannot be scored, say why with `warn` and return no metrics. Never return 0 for that.
+        """
         return {}
 
     def fingerprint(self) -> str | None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 
 from loadstone.errors import InputError
 from loadstone.plugins.signature import Arrays, Tensor
-from loadstone.protocols.json_values import to_array
+from loadstone.protocols.json_values import ERROR_KEYS, is_empty, refuse_error, to_array
+
+# Text holds no control characters but tabs and line ends.
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
 
 def nested(array: NDArray[Any]) -> Any:
@@ -30,7 +34,7 @@ def to_rows(sample: Arrays, *, named: bool) -> Any:
 def from_rows(rows: Any, declared: Mapping[str, Tensor | None]) -> Arrays:
     if not isinstance(rows, list) or not rows:
         raise InputError(f"`predictions` must be a list with an entry for each item, but is {str(rows)[:60]}.")
-    if not _is_named(rows[0]):
+    if not is_named(rows[0]):
         return from_columns(rows, declared)
     if not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
         raise InputError("the entries of `predictions` differ in their keys.")
@@ -38,18 +42,36 @@ def from_rows(rows: Any, declared: Mapping[str, Tensor | None]) -> Arrays:
 
 
 def from_columns(columns: Any, declared: Mapping[str, Tensor | None]) -> Arrays:
-    # A lone output loses its name on the wire.
-    named = columns if _is_named(columns) else {next(iter(declared)) if len(declared) == 1 else "predictions": columns}
-    return {name: _array(name, values, declared.get(name)) for name, values in named.items()}
+    if not is_named(columns):
+        # A lone output loses its name on the wire.
+        name = next(iter(declared)) if len(declared) == 1 else "predictions"
+        return {name: _array(name, columns, declared.get(name))}
+    outputs = {}
+    # Servers write these from a map, which has no order, and a reply's bytes must have one.
+    for name in sorted(columns):
+        may_report = name in ERROR_KEYS and name not in declared
+        if may_report and is_empty(columns[name]):
+            continue
+        outputs[name] = array = _array(name, columns[name], declared.get(name))
+        # Numbers by that name may be what the model predicts.
+        if may_report and array.dtype.kind in "Ob":
+            refuse_error({name: columns[name]})
+    return outputs
 
 
-def _is_named(value: Any) -> bool:
+def to_strings(name: str, values: Any) -> NDArray[Any]:
+    """Reads values that are no regular array of numbers as byte strings."""
+    leaves = np.array(values, object)
+    return np.array([_bytes(name, leaf) for leaf in leaves.flat], object).reshape(leaves.shape)
+
+
+def is_named(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
 def _string(text: bytes) -> Any:
     try:
-        if (decoded := text.decode()).isprintable():
+        if not _BINARY.search(decoded := text.decode()):
             return decoded
     except UnicodeDecodeError:
         pass
@@ -62,18 +84,19 @@ def _array(name: str, values: Any, tensor: Tensor | None) -> NDArray[Any]:
     try:
         array = to_array(name, values)
     except InputError:
-        leaves = np.array(values, object)
-        if all(leaf is None for leaf in leaves.flat):
-            raise InputError(f"'{name}' holds only null.") from None
-        return np.array([_bytes(leaf) for leaf in leaves.flat], object).reshape(leaves.shape)
+        return to_strings(name, values)
     return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
-def _bytes(leaf: Any) -> bytes:
+def _bytes(name: str, leaf: Any) -> bytes:
     """Whatever is neither a string nor a regular array is kept as its JSON."""
-    if isinstance(leaf, dict) and not _is_named(leaf):
+    if isinstance(leaf, str):
+        return leaf.encode()
+    if leaf is None:
+        raise InputError(f"'{name}' holds null in place of a value.")
+    if isinstance(leaf, dict) and not is_named(leaf):
         return base64.b64decode(leaf["b64"])
-    return (leaf if isinstance(leaf, str) else json.dumps(leaf)).encode()
+    return b"" if is_empty(leaf) else json.dumps(leaf, sort_keys=True).encode()
 
 
 def only(outputs: Arrays, wanted: list[str]) -> Arrays:

@@ -1,6 +1,7 @@
 """JSON to and from arrays, strictly and quickly."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from loadstone.errors import InputError
 from loadstone.plugins.protocol import Ask
 
 MAX_RANK = 16
+ERROR_KEYS = ("error", "errors")
 
 
 def parse_object(text: bytes) -> dict[str, Any]:
@@ -23,6 +25,29 @@ def parse_object(text: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"the body is the JSON {text[:40]!r}, but must be an object.")
     return value
+
+
+def parse_reply(text: bytes) -> dict[str, Any]:
+    """Parses a server's JSON object, and refuses one that reports an error."""
+    reply = parse_object(text)
+    refuse_error(reply)
+    return reply
+
+
+def refuse_error(reply: Mapping[str, Any]) -> None:
+    """Raises InputError if the object reports an error, whatever else it holds."""
+    for key in ERROR_KEYS:
+        if key in reply and _is_report(reply[key]):
+            raise InputError(f"the reply reports an error: {json.dumps(reply[key], ensure_ascii=False)[:1000]}")
+
+
+def is_empty(value: Any) -> bool:
+    """Whether this is null, blank text, or a list or object that holds nothing else. 0 and false are values."""
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, list | dict):
+        return all(map(is_empty, value.values() if isinstance(value, dict) else value))
+    return value is None
 
 
 def ask_json(ask: Ask, path: str, body: bytes = b"", kind: type = dict) -> Any:
@@ -37,9 +62,9 @@ def ask_json(ask: Ask, path: str, body: bytes = b"", kind: type = dict) -> Any:
 def to_json(value: Any, arrays: list[NDArray[Any]]) -> bytes:
     """`arrays` are those within `value`."""
     if all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):
-        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=np.ndarray.tolist)
+        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=_writable)
     # orjson would write null. Model servers write NaN and Infinity.
-    return json.dumps(value, default=np.ndarray.tolist).encode()
+    return json.dumps(value, default=_writable).encode()
 
 
 def to_array(name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
@@ -63,6 +88,17 @@ def to_array(name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
         cast(name, array.clip(max=0), dtype)
         return np.array(values, dtype)
     return cast(name, array, dtype) if dtype else array
+
+
+def _writable(value: NDArray[Any] | bytes) -> Any:
+    return value.decode() if isinstance(value, bytes) else value.tolist()
+
+
+def _is_report(error: Any) -> bool:
+    """Null, false, 0 and empty text say that all is well. A fraction is a figure, such as a forecast's error."""
+    if isinstance(error, list | dict):
+        return any(map(_is_report, error.values() if isinstance(error, dict) else error))
+    return bool(error) and not isinstance(error, float)
 
 
 def _parse_with_nan(text: bytes, error: orjson.JSONDecodeError) -> Any:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS
 from loadstone.plugins.signature import Arrays, Tensor
-from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array, to_json
+from loadstone.protocols.json_values import MAX_RANK, parse_object, parse_reply, to_array, to_json
 from loadstone.protocols.raw_tensors import from_raw, to_raw
 
 Side: TypeAlias = Literal["inputs", "outputs"]
@@ -86,11 +86,12 @@ def decode_reply(headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
     """As `decode`, but five times as fast for plain JSON numbers. Anything unusual is left to that."""
     if _LENGTH_KEY not in headers:
         try:
-            tensors, outputs = orjson.loads(body)["outputs"], {}
+            reply = orjson.loads(body)
+            tensors, outputs = reply["outputs"], {}
             for tensor in tensors:
                 shape, dtype, pack = _packer(tensor["name"], tensor["datatype"], *tensor["shape"])
                 outputs[tensor["name"]] = np.ndarray(shape, dtype, pack(*tensor["data"]))
-            if len(outputs) == len(tensors) > 0:
+            if len(outputs) == len(tensors) > 0 and not (reply.get("error") or reply.get("errors")):
                 return outputs
         except (ValueError, TypeError, KeyError, OverflowError, struct.error):
             pass
@@ -152,7 +153,7 @@ def _listed(name: str, array: NDArray[Any]) -> Any:
 
 
 def _layout(side: Side, head: bytes) -> _Layout:
-    document = parse_object(head)
+    document = parse_reply(head) if side == "outputs" else parse_object(head)
     tensors = document.get(side)
     if not isinstance(tensors, list) or not tensors:
         raise InputError(f"the body needs a list of one or more `{side}`; it starts {head[:80]!r}.")

@@ -9,7 +9,7 @@ import numpy as np
 from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request
 from loadstone.plugins.signature import Arrays, Signature
-from loadstone.protocols.json_values import parse_object, to_array, to_json
+from loadstone.protocols.json_values import parse_object, parse_reply, to_array, to_json
 from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
 
 _LOGITS = ("start_logits", "end_logits")
@@ -42,7 +42,7 @@ class MlperfJson(Protocol):
         return self.ready_made(to_json({"query": query}, list(query.values())))
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-        document = parse_object(body)
+        document = parse_reply(body)
         if "result" not in document:
             raise InputError(f"the body has no `result`; it starts {body[:80]!r}.")
         named = document["result"] if isinstance(document["result"], dict) else {"result": document["result"]}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.instances import nested
-from loadstone.protocols.json_values import parse_object, to_json
+from loadstone.protocols.json_values import ERROR_KEYS, is_empty, parse_object, refuse_error, to_json
+
+# The one output of a reply: its bytes, or those of the JSON under `nodes.expect.key`.
+BODY = "body"
+_NOTHING = (b"", b"{}", b"[]", b'""', b"null")
+# Accepted and No Content, which need no body.
+_BODILESS_STATUSES = {202, 204}
 
 
 class PlainHttp(Protocol):
@@ -24,11 +31,13 @@ class PlainHttp(Protocol):
         status = options.expect.status
         self.statuses = (status,) if isinstance(status, int) else tuple(status)
         self._key = options.expect.key
+        self._needs_body = _BODILESS_STATUSES.isdisjoint(self.statuses)
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         if not self._key:
             logging.getLogger("loadstone").warning(
-                "Only the status of replies is checked. nodes.expect.key checks their content."
+                "Only the status of replies is checked, and that they are neither empty nor an error. "
+                "nodes.expect.key checks their content."
             )
         return Signature()
 
@@ -41,9 +50,40 @@ class PlainHttp(Protocol):
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         if self._key:
-            value: Any = parse_object(body)
-            for part in [self._key] if self._key in value else self._key.split("."):
-                if not isinstance(value, dict) or (value := value.get(part)) is None:
-                    raise InputError(f"the body has no `{self._key}`; it starts {body[:80]!r}.")
-            body = orjson.dumps(value)
-        return {"body": np.frombuffer(body, np.uint8)[None]}
+            body = orjson.dumps(self._expected_value(self._key, body), option=orjson.OPT_SORT_KEYS)
+        elif self._needs_body and body.strip() in _NOTHING:
+            raise InputError(f"the body is empty ({body!r:.20}). If that is a success, add 204 to nodes.expect.status.")
+        elif b'"error' in body:
+            # Other bodies are not parsed, since that would be in the latency.
+            _refuse_errors_in(parse_body(body))
+        return {BODY: np.frombuffer(body, np.uint8)[None]}
+
+    def _expected_value(self, key: str, body: bytes) -> Any:
+        value: Any = parse_object(body)
+        for part in [key] if key in value else key.split("."):
+            if not isinstance(value, dict) or value.get(part) is None:
+                _refuse_errors_in(value)
+                raise InputError(f"the body has no `{key}`; it starts {body[:80]!r}.")
+            if part not in ERROR_KEYS:
+                refuse_error(value)
+            value = value[part]
+        if is_empty(value):
+            raise InputError(f"the body has an empty `{key}`; it starts {body[:80]!r}.")
+        _refuse_errors_in(value)
+        return value
+
+
+def parse_body(body: bytes) -> Any:
+    """A body that is not JSON is one string."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(body)
+    return body.decode(errors="replace").strip()
+
+
+def _refuse_errors_in(value: Any) -> None:
+    """Looks at an object, or at a list that has an object for each item."""
+    if isinstance(value, dict):
+        refuse_error(value)
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for entry in value:
+            _refuse_errors_in(entry)

@@ -7,7 +7,7 @@ from loadstone.errors import InputError, suggest
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import instances
-from loadstone.protocols.json_values import ask_json, parse_object, to_json
+from loadstone.protocols.json_values import ask_json, parse_reply, to_json
 from loadstone.protocols.tf_tensors import read_signature
 
 
@@ -60,7 +60,7 @@ class TfServingRest(Protocol):
         return self.ready_made(to_json({**self._fields, **payload}, list(sample.values())))
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-        reply, declared = parse_object(body), self._served.outputs
+        reply, declared = parse_reply(body), self._served.outputs
         if "predictions" in reply:
             outputs = instances.from_rows(reply["predictions"], declared)
         elif "outputs" in reply:

@@ -10,7 +10,7 @@ from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import instances, kserve_codec
-from loadstone.protocols.json_values import parse_object, to_json
+from loadstone.protocols.json_values import parse_reply, to_json
 
 _SERVICE = "/google.cloud.aiplatform.v1.PredictionService/"
 _SCHEMA = {
@@ -53,7 +53,7 @@ class _Vertex(Protocol):
         return self.ready_made(to_json({"instances": rows}, list(sample.values())))
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-        reply = parse_object(body)
+        reply = parse_reply(body)
         if "predictions" in reply:
             return self._outputs(reply["predictions"])
         if not self.options.raw_predict:

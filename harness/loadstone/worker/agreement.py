@@ -19,7 +19,7 @@ def score_agreement(replies: Iterator[tuple[int, bytes]], library: Library, host
     predict, tolerance = reference
     gaps = []
     for index, reply in replies:
-        plain = library.reply(index, predict(host.description.signature.per_item(library.fetch(index))))
+        plain = library.array_reply(index, predict(host.description.signature.per_item(library.fetch(index))))
         actual, expected = np.frombuffer(reply, "<f4"), np.frombuffer(plain, "<f4")
         gaps.append(np.abs(actual - expected).max() if actual.shape == expected.shape else np.inf)
     agreeing = sum(gap <= tolerance for gap in gaps)

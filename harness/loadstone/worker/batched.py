@@ -16,6 +16,7 @@ class Batched(Dataset):
         self._inner, self._size = inner, size
         self._items: dict[int, list[int]] = {}
         self.metrics, self.outputs, self.generated = inner.metrics, inner.outputs, inner.generated
+        self.json_outputs = inner.json_outputs
         self.resident = inner.resident and max(1, inner.resident // size)
         self.warn(
             f"Each request holds {size} of the data set's samples, and counts as one sample in rates and latencies."

@@ -18,6 +18,7 @@ from loadstone.results.result import Telemetry
 from loadstone.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.batched import Batched
+from loadstone.worker.json_replies import JsonReplies, needs_json_replies
 from loadstone.worker.library import Library
 from loadstone.worker.messages import Workload
 
@@ -38,6 +39,9 @@ class Bench(ABC):
         if config.over_network and config.nodes.batch > 1:
             dataset = Batched(dataset, config.nodes.batch)
         self.library = Library(dataset, config.bind, signature, check)
+        self._json_replies = JsonReplies(config, self.library) if needs_json_replies(config, dataset) else None
+        if self._json_replies:
+            self.library.reply = self._json_replies.reply
         self._resident = min(dataset.resident or len(dataset), len(dataset))
         self.library.load(range(self._resident))
         logging.getLogger("loadstone").info("%s", self.library.request_shapes())
@@ -68,6 +72,8 @@ class Bench(ABC):
         dataset = self.library.dataset
         types = tuple(dict.fromkeys(type_name(array) for array in self.library.fetch(0).values()))
         items = round(fmean(self.library.items.values()))
+        # Agreement is scored here, so its direction is ours to give.
+        metrics = [Metric(AGREEMENT, better="higher") if metric == AGREEMENT else metric for metric in dataset.metrics]
         return Workload(
             name,
             self._model_name,
@@ -76,8 +82,8 @@ class Bench(ABC):
             self._resident,
             items,
             dataset.generated,
-            tuple(metric.name if isinstance(metric, Metric) else metric for metric in dataset.metrics),
-            {metric.name: metric.better for metric in dataset.metrics if isinstance(metric, Metric)},
+            tuple(metric.name if isinstance(metric, Metric) else metric for metric in metrics),
+            {metric.name: metric.better for metric in metrics if isinstance(metric, Metric)},
             resources,
             **network,
         )
@@ -90,6 +96,8 @@ class Bench(ABC):
         dataset = self.library.dataset
         seen: set[int] = set()
         replies = accuracy_replies(folder, seen)
+        if self._json_replies:
+            replies = self._json_replies.for_scoring(replies)
         if AGREEMENT in self.workload.metrics:
             metrics = score_agreement(replies, self.library, self.reference_host())
         else:

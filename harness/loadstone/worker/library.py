@@ -22,7 +22,9 @@ class Library:
         self._check = check
         self._signature = signature
         self._binding = Binding(bind, signature, list(dataset.sample(0)), dataset.outputs)
-        self.reply = self._renamed_reply if self._binding.output_names else dataset.reply
+        # The bytes for a model's arrays, and for whatever the target answers. Only `http` makes the two differ.
+        self.array_reply = self._renamed_reply if self._binding.output_names else dataset.reply
+        self.reply: Callable[[int, Arrays], bytes] = self.array_reply
 
     def load(self, indices: Sequence[int]) -> None:
         """Hold just these samples. Those already in memory stay, so that trials share the work."""
