@@ -1,6 +1,8 @@
 import csv
 import json
+import math
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ from scipy import stats
 
 import loadstone
 from loadstone import InputError
+from loadstone.config.units import figure
+from loadstone.reports import charts
 from loadstone.results.measures import interval, noise_between
 from support import cli, read_json, saved_records, synthetic
 
@@ -138,3 +142,20 @@ def test_the_page_opens_in_a_browser_with_no_errors_or_requests(browser, width):
 def test_a_large_change_is_real_however_wide_the_noise(saved):
     summary = loadstone.compare(edited(saved, "a", [10, 15, 7]), edited(saved, "b", [100, 150, 70]), max_regression=5)
     assert summary.valid and summary.changes[0]["verdict"] == "better"
+
+
+@pytest.mark.parametrize(
+    ("number", "text"),
+    [(99.99999999999999, "100"), (-99.9999, "-100"), (9.9999, "10"), (20, "20"), (0.5, "0.5"), (math.nan, "nan")],
+)
+def test_a_figure_keeps_its_whole_zeros(number, text):
+    assert figure(number) == text
+
+
+def test_a_title_is_drawn_in_a_font_that_has_it_or_gets_a_warning():
+    # Matplotlib's STIX fonts have this script capital, and its usual font does not. No font has a noncharacter.
+    summary = loadstone.sweep(synthetic(), qps=[200], requests=10, title="\U0001d49c \ufdd0")
+    assert "No installed font has &#39;\ufdd0&#39;" in (summary.folder / "report.html").read_text("utf-8")
+    (plot,) = charts.of_sweep(summary.results, "\U0001d49c", together=True)
+    with warnings.catch_warnings(action="error"):
+        plot.savefig("title.png")

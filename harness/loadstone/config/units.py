@@ -51,9 +51,10 @@ def rough_duration(seconds: float) -> str:
 
 def figure(number: float) -> str:
     """Three significant digits, or all whole ones, and never an exponent."""
-    if number == 0 or abs(number) >= 100:
+    if not 0 < abs(number) < 100:
         return f"{number:,.0f}"
-    return f"{number:.{2 - math.floor(math.log10(abs(number)))}f}".rstrip("0").rstrip(".")
+    text = f"{number:.{2 - math.floor(math.log10(abs(number)))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def byte_size(count: float) -> str:

@@ -20,6 +20,8 @@ from matplotlib import rc_context, ticker  # noqa: E402
 from matplotlib.axes import Axes  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 
+from loadstone.reports.fonts import fonts_for  # noqa: E402
+
 _BLUE, _ORANGE, _GREEN, _RED = "#2166ac", "#d97706", "#15803d", "#b91c1c"
 _SIZE = (4.4, 2.9)
 _NUMBER = ticker.FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:.3g}")
@@ -85,7 +87,7 @@ def of_sweep(points: Sequence[Result], title: str | None = None, *, together: bo
             _bound(axes, bound)
         plots.append(_finish(axes, logarithmic=True))
     if shared and title:
-        shared.suptitle(title, parse_math=False)
+        shared.suptitle(title, parse_math=False, fontfamily=fonts_for(title)[0])
     return plots[:1] if together else plots
 
 
@@ -124,8 +126,18 @@ def of_overlay(scenario: str, runs: Mapping[str, tuple[Sequence[float], Sequence
     return _finish(_distributions(f"{scenario} latency", runs))
 
 
+def title_warnings(title: str) -> list[str]:
+    """Only a PNG needs our fonts. A browser draws the page's text with its own."""
+    if not (lacking := fonts_for(title)[1]):
+        return []
+    return [
+        f"No installed font has '{lacking}', so the title of sweep.png shows boxes. "
+        "Install one, such as a Noto font, and run `loadstone report`."
+    ]
+
+
 def render(figure: Figure, form: str) -> bytes:
-    # A user's text may hold glyphs that the font lacks.
+    # Matplotlib would warn of each glyph that it lacks, even where a browser will draw the text.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
         figure.savefig(file := io.BytesIO(), format=form, dpi=110, metadata={"Date": None} if form == "svg" else None)
     return file.getvalue()
