@@ -130,3 +130,12 @@ def test_lines_that_loadgen_drops_silently_are_reported(line, expected):
 def test_numbers_that_loadgen_misreads_are_refused(line):
     with pytest.raises(loadstone.InputError, match=r"user\.conf:1: LoadGen would misread"):
         load(None, ["Server"], line)
+
+
+def test_other_benchmarks_lines_get_one_warning_between_them():
+    shared = "gptj.Server.target_qps = 1\nyolo.Interactive.ttft_latency = 2\nrgat.*.min_duration=3\n"
+    loaded = load(None, ["Server"], f"{shared}BERT.Server.target_qps = 4\nbert.Server.target_qps = 5\n")
+    others, misspelt = loaded.warnings
+    assert "user.conf:1" in others and "2 more" in others
+    assert "user.conf:4" in misspelt and "name for this model is 'bert'" in misspelt
+    assert loaded.config.scenarios.Server.qps == 5

@@ -26,6 +26,8 @@ SEEDS = {
     "v6.0": Seeds(2465351861681999779, 14276810075590677512, 3936089224930324775),
 }
 LATEST_ROUND = "v6.1"
+# The qsl_rng_seed of rounds that are recognised, but not supported.
+PAST_ROUNDS = {"v5.1": 1780908523862526354, "v5.0": 6023615788873153749}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """MLPerf's user.conf. We read it ourselves, because LoadGen drops or misreads lines without a word."""
 
 import re
+import string
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,9 +41,10 @@ class Setting:
 
 
 def read_user_conf(path: Path, model: str | None, scenarios: list[str]) -> tuple[list[Setting], list[str]]:
-    """The settings for these scenarios, and a warning for each line that is not applied as it looks."""
+    """The settings for these scenarios, and a warning for each reason why lines are not applied as they look."""
     lines: dict[tuple[str, str, str], tuple[str, str]] = {}
     warnings = []
+    dropped: dict[str, list[str]] = {}
     for number, text in enumerate(read_text(path).splitlines(), 1):
         place = f"{path}:{number}"
         content, _, comment = text.partition("#")
@@ -54,9 +56,12 @@ def read_user_conf(path: Path, model: str | None, scenarios: list[str]) -> tuple
         if line is None:
             raise InputError(f"{place}: cannot read '{content.strip()}'. Write `model.Scenario.key = number`.")
         if fault := _why_dropped(line, model):
-            warnings.append(f"{place}: '{content.strip()}' is not applied: {fault}")
+            dropped.setdefault(fault, []).append(f"{place}: '{content.strip()}'")
         else:
             lines[line["model"], line["scenario"], line["key"]] = (line["value"], place)
+    for fault, (first, *others) in dropped.items():
+        subject = f"{first} and {len(others)} more are" if others else f"{first} is"
+        warnings.append(f"{subject} not applied: {fault}")
 
     settings = []
     for scenario in scenarios:
@@ -71,12 +76,12 @@ def read_user_conf(path: Path, model: str | None, scenarios: list[str]) -> tuple
 
 def _why_dropped(line: re.Match[str], model: str | None) -> str | None:
     key, scenario = line["key"], line["scenario"]
+    if line["model"] not in (model, "*"):
+        return _why_not_this_model(line["model"], model)
     if not (line["equals"][0].isspace() and line["equals"][-1].isspace()):
         return "LoadGen needs a space on both sides of `=`."
     if scenario not in (*NAMES, "*"):
         return f"LoadGen knows no scenario '{scenario}'. {suggest(scenario_name(scenario), NAMES)}"
-    if line["model"] not in (model, "*"):
-        return f"LoadGen's name for this model is '{model}'." if model else "only `*` matches this model."
     if _NOT_SUPPORTED.fullmatch(key):
         return f"Loadstone sets `{key}` itself."
     if key.endswith("_rng_seed"):
@@ -86,6 +91,15 @@ def _why_dropped(line: re.Match[str], model: str | None) -> str | None:
     if scenario != "*" and scenario not in _KEYS[key]:
         return f"`{key}` has no effect in {scenario}."
     return None
+
+
+def _why_not_this_model(named: str, model: str | None) -> str:
+    """Benchmarks often share a file. A near miss of this model's name gets a reason, and so a warning, of its own."""
+    if not model:
+        return "only `*` matches this model."
+    if named.lower().startswith(model.rstrip(string.digits)):
+        return f"LoadGen's name for this model is '{model}'."
+    return f"a line for another model has no effect on '{model}'."
 
 
 def _value(key: str, text: str, place: str) -> Any:

@@ -22,19 +22,51 @@ def check_submission(tree: Path, chosen_round: str | None, checker: Path | None,
         raise InputError(f"{tree} is not a folder. Name the one that holds `open` or `closed`.")
     if chosen_round and (chosen_round := f"v{chosen_round.lower().removeprefix('v')}") not in SEEDS:
         raise InputError(f"--round: unknown round '{chosen_round}'. {suggest('', SEEDS)}")
-    chosen_round = chosen_round or detect_round(tree)
-    findings, count = check_tree(tree, chosen_round)
-    if checker:
-        findings += _official_findings(_script(checker), tree, chosen_round, count)
-    judges = "Loadstone and MLCommons' checker" if checker else "Loadstone"
-    conclusion = (
-        f"{judges} found {len(findings) or 'no'} fault{'s' * (len(findings) != 1)} in {count} "
-        f"{chosen_round} result{'s' * (count != 1)}."
-    )
-    answer = {"findings": [finding.model_dump() for finding in findings], "checked": count}
+    script, chosen_round = _script(checker) if checker else None, chosen_round or detect_round(tree)
+    warnings: list[Finding] = []
+    if chosen_round and chosen_round in SEEDS:
+        findings, count = check_tree(tree, chosen_round, warnings.append)
+        if script:
+            findings += _official_findings(script, tree, chosen_round, count)
+        conclusion = _conclusion(len(findings), count, chosen_round, official=bool(script))
+    else:
+        # Another round has other rules and another layout, so any further finding would mislead.
+        findings, count, conclusion = [_other_round(chosen_round)], 0, "No result was checked."
+    _show(warnings, progress)
+    answer = {
+        "findings": [finding.model_dump() for finding in findings],
+        "warnings": [warning.model_dump() for warning in warnings],
+        "checked": count,
+    }
     summary = Summary(command="check", valid=not findings, folder=tree, results=[], conclusion=conclusion, **answer)
     progress.summary(summary)
     return summary
+
+
+def _other_round(name: str | None) -> Finding:
+    supported = " and ".join(sorted(SEEDS))
+    if name:
+        message = f"Its seeds are those of {name}, an unsupported round: Loadstone checks {supported}."
+        fix = f"Run MLCommons' checker on it with --version {name}."
+    else:
+        message = f"Its round is unknown: its seeds are not those of {' or '.join(sorted(SEEDS))}."
+        fix = "Run it again with a round's seeds. With --round, the rest is checked by that round's rules."
+    return Finding(code="round", path=".", message=message, fix=fix)
+
+
+def _conclusion(faults: int, count: int, chosen_round: str, *, official: bool) -> str:
+    judges = "Loadstone and MLCommons' checker" if official else "Loadstone"
+    found = "1 fault" if faults == 1 else f"{faults or 'no'} faults"
+    return f"{judges} found {found} in {count} {chosen_round} {'result' if count == 1 else 'results'}."
+
+
+def _show(warnings: list[Finding], progress: Progress) -> None:
+    """One line for each kind, since a harness repeats its habits in every result."""
+    places: dict[str, list[str]] = {}
+    for warning in warnings:
+        places.setdefault(str(warning), []).append(warning.path)
+    for text, (first, *others) in places.items():
+        progress.warn(f"{first} and {len(others)} more: {text}" if others else f"{first}: {text}")
 
 
 def _script(checker: Path) -> Path:

@@ -1,6 +1,7 @@
 """Reads LoadGen's detail and accuracy logs."""
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,11 @@ class DetailLog:
     # The time of its latest line.
     last_ms: float = 0
 
+    def number(self, key: str) -> float:
+        """0 if the log has no finite number under this key."""
+        value = self.values.get(key)
+        return value if isinstance(value, int | float) and abs(value) <= sys.float_info.max else 0
+
 
 def read_detail_log(folder: Path) -> DetailLog:
     log = DetailLog()
@@ -26,7 +32,8 @@ def read_detail_log(folder: Path) -> DetailLog:
         for number, line in enumerate(lines, 1):
             try:
                 entry = json.loads(line.removeprefix(_PREFIX), strict=False)
-                log.values[entry["key"]] = entry["value"]
+                # Of a repeated key, MLCommons' checker too reads the first.
+                log.values.setdefault(entry["key"], entry["value"])
                 log.last_ms = max(log.last_ms, entry["time_ms"])
                 if entry["metadata"]["is_error"]:
                     log.errors.append(str(entry["value"]))

@@ -57,7 +57,8 @@ def describe_entry(config: Config, workload: Workload, tree: Path) -> Entry:
     }
     lines = [f"  {key}: {fields.PLACEHOLDER}" for key, value in named.items() if not value]
     for section, keys in blanks.items():
-        lines += [f"  {section}:"] * bool(keys) + [f"    {key}: {fields.PLACEHOLDER}" for key in keys]
+        if keys:
+            lines += [f"  {section}:", *(f"    {key}: {fields.PLACEHOLDER}" for key in keys)]
     if lines and not options.rehearsal:
         raise InputError(
             "\n".join(

@@ -1,5 +1,7 @@
 """The fields that MLCommons' checker wants in a system description and in measurements.json."""
 
+from collections.abc import Mapping
+
 # What `submit` shows in place of a value that the user must give. Pasted back unchanged, it is no value.
 PLACEHOLDER = "..."
 
@@ -38,6 +40,21 @@ MEASUREMENTS = (
     "weight_data_types",
     "weight_transformations",
 )
+SYSTEM_TYPES = {
+    "edge": "edge",
+    "datacenter": "datacenter",
+    "datacenter,edge": "combined",
+    "edge,datacenter": "combined",
+}
+
+
+def system_type(system: Mapping[str, object]) -> str | None:
+    """`edge`, `datacenter` or `combined`. None for a spelling that MLCommons refuses."""
+    return SYSTEM_TYPES.get(str(system.get("system_type")))
+
+
+def is_network(system: Mapping[str, object]) -> bool:
+    return str(system.get("is_network")).lower() == "true"
 
 
 def is_blank(value: object) -> bool:

@@ -1,212 +1,185 @@
-"""Checks one result's logs: performance, accuracy and compliance."""
+"""Checks LoadGen's logs of one result's performance and accuracy runs."""
 
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from loadstone.config.rules import BENCHMARKS, MIN_DURATION, PERCENTILES, SAMPLES_PER_QUERY, SEEDS
-from loadstone.results.compliance import speed_reasons
+from loadstone.config.rules import SAMPLES_PER_QUERY, SEEDS
 from loadstone.results.figures import SCORE_KEYS
 from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog
-from loadstone.submission.findings import Findings
+from loadstone.submission import fields
+from loadstone.submission.benchmarks import Requirements
+from loadstone.submission.claim import Claim
+from loadstone.submission.findings import text_of
 from loadstone.trial import AUDIT_SETTINGS
 
-_RERUN = "Run it again with `loadstone submit`."
 _MOST_LOG_BYTES = 10240
-_METRICS = {"f1": r'\{"exact_match": [\d.]+, "f1": (\d+\.?\d*)\}', "top1": r"accuracy=(\d+\.?\d*)%"}
-_RUN_FILES = {DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, "mlperf_log_trace.json", "spl.txt"}
+# MLCommons' checker overlooks these wherever it lists a folder.
+OVERLOOKED = {"mlperf_log_trace.json", "results.json", ".gitkeep"}
+_RUN_FILES = {DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, *OVERLOOKED}
+_POWER_LOG = "spl.txt"
+_SAMPLED_REPLIES = "effective_accuracy_log_sampling_target"
 # On an edge system, a result may be a copy of one of these.
 _DERIVED_FROM = {"MultiStream": ["SingleStream"], "Offline": ["SingleStream", "MultiStream"]}
 
 
-@dataclass
-class ResultCheck:
-    folder: Path
-    scenario: str
-    benchmark: str
-    round: str
-    division: str
-    system: Mapping[str, Any]
-    found: Findings
-
-    def run(self) -> None:
-        reference = self._performance(self.folder / "performance/run_1")
-        if reference and any(
-            reference.values.get(f"effective_{key}") for test in AUDIT_SETTINGS.values() for key in test
-        ):
-            self.found.add("audit", self.folder / "performance", "It ran under an audit's settings.", _RERUN)
-        self._accuracy(self.folder / "accuracy", reference)
-        if self.division != "open" and self.benchmark in BENCHMARKS:
-            for test in BENCHMARKS[self.benchmark].audits:
-                self._audit(test, self.folder / test, reference)
-
-    def _log(self, folder: Path, mode: str) -> DetailLog | None:
-        self.found.require(folder / SUMMARY_LOG)
-        if log := self.found.log(folder):
-            sources = _DERIVED_FROM.get(self.scenario, []) if self.system.get("system_type") == "edge" else []
-            scenario = self.scenario if self.scenario in SCORE_KEYS else "Server"
-            for key, allowed in (("scenario", [scenario, *sources]), ("test_mode", [mode])):
-                if (value := log.values.get(f"effective_{key}")) not in allowed:
-                    self.found.add("wrong_log", folder, f"Its {key} is {value}, not {allowed[0]}.", _RERUN)
-            for error in list(dict.fromkeys(log.errors))[:3]:
-                self.found.add("log_error", folder, f"The detail log has an error: {error[:200]}.", _RERUN)
-            if "is_network" in self.system and "Network SUT" not in str(log.values.get("sut_name")):
-                self.found.add(
-                    "network",
-                    folder,
-                    "The system's logged name lacks `Network SUT`.",
-                    "Run it over nodes, or remove is_network.",
-                )
-        return log
-
-    def _performance(self, folder: Path) -> DetailLog | None:
-        for stray in sorted(path for path in folder.glob("*") if path.name not in _RUN_FILES):
-            self.found.add("stray_file", stray, "A run's folder holds only LoadGen's logs.", "Remove it.")
-        if not (log := self._log(folder, "PerformanceOnly")):
-            return None
-        values, summary = log.values, _text(folder / SUMMARY_LOG)
-        if (
-            values.get("result_validity") != "VALID"
-            or values.get("early_stopping_met") is False
-            or "INVALID" in summary
-        ):
-            self.found.add("invalid", folder, "LoadGen did not find this run valid.", _RERUN)
-        elif summary and not re.search(
-            rf"(?s)Scenario *: {re.escape(str(values.get('effective_scenario')))}\b.*Result is *: VALID", summary
-        ):
-            self.found.add("wrong_log", folder / SUMMARY_LOG, "It is not the summary of the run beside it.", _RERUN)
-        if (seconds := min(_number(log, "effective_min_duration_ms"), log.last_ms) / 1000) < MIN_DURATION:
-            self.found.add("too_short", folder, f"It needs {MIN_DURATION:g} s, and has {seconds:.4g}.", _RERUN)
-        if any(values.get(f"effective_{key}") != seed for key, seed in asdict(SEEDS[self.round]).items()):
-            self.found.add(
-                "seeds",
-                folder,
-                f"Its seeds are not those of {self.round}.",
-                f"Run it again with `rules: {self.round}`.",
-            )
-        if self.benchmark in BENCHMARKS:
-            self._settings(folder, log)
-        return log
-
-    def _settings(self, folder: Path, log: DetailLog) -> None:
-        benchmark, ran = BENCHMARKS[self.benchmark], str(log.values.get("effective_scenario"))
-        counts = {
-            "effective_performance_sample_count": benchmark.performance_samples,
-            "qsl_reported_total_count": benchmark.samples,
-        }
-        if ran == "Offline" and self.division != "open":
-            counts["effective_samples_per_query"] = benchmark.offline_samples
-        for key, least in counts.items():
-            if (count := _number(log, key)) < least:
-                self.found.add(
-                    "sample_count", folder, f"{key} is {count:,.0f}, under {least:,}.", "Run it on the whole data set."
-                )
-        exact = {"target_latency_percentile": PERCENTILES[ran] / 100} if ran in PERCENTILES else {}
-        for key, wanted in (exact | ({"samples_per_query": SAMPLES_PER_QUERY} if ran == "MultiStream" else {})).items():
-            if (value := _number(log, f"effective_{key}")) != wanted:
-                self.found.add("settings", folder, f"{key} is {value:g}, not {wanted:g}.", _RERUN)
-        bound = _number(log, "effective_target_latency_ns") / 1e9
-        if (
-            ran == "Server"
-            and bound > benchmark.server_bound
-            and (self.division != "open" or benchmark.bound_checked_in_open)
-        ):
-            self.found.add("settings", folder, f"Its bound is {bound:g} s, over {benchmark.server_bound:g}.", _RERUN)
-
-    def _accuracy(self, folder: Path, reference: DetailLog | None) -> None:
-        log = self._log(folder, "AccuracyOnly")
-        if (
-            log
-            and reference
-            and any(
-                log.values.get(key) != reference.values.get(key)
-                for key in ("qsl_reported_total_count", "loadgen_version")
-            )
-        ):
-            self.found.add(
-                "unpaired", folder, "Its data set's size or its LoadGen differs from the performance run's.", _RERUN
-            )
-        self._truncated_log(folder)
-        if not self.found.require(folder / "accuracy.txt"):
-            return
-        if not re.search(r"(?m)^hash=[0-9a-f]{64}$", _text(folder / "accuracy.txt")):
-            self.found.add(
-                "hash", folder / "accuracy.txt", "It lacks the full log's hash.", "Add `hash=` and its SHA-256."
-            )
-        if not (benchmark := BENCHMARKS.get(self.benchmark)):
-            return
-        if (
-            log
-            and (
-                count := min(_number(log, "effective_accuracy_sample_count"), _number(log, "qsl_reported_total_count"))
-            )
-            != benchmark.samples
-        ):
-            self.found.add(
-                "sample_count",
-                folder,
-                f"It covers {count:,.0f} samples, not {benchmark.samples:,}.",
-                "Run it on the whole data set.",
-            )
-        ((metric, floor),) = benchmark.floors.items()
-        if (score := self._score(folder / "accuracy.txt")) is None:
-            self.found.add(
-                "metric", folder / "accuracy.txt", f"It has no {metric} in MLPerf's form.", "Score the full log again."
-            )
-        elif self.division != "open" and score < floor:
-            self.found.add(
-                "accuracy",
-                folder,
-                f"{metric} is {score:g}, under {floor:g}.",
-                "Use a more accurate model, or the open division.",
-            )
-
-    def _truncated_log(self, folder: Path) -> None:
-        if self.found.require(file := folder / ACCURACY_LOG):
-            if file.stat().st_size > _MOST_LOG_BYTES:
-                self.found.add(
-                    "not_truncated",
-                    file,
-                    "It is over 10,240 bytes.",
-                    "Truncate a copy, and keep the whole outside the tree.",
-                )
-            elif "qsl_idx" not in _text(file):
-                self.found.add("no_replies", file, "It holds no replies.", _RERUN)
-
-    def _audit(self, test: str, folder: Path, reference: DetailLog | None) -> None:
-        if not folder.is_dir():
-            self.found.add("audit", folder, f"This division needs {test}.", _RERUN)
-            return
-        log = self._performance(folder / "performance/run_1")
-        if "TEST PASS" not in _text(folder / "verify_performance.txt"):
-            self.found.add("audit", folder / "verify_performance.txt", "It does not say TEST PASS.", _RERUN)
-        if log and not all(log.values.get(f"effective_{key}") for key in AUDIT_SETTINGS[test]):
-            self.found.add("audit", folder, f"Its log shows that {test}'s settings were not in effect.", _RERUN)
-        if log and reference and (ran := str(log.values.get("effective_scenario"))) in SCORE_KEYS:
-            # The verification files are only text, so the scores are compared afresh.
-            key, scale = SCORE_KEYS[ran]
-            scores = [_number(run, key) / scale for run in (reference, log)]
-            for reason in speed_reasons(test, ran, *scores) if all(scores) else ():
-                self.found.add("audit", folder, reason.message, reason.fix)
-        if test == "TEST01":
-            self._truncated_log(folder / "accuracy")
-            baseline, audited = (
-                self._score(folder / f"accuracy/{name}_accuracy.txt") for name in ("baseline", "compliance")
-            )
-            alike = baseline and audited and abs(1 - baseline / audited) <= BENCHMARKS[self.benchmark].audit_tolerance
-            if "TEST PASS" not in _text(folder / "verify_accuracy.txt").splitlines() and not alike:
-                self.found.add("audit", folder, "Its replies neither match the accuracy run's nor score alike.", _RERUN)
-
-    def _score(self, file: Path) -> float | None:
-        match = re.search(f"(?m)^{_METRICS[next(iter(BENCHMARKS[self.benchmark].floors))]}", _text(file))
-        return float(match[1]) if match else None
+def check_runs(claim: Claim) -> DetailLog | None:
+    """Returns the performance run's log."""
+    folder = claim.folder / "performance"
+    if reference := check_timed_run(claim, folder / "run_1"):
+        message = "It ran under an audit's settings."
+        if any(audit_settings(reference, "TEST04")):
+            claim.found.add("audit", folder, message, claim.rerun)
+        elif any(audit_settings(reference, "TEST01")):
+            # Logging replies cannot speed a run up. MLCommons has published such runs, but no closed BERT or ResNet.
+            claim.found.add("audit", folder, message, claim.rerun, refuse=claim.runnable and claim.closed)
+    if (folder / "power").exists():
+        claim.found.warn("unchecked", folder / "power", "Power measurements are not checked.", "Add --checker.")
+    _check_accuracy_run(claim, claim.folder / "accuracy", reference)
+    _check_scores(claim, claim.folder / "accuracy/accuracy.txt")
+    return reference
 
 
-def _number(log: DetailLog, key: str) -> float:
-    return value if isinstance(value := log.values.get(key), int | float) else 0
+def audit_settings(log: DetailLog, test: str) -> list[bool]:
+    """Whether each of the test's settings was in effect."""
+    return [bool(log.values.get(f"effective_{key}")) for key in AUDIT_SETTINGS[test]]
 
 
-def _text(file: Path) -> str:
-    return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
+def check_timed_run(claim: Claim, folder: Path, *, audit: bool = False) -> DetailLog | None:
+    found = claim.found
+    for stray in sorted(path for path in folder.glob("*") if path.name not in _RUN_FILES):
+        if audit or stray.name != _POWER_LOG:
+            # Harnesses leave their own JSON and plots beside a result's logs. Other text could pass for a log.
+            refuse = stray.is_file() and (audit or stray.suffix == ".txt")
+            found.add("stray_file", stray, "A run's folder holds only LoadGen's logs.", "Remove it.", refuse=refuse)
+    if not (log := _read_run(claim, folder, refuse_errors=claim.runnable or not audit)):
+        return None
+    _check_mode(claim, folder, log, "PerformanceOnly")
+    ran, summary = str(log.values.get("effective_scenario")), text_of(folder / SUMMARY_LOG)
+    if (
+        log.values.get("result_validity") != "VALID"
+        or not log.values.get("early_stopping_met", ran == "Offline")
+        or "INVALID" in summary
+    ):
+        found.add("invalid", folder, "LoadGen did not find this run valid.", claim.rerun)
+    elif summary and not re.search(rf"(?s)Scenario *: {re.escape(ran)}\b.*Result is *: VALID", summary):
+        found.add("wrong_log", folder / SUMMARY_LOG, "It is not the summary of the run beside it.", claim.rerun)
+    elif ran in SCORE_KEYS and not log.number(SCORE_KEYS[ran][0]) > 0:
+        found.add("invalid", folder, f"Its log has no {SCORE_KEYS[ran][0]}.", claim.rerun)
+    if any(log.values.get(f"effective_{key}") != seed for key, seed in asdict(SEEDS[claim.round]).items()):
+        fix = f"Run it again with `rules: {claim.round}`."
+        found.add("seeds", folder, f"Its seeds are not those of {claim.round}.", fix)
+    if requirements := claim.requirements:
+        _check_size(claim, requirements, folder, log)
+        _check_latency(claim, requirements, folder, log)
+    return log
+
+
+def check_reply_log(claim: Claim, folder: Path, *, refuse: bool = True) -> None:
+    file = folder / ACCURACY_LOG
+    if not file.is_file() or not file.stat().st_size:
+        claim.found.add("missing_file", file, "It is missing or empty.", "Restore it.", refuse=refuse)
+    elif file.stat().st_size > _MOST_LOG_BYTES:
+        fix = "Truncate a copy, and keep the whole outside the tree."
+        claim.found.add("not_truncated", file, "It is over 10,240 bytes.", fix, refuse=refuse)
+    elif "qsl_idx" not in text_of(file):
+        claim.found.add("no_replies", file, "It holds no replies.", claim.rerun, refuse=refuse)
+
+
+def _read_run(claim: Claim, folder: Path, *, refuse_errors: bool = True) -> DetailLog | None:
+    claim.found.require(folder / SUMMARY_LOG)
+    if not (log := claim.found.log(folder)):
+        return None
+    allowed = ["Server" if claim.scenario == "Interactive" else claim.scenario]
+    if fields.system_type(claim.system) != "datacenter":
+        allowed += _DERIVED_FROM.get(claim.scenario, [])
+    if (ran := log.values.get("effective_scenario")) not in allowed:
+        claim.found.add("wrong_log", folder, f"Its scenario is {ran}, not {allowed[0]}.", claim.rerun)
+    for error in list(dict.fromkeys(log.errors))[:3]:
+        message = f"The detail log has an error: {error[:200]}."
+        claim.found.add("log_error", folder, message, claim.rerun, refuse=refuse_errors)
+    claim.check_network_name(folder, log.values.get("sut_name"))
+    return log
+
+
+def _check_mode(claim: Claim, folder: Path, log: DetailLog, wanted: str) -> None:
+    if (mode := log.values.get("effective_test_mode")) != wanted:
+        claim.found.add("wrong_log", folder, f"Its test_mode is {mode}, not {wanted}.", claim.rerun)
+
+
+def _check_size(claim: Claim, requirements: Requirements, folder: Path, log: DetailLog) -> None:
+    if (seconds := min(log.number("effective_min_duration_ms"), log.last_ms) / 1000) < requirements.min_duration:
+        message = f"It needs {requirements.min_duration:g} s, and has {seconds:.4g}."
+        claim.found.add("too_short", folder, message, claim.rerun)
+    counts = {"effective_performance_sample_count": requirements.performance_samples}
+    if claim.runnable:
+        counts["qsl_reported_total_count"] = requirements.accuracy_samples
+    if log.values.get("effective_scenario") == "Offline" and claim.closed:
+        counts["effective_samples_per_query"] = requirements.offline_samples
+    for key, least in counts.items():
+        if (count := log.number(key)) < least:
+            message = f"{key} is {count:,.0f}, under {least:,}."
+            claim.found.add("sample_count", folder, message, "Run it on the whole data set.")
+
+
+def _check_latency(claim: Claim, requirements: Requirements, folder: Path, log: DetailLog) -> None:
+    ran, exact = str(log.values.get("effective_scenario")), {}
+    if ran in requirements.percentiles:
+        exact["target_latency_percentile"] = requirements.percentiles[ran] / 100
+    if ran == "MultiStream":
+        exact["samples_per_query"] = SAMPLES_PER_QUERY
+    for key, wanted in exact.items():
+        if not math.isclose(value := log.number(f"effective_{key}"), wanted):
+            claim.found.add("settings", folder, f"{key} is {value:g}, not {wanted:g}.", claim.rerun)
+    bound, most = log.number("effective_target_latency_ns") / 1e9, requirements.server_bound
+    if ran == "Server" and bound > most and (claim.closed or requirements.bound_checked_in_open):
+        claim.found.add("settings", folder, f"Its bound is {bound:g} s, over {most:g}.", claim.rerun)
+    if requirements.token_bounds is not None and not log.values.get("requested_use_token_latencies"):
+        claim.found.add("settings", folder, "Its tokens were not timed.", "Run it again with use_token_latencies.")
+    elif ran == "Server":
+        claim.check_token_times(
+            folder,
+            log.number("result_first_token_99.00_percentile_latency_ns"),
+            log.number("result_time_per_output_token_99.00_percentile_ns"),
+        )
+
+
+def _check_accuracy_run(claim: Claim, folder: Path, reference: DetailLog | None) -> None:
+    log = _read_run(claim, folder)
+    check_reply_log(claim, folder)
+    claim.check_exhibits()
+    if not log:
+        return
+    total = log.number("qsl_reported_total_count")
+    if log.values.get("effective_test_mode") == "PerformanceOnly" and (sampled := log.number(_SAMPLED_REPLIES)):
+        # MLCommons has published such scores: open ones, and a closed one that logged a data set's worth.
+        message = f"It is a timed run set to log {sampled:,.0f} replies, so its score may not cover the data set."
+        claim.found.add("wrong_log", folder, message, claim.rerun, refuse=claim.closed and sampled < total)
+    else:
+        _check_mode(claim, folder, log, "AccuracyOnly")
+    # Early releases of LoadGen 6 do not log this count, and always cover the whole set.
+    counted = "effective_accuracy_sample_count"
+    claim.check_coverage(folder, min(total, log.number(counted)) if counted in log.values else total)
+    if not reference:
+        return
+    # Some other benchmarks are scored on other data than they are timed on.
+    if claim.runnable and total != reference.number("qsl_reported_total_count"):
+        claim.found.add("unpaired", folder, "Its data set's size differs from the performance run's.", claim.rerun)
+    if log.values.get("loadgen_version") != reference.values.get("loadgen_version"):
+        claim.found.warn("unpaired", folder, "Its LoadGen differs from the performance run's.", "Use one for both.")
+
+
+def _check_scores(claim: Claim, file: Path) -> None:
+    if not claim.found.require(file):
+        return
+    if not re.search(r"(?m)^hash=[0-9a-f]{64}$", text := text_of(file)):
+        claim.found.add("hash", file, "It lacks the full log's hash.", "Add `hash=` and its SHA-256.")
+    targets = claim.requirements.targets if claim.requirements else ()
+    scored = any(target.scores(text) for target in targets)
+    for target in targets:
+        if not (scores := target.scores(text)) and target.required:
+            message = f"It has no {target.name} in MLPerf's form."
+            claim.found.add("metric", file, message, "Score the full log again.", refuse=claim.closed or not scored)
+        for score in dict.fromkeys(scores):
+            claim.check_score(file.parent, target, score)
