@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -12,16 +12,18 @@ import yaml
 from loadstone.errors import InputError
 from loadstone.reports.curves import overlay_curves
 from loadstone.reports.page import try_report
+from loadstone.results.accuracy_changes import Accuracy, accuracies, judge_accuracy
 from loadstone.results.folder import ResultFolder, check_destination
-from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within
+from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within, scaled_measure
 from loadstone.results.result import Result, Summary
 from loadstone.results.saved import Saved, read_records, read_saved
 from loadstone.supervisor.progress import Progress
+from loadstone.trial import SWEEP
 
 # These follow from a calibration, and so differ between any two runs.
 _INCIDENTAL = ("calibrated_rate", "expected_qps", "expected_latency_ms", "seeds", "min_queries", "max_in_flight")
 _BRACKET = "the search's bracket"
-_EXACT = Noise(0, 1)
+_UNJUDGED = ("missing", "not in the baseline", "invalid", "cannot be judged")
 
 
 @dataclass
@@ -30,6 +32,10 @@ class _Figure:
     noise: Noise | None = None
     invalid: bool = False
     basis: str = "repeats"
+    accuracy: Accuracy | None = None
+    # Of a sweep's point at a set rate: whether it fell behind, and the rate that it answered.
+    overloaded: bool = False
+    throughput: "tuple[Measure, _Figure] | None" = None
 
 
 def compare_runs(
@@ -44,9 +50,7 @@ def compare_runs(
         check_destination(out, overwrite=overwrite)
     (_, baseline), *others = ((label, _figures(saved)) for label, saved in runs.items())
     changes = [
-        {"run": label, **_change(measure, baseline.get(measure), found.get(measure), max_regression)}
-        for label, found in others
-        for measure in baseline | found
+        {"run": label, **change} for label, found in others for change in _changes(baseline, found, max_regression)
     ]
     failures = [change for change in changes if change["fails"]]
     unsound = [label for label, saved in runs.items() if not saved.summary.valid]
@@ -78,33 +82,70 @@ def _figures(saved: Saved) -> dict[Measure, _Figure]:
         if result.purpose or (summary.command == "tune" and not _is_tuned(result, summary)):
             continue
         if result.mode == "accuracy":
-            for metric, score in (result.accuracy or {"accuracy": 0}).items():
-                if metric not in ("coverage", "log_loss"):
-                    found[Measure(f"{result.scenario} {metric}", "%")] = _Figure(
-                        [score], _EXACT, not result.valid, "exact"
-                    )
+            if not result.accuracy:
+                found[Measure(f"{result.scenario} accuracy", "%")] = _Figure(invalid=True)
+            for accuracy in accuracies(result):
+                measure = Measure(f"{result.scenario} {accuracy.metric}", accuracy.unit)
+                found[measure] = _Figure([accuracy.score], invalid=not result.valid, accuracy=accuracy)
             continue
         measure, value = measure_of(result)
+        if summary.command == "scale":
+            measure = scaled_measure(measure, len(result.nodes))
         figure = found.setdefault(measure, _Figure())
-        figure.invalid |= not result.valid
-        if value:
-            figure.values.append(value)
-            if len(figure.values) > 1:
-                figure.noise, figure.basis = noise_between(figure.values), "repeats"
-            elif records := read_records(folder):
-                figure.noise = noise_within(measure, records, per_query=result.scenario == "MultiStream")
-                figure.basis = "within one run"
+        _add_value(figure, measure, value, result, folder)
+        if result.scenario == SWEEP and (qps := result.settings.get("qps")):
+            figure.overloaded |= _is_past_knee(result)
+            rate = Measure(f"Throughput at {qps:g} queries/s", "samples/s")
+            figure.throughput = figure.throughput or (rate, _Figure())
+            _add_value(figure.throughput[1], rate, result.throughput, result, folder)
     return found
+
+
+def _add_value(figure: _Figure, measure: Measure, value: float | None, result: Result, folder: Path) -> None:
+    figure.invalid |= not (result.valid or _is_past_knee(result))
+    if not value:
+        return
+    figure.values.append(value)
+    if len(figure.values) > 1:
+        figure.noise, figure.basis = noise_between(figure.values), "repeats"
+    elif records := read_records(folder):
+        figure.noise = noise_within(measure, records, per_query=result.scenario == "MultiStream")
+        figure.basis = "within one run"
+
+
+def _is_past_knee(result: Result) -> bool:
+    """Such a point's rate cannot be quoted, but its figures were truly measured."""
+    codes = {reason.code for reason in result.reasons}
+    return result.scenario == SWEEP and codes == {"overloaded"} and not result.errors
+
+
+def _changes(
+    baseline: dict[Measure, _Figure], found: dict[Measure, _Figure], limit: float | None
+) -> Iterator[dict[str, Any]]:
+    for measure in baseline | found:
+        before, after = baseline.get(measure), found.get(measure)
+        if before and after and before.overloaded and before.throughput and after.throughput:
+            # Its latency climbs for as long as the point lasts, so the limit applies to the answered rate.
+            (rate, old_rate), (_, new_rate) = before.throughput, after.throughput
+            yield _change(measure, before, after, None)
+            yield _change(rate, old_rate, new_rate, limit)
+        else:
+            yield _change(measure, before, after, limit)
 
 
 def _change(measure: Measure, before: _Figure | None, after: _Figure | None, limit: float | None) -> dict[str, Any]:
     old, new = (_middle(figure) for figure in (before, after))
     change = {"name": measure.name, "unit": measure.unit, "baseline": old, "value": new, "change_percent": None}
-    change |= {"noise_percent": None, "noise_from": None, "fails": limit is not None}
+    change |= {"noise_percent": None, "noise_from": None, "note": None, "fails": limit is not None}
     if before is None or after is None:
         # Something new takes nothing away.
         return change | ({"verdict": "missing"} if before else {"verdict": "not in the baseline", "fails": False})
-    if before.invalid or after.invalid or not old or new is None:
+    if before.invalid or after.invalid:
+        return change | {"verdict": "invalid"}
+    if before.accuracy and after.accuracy:
+        judged = judge_accuracy(before.accuracy, after.accuracy, limit)
+        return change | asdict(judged) | {"noise_from": "the number of answers"}
+    if not old or new is None:
         return change | {"verdict": "invalid"}
     change["change_percent"] = percent = 100 * (new / old - 1)
     if before.noise is None or after.noise is None:
@@ -125,14 +166,12 @@ def _change(measure: Measure, before: _Figure | None, after: _Figure | None, lim
 
 
 def _peak(summary: Summary) -> dict[Measure, _Figure]:
-    """It lies between a pass and a failure. With no failure, it is only a lower bound."""
-    peak, failing = (
-        summary.answer.get("peak_qps") or summary.answer.get("best_qps"),
-        summary.answer.get("lowest_failing_qps"),
-    )
+    """It lies in the stated interval, or else between a pass and a failure. With no upper end it cannot be judged."""
+    peak = summary.answer.get("peak_qps") or summary.answer.get("best_qps")
+    low, high = summary.answer.get("peak_interval_qps") or (peak, summary.answer.get("lowest_failing_qps"))
     settings = summary.results[-1].settings if summary.results else {}
     bound = f" with p{settings['percentile']:g} in {settings['latency_bound_ms']:g} ms" if settings else ""
-    noise = Noise(math.log(failing / peak) ** 2 / 12, 60) if peak and failing else None
+    noise = Noise(math.log(high / low) ** 2 / 12, 60) if low and high else None
     return {Measure(f"Peak rate{bound}", "samples/s"): _Figure([peak] if peak else [], noise, not peak, _BRACKET)}
 
 
@@ -186,11 +225,12 @@ def _flattened(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _conclusion(
     changes: list[dict[str, Any]], failures: list[dict[str, Any]], unsound: list[str], limit: float | None
 ) -> str:
-    real = sum(change["verdict"] in ("better", "worse", "regression") for change in changes)
-    judged = sum(change["noise_percent"] is not None for change in changes)
+    real = sum(change["verdict"] in ("better", "worse", "regression", "changed") for change in changes)
+    judged = sum(change["verdict"] not in _UNJUDGED for change in changes)
     sentences = [f"{real} of {judged} comparable figures differ by more than their noise."]
     sentences += [f"The run {label} is invalid." for label in unsound]
     sentences += [f"{change['name']} of {change['run']}: {change['verdict']}." for change in failures]
+    sentences += [f"{change['name']} of {change['run']}: {change['note']}." for change in changes if change["note"]]
     if limit is not None and changes and not failures and not unsound:
         sentences.append(f"None is worse by over {limit:g}%.")
     if any(change["verdict"] == "missing" and "queries/s" in change["name"] for change in changes):

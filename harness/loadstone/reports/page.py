@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
@@ -21,17 +22,18 @@ if TYPE_CHECKING:
 
 # Results past this many get their figures but no plots, which keeps the page small and quick to make.
 _MOST_PLOTTED = 12
+_LOG = logging.getLogger("loadstone")
 
 
 def try_report(folder: Path, warn: Callable[[str], None]) -> None:
     """The results are already safe, so a failure here must not hide them."""
     try:
-        write_report(folder)
+        write_report(folder, warn=warn)
     except LoadstoneError as error:
         warn(f"No report was written: {error}")
 
 
-def write_report(folder: Path, *, csv: bool = False) -> Path:
+def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None] = _LOG.warning) -> Path:
     import jinja2
 
     from loadstone.reports import charts
@@ -50,21 +52,26 @@ def write_report(folder: Path, *, csv: bool = False) -> Path:
         if wanted:
             plots = charts.of_result(result, records) if plotted and records and result.duration_s else []
             sections.append({"result": result, "plots": list(map(_embedded, plots)), "parts": _parts(result)})
+    pictured = summary.command == "sweep" and bool(summary.results)
+    title = summary.answer.get("title")
+    font_warnings = charts.title_warnings(title) if pictured and title else []
+    for warning in font_warnings:
+        warn(warning)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
     page = environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
         saved=saved,
         summary=summary,
         featured=featured,
-        warnings=list(tables.warnings_of(featured)),
+        warnings=[*tables.warnings_of(featured), *font_warnings],
         tables=tables.tables_of(summary),
         plots=list(map(_embedded, _overview(summary))),
         sections=sections,
     )
     try:
-        if summary.command == "sweep" and summary.results:
+        if pictured:
             write_sweep_csv(summary)
-            (plot,) = charts.of_sweep(summary.results, summary.answer.get("title"), together=True)
+            (plot,) = charts.of_sweep(summary.results, title, together=True)
             write_whole(folder / "sweep.png", charts.render(plot, "png"))
         write_whole(folder / "report.html", page.encode(errors="replace"))
     except OSError as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median, stdev, variance
 from typing import Any
 
@@ -51,6 +51,10 @@ def measure_of(result: Result) -> tuple[Measure, float | None]:
     rate = f"{settings['qps']:g}" if settings.get("qps") else "no"
     name = f"{settings.get('arrivals', result.scenario).title()} p{shown} at {rate} queries/s"
     return Measure(name, "ms", shown), (result.latency_ms and result.latency_ms[f"p{shown}"]) or None
+
+
+def scaled_measure(measure: Measure, nodes: int) -> Measure:
+    return replace(measure, name=f"{measure.name} on {nodes} {'node' if nodes == 1 else 'nodes'}")
 
 
 def spreads(results: Iterable[Result]) -> list[dict[str, Any]]:
