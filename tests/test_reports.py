@@ -83,7 +83,7 @@ def test_server_latency_is_compared_only_at_equal_rates(saved):
 
 def test_the_accuracy_change_is_shown_and_an_invalid_run_fails():
     for name, label in (("a", 1), ("b", 0)):
-        np.savez(f"{name}.npz", x=[[0.0, 1], [1, 0]], label=[label, 0])
+        np.savez(f"{name}.npz", x=[[0.0, 1], [1, 0]] * 20, label=[label, 0] * 20)
         config = synthetic(dataset={"kind": "npz", "path": f"{name}.npz"}, mode="accuracy")
         loadstone.run(config, out=name)
     loadstone.run(config | {"accuracy": {"top1": 99}}, out="c")
