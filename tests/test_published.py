@@ -211,8 +211,30 @@ def test_what_looks_like_those_habits_is_refused(tree, code):
     assert code in codes()
 
 
-def write_endpoints_result(scenario, latency=1e9, samples=48289, score=0.79, seed=16159082839903944936, **report):
-    folder = RESNET.with_name("qwen3-vl-235b-a22b") / scenario
+def test_a_log_of_two_runs_is_refused(tree):
+    text = (file := RESNET / "Offline" / RUN).read_text()
+    file.write_text(text + text.replace('"VALID"', '"INVALID"'))
+    assert codes() == ["log_error"]
+
+
+@pytest.mark.parametrize("name", ["my weights", ".weights"])
+def test_a_file_that_is_too_large_is_refused_whatever_its_name(tree, name):
+    with (HOME / "src" / name).open("wb") as file:
+        file.truncate(51 << 20)
+    assert codes() == ["stray_file"]
+
+
+@pytest.mark.parametrize(("place", "expected"), [(HOME / "src/kept", []), (Path("kept"), ["stray_file"])])
+def test_a_linked_result_must_be_in_the_tree(tree, place, expected):
+    RESNET.rename(place)
+    RESNET.symlink_to(place.absolute())
+    assert codes() == expected
+
+
+def write_endpoints_result(
+    scenario, latency=1e9, samples=48289, score=0.79, seed=16159082839903944936, model="qwen3-vl-235b-a22b", **report
+):
+    folder = RESNET.with_name(model) / scenario
     for name in ("performance", "accuracy"):
         (folder / name).mkdir(parents=True)
     for name in ("README.md", "measurements.json"):
@@ -238,6 +260,7 @@ def write_endpoints_result(scenario, latency=1e9, samples=48289, score=0.79, see
         ("Server", {"seed": 42}, ["seeds"]),
         ("Server", {"n_samples_failed": 3}, ["invalid"]),
         ("Server", {"duration_ns": 220e9}, []),
+        ("Server", {"latency": 10**400}, ["latency"]),
     ],
 )
 def test_a_result_of_the_endpoints_client_is_checked_from_its_reports(tree, scenario, changes, expected):
@@ -245,4 +268,13 @@ def test_a_result_of_the_endpoints_client_is_checked_from_its_reports(tree, scen
     write_endpoints_result("Offline")
     write_endpoints_result(scenario, **changes)
     shutil.rmtree(RESNET)
+    assert codes() == expected
+
+
+@pytest.mark.parametrize(("scenario", "expected"), [("Server", []), ("Interactive", ["latency"])])
+def test_an_open_endpoints_result_has_its_own_scenarios_token_bounds(tree, scenario, expected):
+    first_token, per_token = ({"early_stopping_percentiles": {"99.0": time}} for time in (1.8e9, 1e7))
+    write_endpoints_result(scenario, samples=4388, model="deepseek-r1", ttft=first_token, tpot=per_token)
+    shutil.rmtree(RESNET)
+    move_to_open()
     assert codes() == expected

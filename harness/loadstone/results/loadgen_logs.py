@@ -11,6 +11,7 @@ from loadstone.errors import RunError
 
 DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG = "mlperf_log_detail.txt", "mlperf_log_summary.txt", "mlperf_log_accuracy.json"
 _PREFIX = ":::MLLOG "
+_LOGGED_ONCE = ("effective_", "result_")
 
 
 @dataclass
@@ -22,8 +23,12 @@ class DetailLog:
 
     def number(self, key: str) -> float:
         """0 if the log has no finite number under this key."""
-        value = self.values.get(key)
-        return value if isinstance(value, int | float) and abs(value) <= sys.float_info.max else 0
+        return finite_number(self.values.get(key))
+
+
+def finite_number(value: object) -> float:
+    """0 for anything else."""
+    return value if isinstance(value, int | float) and abs(value) <= sys.float_info.max else 0
 
 
 def read_detail_log(folder: Path) -> DetailLog:
@@ -32,11 +37,14 @@ def read_detail_log(folder: Path) -> DetailLog:
         for number, line in enumerate(lines, 1):
             try:
                 entry = json.loads(line.removeprefix(_PREFIX), strict=False)
+                key, value = entry["key"], entry["value"]
+                if key in log.values and log.values[key] != value and str(key).startswith(_LOGGED_ONCE):
+                    log.errors.append(f"it has two values of {key}, so it is not the log of one run")
                 # Of a repeated key, MLCommons' checker too reads the first.
-                log.values.setdefault(entry["key"], entry["value"])
+                log.values.setdefault(key, value)
                 log.last_ms = max(log.last_ms, entry["time_ms"])
                 if entry["metadata"]["is_error"]:
-                    log.errors.append(str(entry["value"]))
+                    log.errors.append(str(value))
             except (ValueError, KeyError, TypeError, RecursionError):
                 if line.strip():
                     log.errors.append(f"line {number} of the detail log cannot be read")

@@ -73,13 +73,16 @@ def _folders(parent: Path) -> list[Path]:
 def _check_files(tree: Path, found: Findings) -> None:
     for path in (path for division in _DIVISIONS for path in sorted((tree / division).rglob("*"))):
         hidden = path.name.startswith(".") and path.name not in OVERLOOKED
-        if path.is_symlink() or hidden or " " in path.name:
+        parts, link = path.relative_to(tree).parts, path.is_symlink()
+        holds_results = len(parts) < 3 or parts[2] in ("results", "systems")
+        if link and holds_results and not (path.exists() and path.resolve().is_relative_to(tree.resolve())):
+            found.add("stray_file", path, "It links to nothing in the tree.", "Put a copy in its place.")
+        elif link or hidden or " " in path.name:
             # MLCommons publishes such names among code and systems. In a result they may hide or stand in for a log.
-            parts = path.relative_to(tree).parts
             refuse = parts[2:3] == ("results",) and (hidden or len(parts) > _RESULT_DEPTH)
             message = "Links, hidden files and names with spaces are not allowed."
             found.add("stray_file", path, message, "Remove or rename it.", refuse=refuse)
-        elif path.stat().st_size > _MOST_BYTES:
+        if not link and path.stat().st_size > _MOST_BYTES:
             found.add("stray_file", path, "It is over 50 MiB.", "Keep it outside the tree.")
 
 

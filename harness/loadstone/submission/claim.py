@@ -45,12 +45,11 @@ class Claim:
             message = "The system's logged name lacks `Network SUT`."
             self.found.add("network", place, message, "Run it over nodes, or remove is_network.")
 
-    def check_token_times(self, place: Path, first_token_ns: float, per_token_ns: float) -> None:
-        """A time of 0 is one that was not logged."""
+    def check_token_times(self, place: Path, scenario: str, first_token_ns: float, per_token_ns: float) -> None:
+        """Against the bounds of `scenario`. A time of 0 is one that was not logged."""
         if not self.requirements or self.requirements.token_bounds is None:
             return
-        # In the open division MLCommons holds Interactive only to Server's bounds.
-        if not (bounds := self.requirements.token_bounds.get(self.scenario if self.closed else "Server")):
+        if not (bounds := self.requirements.token_bounds.get(scenario)):
             message = f"{self.benchmark} has no {self.scenario} scenario."
             self.found.add("settings", place, message, "Remove this result.")
             return

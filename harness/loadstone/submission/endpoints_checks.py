@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from loadstone.config.rules import SEEDS
-from loadstone.results.loadgen_logs import DETAIL_LOG
+from loadstone.results.loadgen_logs import DETAIL_LOG, finite_number
 from loadstone.submission.benchmarks import Requirements
 from loadstone.submission.claim import Claim
 from loadstone.submission.findings import text_of
@@ -79,7 +79,7 @@ def _check_performance(claim: Claim, requirements: Requirements, report: dict[st
         _number(report, name, "early_stopping_percentiles", "99.0") for name in ("latency", "ttft", "tpot")
     )
     if requirements.token_bounds is not None:
-        claim.check_token_times(file, first_token, per_token)
+        claim.check_token_times(file, claim.scenario, first_token, per_token)
     elif not 0 < latency / 1e9 <= requirements.server_bound:
         measured = f"{latency / 1e9:.4g} s" if latency else "not reported"
         message = f"Its p99 latency is {measured}, and may be at most {requirements.server_bound:g} s."
@@ -137,4 +137,4 @@ def _at(value: Any, *keys: str) -> Any:
 
 
 def _number(value: Any, *keys: str) -> float:
-    return number if isinstance(number := _at(value, *keys), int | float) else 0
+    return finite_number(_at(value, *keys))

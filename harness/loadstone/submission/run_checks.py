@@ -140,6 +140,8 @@ def _check_latency(claim: Claim, requirements: Requirements, folder: Path, log: 
     elif ran == "Server":
         claim.check_token_times(
             folder,
+            # MLCommons holds an Interactive run of LoadGen only to Server's bounds. In the open division, so do we.
+            claim.scenario if claim.closed else "Server",
             log.number("result_first_token_99.00_percentile_latency_ns"),
             log.number("result_time_per_output_token_99.00_percentile_ns"),
         )
