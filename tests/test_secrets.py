@@ -165,6 +165,18 @@ def test_a_query_is_sent_but_neither_saved_nor_printed():
     assert Path("out/report.html").exists()
 
 
+def test_a_reply_that_a_scorer_quotes_is_masked():
+    server = Flask(__name__)
+    server.post("/")(lambda: {"y": f"{KEY} has expired" if Path("out/Offline").exists() else 1})
+    Path("d.jsonl").write_text('{"x": 1, "label": 1}')
+    with flask_server(server) as url:
+        nodes = {"urls": url, "protocol": "http", "headers": {"x-api-key": KEY}, "max_in_flight": 1}
+        config = {"dataset": {"kind": "jsonl", "path": "d.jsonl"}, "nodes": nodes}
+        (result,) = loadstone.run(config, mode="accuracy", out="out").results
+    assert "[hidden] has expired" in result.reasons[0].message
+    assert not [path for path in Path("out").rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
 @pytest.mark.parametrize(
     ("query", "saved", "variables"),
     [

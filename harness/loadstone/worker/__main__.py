@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, NoReturn, TypeVar
 
+from loadstone.dispatch.redaction import SECRETS
 from loadstone.engine.host import Host
 from loadstone.errors import InputError, RunError, explain
 from loadstone.processes import follow_parent
@@ -63,7 +64,7 @@ class Worker(logging.Handler):
         """Say why, then leave without unwinding, since LoadGen may be in the middle of a test."""
         try:
             kind = InputError if isinstance(error, InputError) else RunError
-            self._send(Refused(kind(explain(error) if error else "a thread ended")))
+            self._send(Refused(kind(SECRETS.hide(explain(error)) if error else "a thread ended")))
         finally:
             os._exit(1)
 

@@ -8,6 +8,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
+from loadstone.dispatch.redaction import redact
 from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ORIGIN, ROW
 from loadstone.target import UNKNOWN, Status, Target
 from loadstone.trial import Trial
@@ -40,7 +41,8 @@ class Recorder:
     def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
         if (status, node) not in self._reported:
             self._reported.add((status, node))
-            self._on_failure(status, node, message)
+            # A data set that cannot read a reply may quote it.
+            self._on_failure(status, node, message if node == UNKNOWN else redact(message))
         write_end(self._memory, END_OFFSET + ticket * ROW_BYTES, status, perf_counter_ns(), node, sent, *[UNKNOWN] * 4)
         self._release(ticket)
         with self._counting:
