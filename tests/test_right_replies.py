@@ -115,6 +115,12 @@ def test_zero_and_false_are_values(value):
     assert all(reader(protocol)({"predictions": [value]}) for protocol in ROW_PROTOCOLS)
 
 
+def test_infinity_is_kept_and_hides_no_error():
+    assert reader(http("y"))({"y": [0, -np.inf]}) == b"[0,-Infinity]"
+    with pytest.raises(InputError, match="it failed"):
+        reader(http())({"y": np.nan, "error": "it failed"})
+
+
 def test_null_among_numbers_is_a_bad_reply():
     with pytest.raises(InputError, match="null"):
         reader(TF_REST)({"predictions": [[0.5, None]]})

@@ -17,11 +17,16 @@ MAX_RANK = 16
 ERROR_KEYS = ("error", "errors")
 
 
-def parse_object(text: bytes) -> dict[str, Any]:
+def parse_json(text: bytes) -> Any:
+    """Takes NaN and Infinity too, since model servers write them."""
     try:
-        value = orjson.loads(text)
+        return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        value = _parse_with_nan(text, error)
+        return _parse_with_nan(text, error)
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    value = parse_json(text)
     if not isinstance(value, dict):
         raise InputError(f"the body is the JSON {text[:40]!r}, but must be an object.")
     return value

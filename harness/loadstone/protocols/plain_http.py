@@ -1,5 +1,6 @@
 """The `http` client, for a team's own endpoint."""
 
+import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from loadstone.errors import InputError
 from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.instances import nested
-from loadstone.protocols.json_values import ERROR_KEYS, is_empty, parse_object, refuse_error, to_json
+from loadstone.protocols.json_values import ERROR_KEYS, is_empty, parse_json, parse_object, refuse_error, to_json
 
 # The one output of a reply: its bytes, or those of the JSON under `nodes.expect.key`.
 BODY = "body"
@@ -50,7 +51,7 @@ class PlainHttp(Protocol):
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         if self._key:
-            body = orjson.dumps(self._expected_value(self._key, body), option=orjson.OPT_SORT_KEYS)
+            body = _sorted_json(self._expected_value(self._key, body), body)
         elif self._needs_body and body.strip() in _NOTHING:
             raise InputError(f"the body is empty ({body!r:.20}). If that is a success, add 204 to nodes.expect.status.")
         elif b'"error' in body:
@@ -75,9 +76,18 @@ class PlainHttp(Protocol):
 
 def parse_body(body: bytes) -> Any:
     """A body that is not JSON is one string."""
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(body)
+    with suppress(InputError):
+        return parse_json(body)
     return body.decode(errors="replace").strip()
+
+
+def _sorted_json(value: Any, body: bytes) -> bytes:
+    """`value` is a part of `body`."""
+    text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    # orjson writes NaN and Infinity as null.
+    if b"null" in text and (b"NaN" in body or b"Infinity" in body):
+        return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return text
 
 
 def _refuse_errors_in(value: Any) -> None:
