@@ -82,6 +82,7 @@ def test_an_unreadable_reply_stops_an_accuracy_run_but_not_one_for_speed(echo):
         ("café", {"answer": "café"}),
         (["a", "b"], [{"y": "a", "p": 0.9}, {"y": "b", "p": 0.1}]),
         (2**53 + 1, 2**53 + 1),
+        ([0, -np.inf], {"y": [0, -np.inf]}),
     ],
 )
 def test_http_matches(truth, body):
@@ -115,6 +116,19 @@ def test_answers_that_are_all_of_another_size_or_name_get_no_score(caplog):
     assert http_scores([[1, 2], [3, 4]], [[1], [3]], expected={"y": "t"}) == {}
     assert http_scores(["cat", "dog"], ["LABEL_0", "LABEL_1"], labels="t") == {}
     assert caplog.text.count("Nothing was scored") == 2
+
+
+def test_class_names_are_compared_as_they_read(caplog):
+    assert http_scores([" dog ", "cre\u0300me"], ["dog", "cr\u00e8me\n"], labels="t") == {"top1": 100}
+    assert not caplog.text
+    assert http_scores(["dog", "Dog"], ["dog", "dog"], labels="t") == {"top1": 50}
+    assert "'dog' and 'Dog' count as two classes" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["label", "labels"])
+def test_class_names_under_a_usual_key_are_kept_beside_a_signature(key):
+    dataset = opened({"x": 1, key: "cat"}, signature=Signature(inputs={"x": Tensor()}))
+    assert scores(dataset, [{"y": np.array([b"cat"], object)}]) == {"top1": 100}
 
 
 def test_one_output_does_not_stand_in_for_two():

@@ -60,7 +60,7 @@ class Matcher:
                     "Check that dataset.expected names the right output and key."
                 )
                 return {}
-            self._warn(f"{len(faults):,} answers were not as expected. {example}")
+            self._warn(f"{len(faults):,} of {len(found):,} answers were not as expected. {example}")
         return {MATCH.name: 100 * (len(found) - len(faults)) / len(found)} if found else {}
 
     def _mismatch(self, index: int, reply: bytes) -> _Mismatch | None:

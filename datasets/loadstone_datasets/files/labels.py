@@ -1,5 +1,6 @@
 """Replies and scores for a file that holds each item's class, as a number or a name."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,8 +21,9 @@ class Labels:
         self._ids: dict[str, int] = {}
         self.classes: list[list[int]]
         if is_text(labels[0]):
-            names = [as_texts(OUTPUT, array) for array in labels]
+            names = [_names(array) for array in labels]
             self.classes = [[self._ids.setdefault(name, len(self._ids)) for name in sample] for sample in names]
+            self._warn_of_near_twins()
         else:
             self.classes = [array.ravel().tolist() for array in labels]
         self._ranker = Ranker("ids" if self._ids else class_output, warn)
@@ -35,7 +37,7 @@ class Labels:
         if self._ids:
             if not is_text(output):
                 raise InputError("its label is a name, but the model answers with numbers. Give unquoted class numbers")
-            ids = [self._ids.get(name, _UNKNOWN_NAME) for name in as_texts(OUTPUT, output)]
+            ids = [self._ids.get(name, _UNKNOWN_NAME) for name in _names(output)]
             outputs = {OUTPUT: np.array(ids, np.int64).reshape(output.shape)}
         return self._ranker.reply(index, outputs)
 
@@ -54,3 +56,16 @@ class Labels:
             )
             return {}
         return top_shares(ranks, labels)
+
+    def _warn_of_near_twins(self) -> None:
+        seen: dict[str, str] = {}
+        for name in self._ids:
+            twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if twin != name:
+                self._warn(f"The labels {twin!r} and {name!r} count as two classes. If they are one, spell them alike.")
+                return
+
+
+def _names(array: NDArray[Any]) -> list[str]:
+    """Surrounding spaces, and how an accent is encoded, are no part of a class's name."""
+    return [unicodedata.normalize("NFC", text).strip() for text in as_texts(OUTPUT, array)]
