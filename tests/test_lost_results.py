@@ -381,7 +381,7 @@ def stop_at_random(command, number, start, seed, seconds):
     ("command", "number", "start"),
     [
         ("run", signal.SIGKILL, "overwrite"),
-        ("sweep", signal.SIGTERM, "overwrite"),
+        pytest.param("sweep", signal.SIGTERM, "overwrite", marks=pytest.mark.full),
         ("search", signal.SIGKILL, "fresh"),
     ],
 )
