@@ -156,6 +156,14 @@ def test_an_npz_sends_and_expects_strings():
     assert scores(dataset, map(dataset.sample, range(2))) == {"match": 50}
 
 
+def test_an_npz_may_list_its_classes_under_labels(caplog):
+    np.savez("d.npz", x=[1, 2, 3], label=[0, 1, 1], labels=["cat", "dog"])
+    dataset = Npz(Npz.Options(path="d.npz"))
+    dataset.open(Description(name="m"))
+    assert scores(dataset, [{"y": np.ones(1, int)}] * 2) == {"top1": 50}
+    assert "'labels' holds text that lacks an entry for each sample" in caplog.text
+
+
 def test_text_is_left_out_only_by_a_signature(caplog):
     line = {"prompt": "hello", "max_tokens": 5}
     body = MlperfJson(ServerOptions()).encode(opened(line).sample(0))[2]

@@ -64,8 +64,8 @@ class FileDataset(Dataset):
 
     def open(self, model: Description) -> None:
         options = self.options
-        label_keys = [options.labels] if options.labels else _USUAL_LABELS
-        named = [*label_keys, *options.expected.values(), *options.inputs]
+        truth_keys = [options.labels] if options.labels else options.expected.values() or _USUAL_LABELS
+        named = [*truth_keys, *options.inputs]
         self._table = self.read({*named, *model.signature.inputs}, any_input=not model.signature.inputs)
         usual = (key for key in _USUAL_LABELS if key in self._table and key not in model.signature.inputs)
         self._labels = options.labels or (None if options.expected else next(usual, None))

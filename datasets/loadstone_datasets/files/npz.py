@@ -25,11 +25,14 @@ class Npz(FileDataset):
         with np.load(path, allow_pickle=False) as archive:
             arrays = {key: self._array(archive, key) for key in archive}
         spare = [key for key, array in arrays.items() if is_text(array) and key not in needed]
-        lengths = {array.shape[:1] for key, array in arrays.items() if key not in spare}
+        numbers = [array for array in arrays.values() if not is_text(array)]
+        lengths = {array.shape[:1] for array in numbers or [arrays[key] for key in arrays if key not in spare]}
         table = {}
         for key, array in arrays.items():
-            # Text of another length, such as the names of the classes, belongs to no sample.
-            if key in spare and lengths and not (any_input and array.shape[:1] in lengths):
+            if is_text(array) and lengths and array.shape[:1] not in lengths:
+                # Such as the names of the classes.
+                self.warn(f"The key '{key}' holds text that lacks an entry for each sample, and was left out.")
+            elif key in spare and lengths and not any_input:
                 self.warn(f"The key '{key}' holds text, and was left out. To send it, name it in dataset.inputs.")
             else:
                 table[key] = self._column(key, array)
