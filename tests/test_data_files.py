@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from loadstone.config.schema import Bind
 from loadstone.worker.library import Library
 from loadstone_datasets.files.jsonl import JsonLines
 from loadstone_datasets.files.npz import Npz
-from support import synthetic
+from loadstone_datasets.files.requests import Requests
+from support import cli, synthetic, write_config
 
 
 def opened(kind, path, signature=None, **options):
@@ -117,3 +119,16 @@ def test_a_quantised_classifiers_bytes_are_scores():
     np.savez("d.npz", x=np.array([[10, 210, 10]], np.uint8), label=[1], names=["cat"])
     (result,) = loadstone.run(synthetic(dataset={"kind": "npz", "path": "d.npz"}, mode="accuracy")).results
     assert result.accuracy["top1"] == 100
+
+
+@pytest.mark.parametrize(("text", "count"), [('[\n{"x": 1},\n{"x": 2}\n]', 2), ('[{"x": 1}, {"x": 2}]', 1)])
+def test_a_list_in_a_jsonl_file_is_one_request_only_on_one_line(text, count):
+    Path("r.jsonl").write_text(text)
+    assert len(opened(Requests, "r.jsonl")) == count
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped():
+    Path("d.jsonl").write_text('{"x": "caf\\u00e9", "t": "tea"}')
+    config = synthetic(dataset={"kind": "jsonl", "path": "d.jsonl", "expected": {"x": "t"}}, mode="accuracy")
+    done = cli("run", write_config(config), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and "'caf\\xe9' in place of 'tea'" in done.stdout

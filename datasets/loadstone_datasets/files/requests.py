@@ -75,7 +75,7 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
                 ) from error
             yield f"{file}:{number}", text.encode(errors="surrogateescape")
     else:
-        for number, request in enumerate(
-            whole if isinstance(whole, list) and ".json" in map(str.lower, file.suffixes) else [whole], 1
-        ):
+        # In JSON Lines, a list on one line is one request.
+        listed = isinstance(whole, list) and (len(lines) > 1 or ".json" in map(str.lower, file.suffixes))
+        for number, request in enumerate(whole if listed else [whole], 1):
             yield f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode()

@@ -1,5 +1,6 @@
 """The program: its other commands, and its signals."""
 
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -138,6 +139,9 @@ def _interrupt(received: int, frame: object) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As stderr does. A label or a server's message may have characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     # Under nohup it is already ignored, and stays so.
