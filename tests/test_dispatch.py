@@ -15,7 +15,6 @@ from werkzeug.serving import make_server
 
 import loadstone
 import reference_pair
-from loadstone.dispatch.settings import find_limit
 from network_support import GOOD, certificates, exchange, needs_ipv6, node, post, response, scripted
 from support import (
     DISTILBERT,
@@ -284,21 +283,6 @@ def test_half_a_million_samples_keep_connections_and_memory_bounded():
     assert saved_result()["counts"]["ok"] == 500_000
     # The requests alone come to 2 GB.
     assert files < 300 and threads < 20 + psutil.cpu_count() and client_memory < 500e6 and node_memory < 200e6
-
-
-@pytest.mark.parametrize(
-    ("first", "time_burst", "room", "expected"),
-    [
-        (0.001, lambda samples: 0.001 * samples, 1024, 64),
-        (0.001, lambda samples: 0.001 * samples, 8, 8),
-        (1, lambda samples: 1.0 * samples, 1024, 7),
-        (1, lambda samples: 1.0, 1024, 256),
-        (9, lambda samples: 0.001 * samples, 1024, 64),
-    ],
-    ids=["fast", "small queue", "slow and serial", "slow and parallel", "cold at first"],
-)
-def test_auto_in_flight_stays_within_the_timeout_and_the_queue(first, time_burst, room, expected):
-    assert find_limit(first, 30, room, None, time_burst) == expected
 
 
 def test_a_model_section_that_the_node_does_not_serve_is_pointed_out():

@@ -1,5 +1,6 @@
 """Each fault ends the run promptly, and names the node and the cause."""
 
+import itertools
 import os
 import signal
 import socket
@@ -108,15 +109,27 @@ STREAM = {"SingleStream": {"min_duration": "0s", "min_queries": 64}}
 
 
 def test_a_connection_closed_just_as_it_is_reused_costs_one_counted_retry_with_the_clock_running():
+    timed = itertools.count()
+
     def answer(request):
-        request.close = request.served == 1
+        request.close = Path("out/SingleStream").exists() and next(timed) == 40
         return time.sleep(0.02) or b"" if request.close else GOOD
 
     with scripted(answer) as server:
         (result,) = loadstone.run(config(server, scenarios=STREAM, max_in_flight=1), out="out").results
     records = saved_records("SingleStream")
-    assert result.valid and result.nodes[0].retries == 64 and set(records["retries"]) == {1}
-    assert (records["done"] - records["sent"] >= 20e6).all()
+    assert result.valid and result.nodes[0].retries == records["retries"].sum() == 1
+    assert (records["done"] - records["sent"])[records["retries"] == 1] >= 20e6
+
+
+def test_a_server_that_drops_every_fifth_request_is_invalid():
+    def answer(request):
+        request.close = request.served == 4
+        return b"" if request.close else GOOD
+
+    with scripted(answer) as server:
+        (result,) = loadstone.run(config(server, scenarios=STREAM, max_in_flight=1)).results
+    assert codes(result) == ["retries"] and "16 of 64 requests were sent twice" in result.reasons[0].message
 
 
 def test_a_node_that_closes_idle_connections():

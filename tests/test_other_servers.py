@@ -231,8 +231,9 @@ def own():
         }
 
 
-def test_an_endpoint_of_ones_own_is_judged_by_expect(own):
+def test_an_endpoint_of_ones_own_is_judged_by_expect(own, monkeypatch):
     assert loadstone.run(own("/score/?lang=en", status=201, key="result.label"), out="out").valid
+    monkeypatch.setenv("LOADSTONE_QUERY_LANG", "en")
     assert loadstone.run("out/config.yaml").valid
 
 

@@ -8,44 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loadstone
-from loadstone.procedures.bracket import Attempt, Bracket, Goal
 from loadstone.procedures.climb import Climb
 from network_support import GOOD, response, scripted
 from support import cli, codes, read_json, saved_result, synthetic, write_config
-
-
-def search_oracle(peak, goal, noisy=None):
-    """A system whose capacity is a fifth above its peak. The trial numbered `noisy` fails whatever its rate."""
-    attempts = []
-    while step := Bracket(attempts).next_step(goal):
-        qps, full = step
-        saturated = 1.2 * peak if qps > 2 * peak else None
-        attempts.append(Attempt(qps, qps <= peak and len(attempts) != noisy, full, (qps / peak) ** 8, saturated))
-    return Bracket(attempts)
-
-
-peaks, factors = st.floats(0.5, 1e5), st.floats(1 / 20, 20)
-
-
-@given(peaks, factors)
-def test_the_search_is_precise_within_ten_trials(peak, factor):
-    bracket = search_oracle(peak, Goal(peak * factor, 0.05, 16, capacity=1.2 * peak))
-    assert peak / 1.05 <= bracket.confirmed.qps <= peak < bracket.failing
-    assert len(bracket.attempts) <= 10
-
-
-@given(peaks, factors, st.integers(0, 8), st.booleans())
-def test_one_noisy_trial_costs_little(peak, factor, noisy, calibrated):
-    bracket = search_oracle(peak, Goal(peak * factor, 0.05, 24, capacity=1.2 * peak if calibrated else None), noisy)
-    assert 0.85 * peak <= bracket.confirmed.qps <= peak
-
-
-@given(peaks, factors, st.floats(0.1, 3), st.integers(2, 12))
-def test_the_caps_hold(peak, factor, cap, trials):
-    bracket = search_oracle(peak, Goal(peak * factor, 0.05, trials, max_qps=cap * peak))
-    assert len(bracket.attempts) <= trials
-    assert all(attempt.qps <= cap * peak * (1 + 1e-9) for attempt in bracket.attempts)
-    assert bracket.confirmed is None or bracket.confirmed.qps <= peak
 
 
 @given(st.integers(0, 9), st.integers(0, 3), st.integers(0, 12), st.sampled_from([0.3, 3]))
@@ -128,9 +93,9 @@ def test_the_peak_agrees_with_a_queue_simulation(milliseconds, bound, factor):
     # The simulation is of a steady state, which takes some thousands of queries to show.
     length = f"{4500 / expected:.0f}s"
     config = synthetic(f"{milliseconds}ms", scenarios=server(f"{bound}ms", length), search={"probe_duration": length})
-    summary = loadstone.search(config, qps=expected * factor, precision=3)
+    summary = loadstone.search(config, qps=expected * factor, precision=3, max_trials=10)
     print(expected, summary.peak_qps, len(summary.path))
-    assert math.isclose(summary.peak_qps, expected, rel_tol=0.1) and len(summary.path) <= 10
+    assert math.isclose(summary.peak_qps, expected, rel_tol=0.1)
 
 
 @pytest.mark.parametrize("scenario", ["Offline", "Server"])

@@ -23,7 +23,7 @@ LAYERS = [
     "errors machine processes",
     "config plugins",
     "target binding tls inventory rehearsal",
-    "engine.sizing dispatch.settings trial results.result worker.messages",
+    "engine.sizing dispatch.settings trial results.result results.records results.server_times worker.messages",
     "results",
     "telemetry protocols",
     "engine dispatch",

@@ -15,6 +15,8 @@ from loadstone.plugins.tracing import Level
 
 # LoadGen sizes an Offline query this much above the expected rate.
 OFFLINE_SLACK = 1.1
+# How many times over Offline fills every instance, so that its start and its end count for little.
+_FILLS = 4
 # The scenario of a trial on the paced driver.
 SWEEP = "Sweep"
 # What each compliance test's audit.config sets, beyond performance mode.
@@ -36,6 +38,8 @@ class Pacing:
     seed: int = 0
     busy_wait: bool = False
     stop_on_error: bool = False
+    # The samples to send, in this order. Without them, samples are drawn.
+    indices: tuple[int, ...] = ()
 
     def shown(self) -> dict[str, Any]:
         length = {"requests": self.requests} if self.seconds == math.inf else {"seconds": self.seconds}
@@ -66,6 +70,18 @@ class Trial:
     # Without it, LoadGen sets the pace.
     pacing: Pacing | None = None
 
+    @property
+    def filling_samples(self) -> int:
+        """The fewest samples from which Offline's throughput can be told."""
+        return _FILLS * self.target.width
+
+    @property
+    def concurrency(self) -> int | None:
+        """The most samples outstanding, if the trial is a closed loop."""
+        if self.pacing:
+            return self.pacing.concurrency or None
+        return self.samples_per_query if self.scenario in ("SingleStream", "MultiStream") else None
+
     def share(self, number: int, workers: int) -> "Trial":
         """One worker's part: every so-manyth request of the one schedule."""
         pacing, target = self.pacing, self.target
@@ -79,8 +95,9 @@ class Trial:
             concurrency=len(range(number, pacing.concurrency, workers)),
             requests=len(range(number, pacing.requests, active)) * (number < active),
             seed=pacing.seed + number,
+            indices=pacing.indices[number::active],
         )
-        return replace(self, pacing=own, target=target.with_limits(lambda limit: math.ceil(limit / workers)))
+        return replace(self, pacing=own, target=target.with_nodes(lambda node: node.share(number, workers)))
 
     def loadgen_settings(self) -> dict[str, Any]:
         """The fields of LoadGen's TestSettings, less the scenario and mode."""

@@ -15,7 +15,7 @@ from loadstone.config.rules import BENCHMARKS, LATEST_ROUND
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
 from loadstone.config.text_files import read_text
-from loadstone.config.user_conf import read_user_conf
+from loadstone.config.user_conf import Setting, read_user_conf
 from loadstone.config.yaml_reader import read_document
 from loadstone.errors import InputError, suggest
 
@@ -54,6 +54,8 @@ class Loaded:
     config: Config
     warnings: list[str]
     overwrite: bool
+    # For each config key that the user.conf sets, its line there.
+    user_conf_lines: Mapping[str, str] = field(default_factory=dict)
 
 
 def load_run_config(source: Source | None, flags: Flags) -> Loaded:
@@ -82,6 +84,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
             ("engine", "offload", "latency_table"), "a stand-in gives no real answers. Set mode: performance."
         )
     warnings: list[str] = []
+    settings: list[Setting] = []
     if config.user_conf:
         benchmark = benchmark_name(config)
         model = BENCHMARKS[benchmark].conf_name if benchmark else None
@@ -94,7 +97,13 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if config.rules:
         warnings += enforce_rules(config, config.rules, document, override=flags.submitting)
         config = _validate(document)
-    return Loaded(Path(document.name).stem, config, warnings, flags.overwrite)
+    # A flag may have replaced a line's value.
+    lines = {
+        f"scenarios.{setting.scenario}.{setting.key}": setting.place
+        for setting in settings
+        if document.places.get(("scenarios", setting.scenario, setting.key)) == setting.place
+    }
+    return Loaded(Path(document.name).stem, config, warnings, flags.overwrite, lines)
 
 
 def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any) -> Config:

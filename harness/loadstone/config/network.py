@@ -96,7 +96,7 @@ class Nodes(ServerOptions):
     ready_timeout: PositiveDuration = 600.0
     """How long to wait for a node that answers but is not ready."""
     max_in_flight: Auto[Annotated[Count, Field(le=16384)]] = None
-    """Requests in flight to each node. `auto` stays within the timeout and the node's queue."""
+    """Requests in flight to each node. `auto` is what the node can use, or what the stated load needs."""
     token: Secret | None = None
     """A bearer token, as `{env: NAME}` or `{file: PATH}`. A file is read again every 5 s."""
     google_credentials: Annotated[bool | InputFile, Field(union_mode="left_to_right")] = False

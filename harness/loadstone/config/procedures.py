@@ -42,7 +42,7 @@ class Search(Options):
     max_qps: Rate | None = None
     """Never ask for more than this rate. Calibration, which would, is then left out."""
     precision: Annotated[Percent, Field(ge=1)] = 5
-    """Stop when the lowest failing rate is within this many percent of the highest passing one."""
+    """Narrow the gap between the passing and the failing rates to this many percent."""
     max_trials: Annotated[Count, Field(ge=2, le=200)] = 16
     """The most trials, the confirmation included."""
     probe_duration: Auto[PositiveDuration] = None
@@ -63,7 +63,7 @@ class Sweep(Options):
     requests: Count | None = None
     """Each point's length in requests, in place of `duration`."""
     warmup: Auto[_NonNegative] = None
-    """Untimed requests before the first point. `auto` is enough to reach every instance twice."""
+    """Untimed requests before the first point. `auto` reaches every instance twice, within the lightest load."""
     warmup_pause: Duration = 0.0
     """The pause after them."""
     busy_wait: bool = False

@@ -15,7 +15,7 @@ class Scenario(Options):
     min_duration: Duration = 10.0
     """The shortest performance run."""
     min_queries: Auto[Count] = None
-    """The fewest queries (in Offline, samples). `auto` is what the percentile's early-stopping test needs."""
+    """The fewest queries (in Offline, samples). `auto` suits the percentile, or fills the instances four times."""
     max_duration: PositiveDuration | None = None
     """A run predicted to take longer is refused, and one that does take longer is stopped."""
     performance_samples: Auto[Count] = None

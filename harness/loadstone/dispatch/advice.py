@@ -2,31 +2,39 @@
 
 import re
 
-# The first that matches the fault.
-_REMEDIES = {
-    r"HTTP 40[13]|UNAUTHENTICATED|PERMISSION_DENIED": (
-        "It refused our credentials. Check nodes.token, nodes.headers and nodes.google_credentials."
-    ),
-    r"HTTP 413|larger than max|exceeds? .*(size|limit)|max_message": (
-        "The payload, of {size:,} bytes, is over a limit. Lower the batch size, or raise the server's limit "
-        "and nodes.max_message."
-    ),
-    r"HTTP 40[45]|NOT_FOUND|UNIMPLEMENTED": (
-        "It has no such route or model as {path}. Check --protocol, --model and the URL."
-    ),
-    r"HTTP 4(00|15|22)|INVALID_ARGUMENT": (
-        "It refused the request. Compare the shapes above with what it takes; `bind` renames inputs, and "
-        "dataset.inputs types them."
-    ),
+# Our own words at the start of a fault. The server's text follows them, and never decides the cause.
+_STATUS = re.compile(r"(\w+): (?:HTTP|gRPC) (\w+):")
+_CREDENTIALS = "It refused our credentials. Check nodes.token, nodes.headers and nodes.google_credentials."
+_TOO_LARGE = (
+    "The payload, of {size:,} bytes, is over a limit. Lower the batch size, or raise the server's limit "
+    "and nodes.max_message."
+)
+_NO_ROUTE = "It has no such route or model as {path}. Check --protocol, --model and the URL."
+_REFUSED = (
+    "It refused the request. Compare the shapes above with what it takes; `bind` renames inputs, and "
+    "dataset.inputs types them."
+)
+_BUSY = "It is busy, or limits our rate. Try again when it is idle, or check its quota."
+_OUR_MISTAKES = {
+    **dict.fromkeys(("401", "403", "UNAUTHENTICATED", "PERMISSION_DENIED"), _CREDENTIALS),
+    **dict.fromkeys(("413", "RESOURCE_EXHAUSTED"), _TOO_LARGE),
+    **dict.fromkeys(("404", "405", "NOT_FOUND", "UNIMPLEMENTED"), _NO_ROUTE),
+    **dict.fromkeys(("400", "415", "422", "INVALID_ARGUMENT"), _REFUSED),
 }
 
 
 def advise(fault: str, path: str, size: int) -> str:
-    remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, fault)), None)
-    return (remedy or "Check nodes.protocol, nodes.model, nodes.timeout and the node's log.").format(
-        path=path, size=size
-    )
+    if fault.startswith("overloaded"):
+        return _BUSY
+    remedy = _mistake(fault) or "Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
+    # A query may hold a secret.
+    return remedy.format(path=path.partition("?")[0], size=size)
 
 
 def is_our_mistake(fault: str) -> bool:
-    return fault.startswith("bad_request") or any(re.search(sign, fault) for sign in _REMEDIES)
+    return fault.startswith("bad_request") or _mistake(fault) is not None
+
+
+def _mistake(fault: str) -> str | None:
+    found = _STATUS.match(fault)
+    return _OUR_MISTAKES.get(found[2]) if found and found[1] != "overloaded" else None

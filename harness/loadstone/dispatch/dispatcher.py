@@ -13,6 +13,8 @@ from loadstone.config.network import Nodes
 from loadstone.dispatch.lane import Backlog, Lane
 from loadstone.dispatch.peer import Peer
 from loadstone.dispatch.replies import ReplyCheck
+from loadstone.dispatch.settings import DispatchSettings
+from loadstone.dispatch.windows import TimeoutGuard
 from loadstone.plugins.signature import Arrays
 from loadstone.target import Answer, Sink
 
@@ -45,16 +47,21 @@ class Dispatcher:
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
         self._thread.start()
 
-    def limit_to(self, limits: Sequence[int]) -> None:
-        """Use as many nodes as there are limits on requests in flight. Call it between trials."""
-        self.lanes = self._all_lanes[: len(limits)]
-        for lane, limit in zip(self.lanes, limits, strict=True):
-            lane.limit = limit
+    def use(self, settings: DispatchSettings) -> None:
+        """Send to as many nodes as the settings have, within their windows. Call it between trials."""
+        self.lanes = self._all_lanes[: len(settings.nodes)]
+
+        def apply() -> None:
+            for lane, node in zip(self.lanes, settings.nodes, strict=True):
+                lane.limit = node.max_in_flight
+                lane.guard = TimeoutGuard(node, settings.timeout) if node.guarded else None
+
+        self._loop.call_soon_threadsafe(apply)
 
     def start(self, sink: Sink) -> None:
         self.sink, self._turn = sink, 0
         for lane in self.lanes:
-            asyncio.run_coroutine_threadsafe(lane.transport.warm(lane.limit, _WARM_SECONDS), self._loop).result()
+            asyncio.run_coroutine_threadsafe(_open_connections(lane), self._loop).result()
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
         self._loop.call_soon_threadsafe(self._enqueue, first_ticket, samples)
@@ -62,20 +69,25 @@ class Dispatcher:
     def submit_to(self, node: int, samples: Sequence[Arrays]) -> None:
         """Send these to one node, all at once. For probes, when nothing else is waiting."""
 
-        def send() -> None:
+        async def send() -> None:
             lane = self.lanes[node]
             lane.limit = len(samples)
+            await _open_connections(lane)
             lane.backlog.append(enumerate(samples))
             lane.fill()
 
-        self._loop.call_soon_threadsafe(send)
+        asyncio.run_coroutine_threadsafe(send(), self._loop).result()
+
+    def close_idle(self) -> None:
+        """A server that spends a thread or a slot on each connection gets back those that probes left open."""
+        for lane in self._all_lanes:
+            self._loop.call_soon_threadsafe(lane.transport.close)
 
     def flush(self) -> None:
         """Nothing here waits for batch mates."""
 
     def close(self) -> None:
-        for lane in self._all_lanes:
-            self._loop.call_soon_threadsafe(lane.transport.close)
+        self.close_idle()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
@@ -136,3 +148,7 @@ class Dispatcher:
         self._loop.close()
         if self._fault:
             raise self._fault
+
+
+async def _open_connections(lane: Lane) -> None:
+    await lane.transport.warm(lane.limit, _WARM_SECONDS)

@@ -74,8 +74,8 @@ class HttpTransport:
                 return
 
     def close(self) -> None:
-        for connection in list(self.idle):
-            connection.drop()
+        while self.idle:
+            self.idle.pop().transport.abort()
 
     async def _open_for(self, connection: "_Connection", call: Call) -> None:
         try:
@@ -187,7 +187,9 @@ class _Connection(asyncio.Protocol):
             self._deliver(status, headers, body, self._keep_alive)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+        name = name.lower()
+        # A repeated header means the same as one with its values joined.
+        self._headers[name] = self._headers[name] + b", " + value if name in self._headers else value
 
     def on_message_complete(self) -> None:
         if self._complete:

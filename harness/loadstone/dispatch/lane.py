@@ -12,6 +12,7 @@ from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.peer import Peer
 from loadstone.dispatch.requests import Encoded
 from loadstone.dispatch.transport import Call, OnFailure, OnReply, Transport
+from loadstone.dispatch.windows import TimeoutGuard
 from loadstone.errors import explain
 from loadstone.plugins.signature import Arrays
 from loadstone.protocols.http_fields import decompress
@@ -37,6 +38,8 @@ class Lane:
         self, number: int, peer: Peer, check: Callable[[Arrays, Arrays], None], timeout: float, owner: Owner
     ) -> None:
         self.limit = 1
+        self.guard: TimeoutGuard | None = None
+        self._answered = 0
         self.backlog: Backlog = deque()
         # In the order of sending, and so of deadlines.
         self.in_flight: dict[Call, None] = {}
@@ -71,6 +74,11 @@ class Lane:
                 backlog.popleft()
 
     def expire(self, now: int) -> None:
+        """Fail the requests that are past their deadline, and keep later ones from meeting theirs."""
+        if self.guard:
+            oldest_age = now - next(iter(self.in_flight)).deadline + self._timeout if self.in_flight else 0
+            self.limit = self.guard.size(now / 1e9, self._answered, oldest_age / 1e9)
+            self.fill()
         while self.in_flight and (call := next(iter(self.in_flight))).deadline <= now:
             self.transport.cancel(call)
             awaited = "connection" if call.sent == UNKNOWN else "reply"
@@ -97,6 +105,7 @@ class Lane:
             timing = headers.get(b"server-timing")
             queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
             del self.in_flight[call]
+            self._answered += 1
             self._owner.collect(
                 (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
             )

@@ -2,22 +2,51 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
 
-# Samples vary and so do nodes, so a full window may use only this share of the timeout.
-_TIMEOUT_SHARE = 0.25
-# More connections than this only slow a fast node down. A slow one may need more to be kept busy.
-_FAST_NODE_SECONDS, _FAST_NODE_MOST, _SLOW_NODE_MOST = 0.005, 64, 256
+
+class WindowOrigin(Enum):
+    """Why a node's window, the most requests in flight to it, is no larger."""
+
+    GIVEN = "nodes.max_in_flight gives it"
+    LOAD = "the load that was asked for should need no more"
+    SATURATES = "more did not raise the node's rate"
+    ERRORS = "more made requests fail"
+    FILES = "the hard limit on open files (`ulimit -Hn`) allows no more"
+    NODE = "the node's serve.queue_limit and serve.max_connections allow no more"
+    MOST = "nodes.max_in_flight goes no higher"
+
+
+@dataclass(frozen=True)
+class Window:
+    size: int
+    origin: WindowOrigin
 
 
 @dataclass(frozen=True)
 class NodeSettings:
     name: str
     url: str
-    max_in_flight: int
+    window: Window
+    # The largest window that this machine and the node allow.
+    ceiling: Window
     # How many samples it takes to keep the node busy.
     width: int
+    # The seconds that a lone request took, and the bytes of it and its outputs.
+    round_trip: float
+    payload: int
     engine: dict[str, Any] | None
+    # The window may shrink during a trial, to keep requests from timing out in it.
+    guarded: bool = False
+
+    @property
+    def max_in_flight(self) -> int:
+        return self.window.size
+
+    def share(self, number: int, workers: int) -> "NodeSettings":
+        """With one worker's part of the window. The parts add up to it, if it has room for every worker."""
+        return replace(self, window=replace(self.window, size=max(1, len(range(number, self.window.size, workers)))))
 
 
 @dataclass(frozen=True)
@@ -28,15 +57,15 @@ class DispatchSettings:
     nodes: tuple[NodeSettings, ...]
     # What else shapes a request.
     requests: dict[str, Any]
+    # False if the user stated the load, so that even untimed requests must stay within it.
+    may_saturate: bool = False
 
     @property
     def width(self) -> int:
         return sum(node.width for node in self.nodes)
 
-    def with_limits(self, change: Callable[[int], int]) -> "DispatchSettings":
-        return replace(
-            self, nodes=tuple(replace(node, max_in_flight=change(node.max_in_flight)) for node in self.nodes)
-        )
+    def with_nodes(self, change: Callable[[NodeSettings], NodeSettings]) -> "DispatchSettings":
+        return replace(self, nodes=tuple(map(change, self.nodes)))
 
     def shown(self) -> dict[str, Any]:
         return {
@@ -47,20 +76,3 @@ class DispatchSettings:
             "max_in_flight": [node.max_in_flight for node in self.nodes],
             "engines": [node.engine for node in self.nodes],
         }
-
-
-def find_limit(latency: float, timeout: float, room: int, width: int | None, time_burst: Callable[[int], float]) -> int:
-    """The requests to keep in flight to a node that took `latency` for one, and can hold `room`."""
-    budget, each, burst = _TIMEOUT_SHARE * timeout, latency, 1
-    while True:
-        most = min(room, max(2 * (width or 1), _FAST_NODE_MOST if latency < _FAST_NODE_SECONDS else _SLOW_NODE_MOST))
-        # Safe even if the node gains nothing from having more at once.
-        limit = max(1, min(most, int(budget / each)))
-        if limit == most or (width and limit >= 4 * width):
-            return limit
-        # A node that batches or works in parallel can take more, and so can one whose first answer was cold.
-        burst = min(4 * burst, limit)
-        seconds = time_burst(burst)
-        if seconds / burst > 0.6 * each:
-            return limit
-        each, latency = seconds / burst, min(latency, seconds)

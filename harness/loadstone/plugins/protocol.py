@@ -72,8 +72,8 @@ class Protocol(ABC):
         """What samples are bound to and replies are checked against. `described` is the model's own, or empty."""
         return described
 
-    def statistics(self, ask: Ask) -> tuple[int, int, int] | None:
-        """The server's running totals: requests answered, and their nanoseconds of queueing and of compute."""
+    def statistics(self, ask: Ask) -> tuple[int, ...] | None:
+        """The server's totals: requests answered, nanoseconds of queueing and of compute, and optionally cache hits."""
         return None
 
     def ready_made(self, body: bytes) -> Request | None:

@@ -43,7 +43,7 @@ def _audit_all(session: Session, tests: list[AuditTest]) -> None:
         if not plan.calibration.hopeless:
             seconds += (1 + len(tests)) * (plan.job("performance").seconds or 0)
         seconds += ("TEST01" in tests) * (plan.job("accuracy").seconds or 0)
-    session.progress.note(f"Predicted duration: {rough_duration(seconds)}.")
+    session.announce(f"Predicted duration: {rough_duration(seconds)}.")
     session.results.commit()
     outcomes = []
     for plan in plans:
@@ -71,7 +71,7 @@ def run_audit(plan: Plan, test: AuditTest, reference: Result) -> tuple[Result, P
         min_queries=settings["min_queries"],
         audit=test,
     )
-    plan.session.calibrator.warm_up(trial)
+    plan.session.calibrator.warm_up.ensure(trial)
     expectations = replace(job.expectations, purpose=test)
     outcome = plan.session.run(replace(job, trial=trial, expectations=expectations, seconds=reference.duration_s))
     return outcome.result, outcome.folder

@@ -1,90 +1,124 @@
-"""Chooses each rate of a peak search from the attempts so far. Pure."""
+"""Chooses each rate of a peak search: it narrows a bracket, gathers evidence, then confirms. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 
-# A pass with a tail this far inside the bound makes a failure just above it look like noise.
-_ROOMY = 0.5
+from loadstone.procedures.peak import Attempt, Findings, Goal, Support
+
 # Peaks usually lie between these shares of the capacity.
 _LOW_GUESS, _HIGH_GUESS = 0.75, 1.1
+# Evidence is gathered up to this many trials near the peak. Each further one would narrow the interval by a twentieth.
+_ENOUGH_TRIALS = 10
+# Kept for the confirmation, and for a second if the first fails.
+_CONFIRMATIONS = 2
+
+
+class Stage(Enum):
+    """Why a rate is tried, which sets the trial's length."""
+
+    ROUGH = "rough"
+    NEAR = "near"
+    CONFIRMING = "confirming"
 
 
 @dataclass(frozen=True)
-class Attempt:
-    qps: float
-    passed: bool
-    full_length: bool
-    # The percentile's latency over the bound.
-    tail: float
-    # The rate that was answered, if the attempt was plainly too fast.
-    saturated_at: float | None = None
-    # It would have missed the bound even without queueing.
-    hopeless: bool = False
+class Peak:
+    # A full-length pass, at a rate that all the trials together support.
+    confirmed: Attempt | None
+    # The true peak is under this. Infinite if no trial shows a limit.
+    high: float
+    # The lowest rate over the confirmed one whose trial failed, perhaps only by chance.
+    lowest_failure: float
+
+    def figures(self) -> dict[str, object]:
+        """For a summary, in which unknown is null."""
+        high, failure = (rate if rate < math.inf else None for rate in (self.high, self.lowest_failure))
+        return {"peak_interval_qps": self.confirmed and [self.confirmed.qps, high], "lowest_failing_qps": failure}
 
 
-@dataclass(frozen=True)
-class Goal:
-    start: float
-    precision: float
-    max_trials: int
-    max_qps: float = math.inf
-    capacity: float | None = None
+class Search:
+    def __init__(
+        self, goal: Goal, run: Callable[[float, Stage], Attempt], hurried: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`run` makes one trial. Once `hurried` is true, only confirmations are still made."""
+        self.attempts: list[Attempt] = []
+        self._goal, self._run, self._hurried = goal, run, hurried
+        self._cap = _tidy(goal.max_qps)
 
+    def find(self) -> Peak:
+        self._try(self._goal.start, Stage.ROUGH)
+        while self._has_room() and not self._is_hopeless() and (qps := self._next_probe()):
+            bracketed = self._found.best_pass and self._found.lowest_failure < math.inf
+            self._try(qps, Stage.NEAR if bracketed else Stage.ROUGH)
+        confirmed = None if self._is_hopeless() else self._confirm()
+        low = confirmed.qps if confirmed else 0
+        failures = [attempt.qps for attempt in self.attempts if not attempt.passed and attempt.qps > low]
+        return Peak(confirmed, self._found.upper_limit(low), min(failures, default=math.inf))
 
-class Bracket:
-    """A rate's latest attempt is the one that counts."""
-
-    def __init__(self, attempts: Sequence[Attempt]) -> None:
-        self.attempts = attempts
-        latest = {attempt.qps: attempt for attempt in attempts}
-        self.failing = min((qps for qps, attempt in latest.items() if not attempt.passed), default=math.inf)
-        passes = sorted((latest[qps] for qps in latest if qps < self.failing), key=lambda attempt: -attempt.qps)
-        self.passing = next(iter(passes), None)
-        self.confirmed = next((attempt for attempt in passes if attempt.full_length), None)
-
-    def within(self, precision: float) -> bool:
-        return self.passing is not None and self.failing <= self.passing.qps * (1 + precision + 1e-9)
-
-    def next_step(self, goal: Goal) -> tuple[float, bool] | None:
-        """The next rate, and whether to run it at full length. None when the search is over."""
-        attempts, passing = self.attempts, self.passing
-        left = goal.max_trials - len(attempts)
-        if not attempts:
-            return _tidy(min(goal.start, goal.max_qps)), False
-        if left <= 0 or (passing is None and sum(attempt.hopeless for attempt in attempts) >= 2):
+    def _next_probe(self) -> float | None:
+        found, step = self._found, 1 + self._goal.precision
+        low, high = found.best_pass, found.lowest_failure
+        if not low:
+            return min(high / 2, _LOW_GUESS * found.capacity)
+        support = found.support(low)
+        assert support
+        if min(low, support.low) >= self._cap:
             return None
-        # Once a probe has misled, or few trials are left, only full-length ones are worth running.
-        full = left <= 2 or any(attempt.full_length and not attempt.passed for attempt in attempts)
-        capacity = goal.capacity or next((tried.saturated_at for tried in attempts if tried.saturated_at), None)
-        if passing is None:
-            return _tidy(min(self.failing / 2, _LOW_GUESS * (capacity or math.inf))), full
-        if left > 2 and self._failure_is_doubtful(passing, goal, capacity):
-            return self.failing, full
-        settled = self.within(goal.precision) or passing.qps >= _tidy(goal.max_qps)
-        if not passing.full_length and (settled or (left <= 2 and not self.confirmed)):
-            # The last trial must not be staked on the very edge.
-            return (passing.qps if left > 1 or len(attempts) == 1 else _tidy(passing.qps / (1 + goal.precision))), True
-        higher = _tidy(min(goal.max_qps, self._higher(passing.qps, goal.precision, capacity)))
-        if settled or not passing.qps < higher < self.failing:
-            return None if passing.full_length else (passing.qps, True)
-        return higher, full
+        if high <= low * step < min(support.estimate, found.lowest_overload):
+            # The failure just above looks like noise.
+            high = min(found.lowest_overload, support.estimate * step)
+        if low < self._cap and high > low * (step + 1e-9):
+            return self._between(low, high)
+        return self._most_telling(support) if support.trials < _ENOUGH_TRIALS else None
 
-    def _higher(self, low: float, precision: float, capacity: float | None) -> float:
-        if capacity and low < 0.8 * _LOW_GUESS * capacity and self.failing > capacity:
+    def _between(self, low: float, high: float) -> float:
+        capacity = self._found.capacity
+        if low < 0.8 * _LOW_GUESS * capacity and capacity < high:
             return _LOW_GUESS * capacity
-        if capacity and low * (1 + precision) < _HIGH_GUESS * capacity < self.failing:
+        # Once a rate has held that is over the calibrated capacity, that is no guide.
+        if low < capacity and low * (1 + self._goal.precision) < _HIGH_GUESS * capacity < high:
             return math.sqrt(low * _HIGH_GUESS * capacity)
-        if self.failing == math.inf:
-            return low * (1.5 if capacity else 4)
-        return math.sqrt(low * min(self.failing, 4 * low))
+        if high == math.inf:
+            return low * (4 if capacity == math.inf else 1.5)
+        return math.sqrt(low * min(high, 4 * low))
 
-    def _failure_is_doubtful(self, passing: Attempt, goal: Goal, capacity: float | None) -> bool:
-        tried_twice = sum(not attempt.passed for attempt in self.attempts if attempt.qps == self.failing) > 1
-        if tried_twice or passing.tail > _ROOMY or self.failing > (goal.capacity or math.inf):
-            return False
-        far_below = self.failing < 0.8 * (capacity or 0) and self.failing <= 2.01 * passing.qps
-        return far_below or self.within(goal.precision)
+    def _most_telling(self, support: Support) -> float | None:
+        """The rate at which one more trial would narrow the interval most, if it is still too wide."""
+        found, precision = self._found, self._goal.precision
+        low, highest = found.best_pass, max(attempt.qps for attempt in self.attempts)
+        if found.upper_limit(low) == math.inf and highest < self._cap:
+            return highest * (1 + precision)
+        if not support.improvable or support.low * (1 + precision / 2) >= min(support.estimate, low):
+            return None
+        return min(support.estimate, math.sqrt(low * min(found.lowest_overload, low * (1 + 2 * precision))))
+
+    def _confirm(self) -> Attempt | None:
+        ceiling, retreat = math.inf, self._goal.precision / 2
+        while len(self.attempts) < self._goal.max_trials:
+            best = self._found.best_pass or self._found.lowest_failure / 2
+            support = self._found.support(best)
+            attempt = self._try(min(ceiling, best, max(best / 2, support.low) if support else best), Stage.CONFIRMING)
+            # The confirmation is evidence too, and may take back what the probes supported.
+            support = self._found.support(attempt.qps)
+            if attempt.passed and support and attempt.qps <= support.estimate:
+                return attempt
+            if self._is_hopeless():
+                break
+            ceiling, retreat = attempt.qps / (1 + retreat), 2 * retreat
+        return None
+
+    def _try(self, qps: float, stage: Stage) -> Attempt:
+        self.attempts.append(attempt := self._run(min(_tidy(qps), self._cap), stage))
+        self._found = Findings(self.attempts, self._goal)
+        return attempt
+
+    def _has_room(self) -> bool:
+        return len(self.attempts) < self._goal.max_trials - _CONFIRMATIONS and not self._hurried()
+
+    def _is_hopeless(self) -> bool:
+        return not self._found.best_pass and sum(attempt.hopeless for attempt in self.attempts) >= 2
 
 
 def _tidy(qps: float) -> float:

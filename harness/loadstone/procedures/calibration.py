@@ -1,8 +1,8 @@
-"""Short trials that warm the target up and measure what LoadGen must be told in advance."""
+"""Short trials that measure what LoadGen must be told in advance."""
 
 import math
 import shutil
-import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.config.units import duration_text, figure, rough_duration
+from loadstone.procedures.warm_up import WarmUp, burst, is_restrained
 from loadstone.results import figures
 from loadstone.results.conditions import round_down, round_up
 from loadstone.results.early_stopping import slow_allowed
@@ -19,13 +20,12 @@ from loadstone.results.result import Reason
 from loadstone.results.verdict import Expectations
 from loadstone.supervisor.cutoff import Cutoff
 from loadstone.supervisor.progress import Progress
-from loadstone.supervisor.runner import Job, Outcome, Runner
+from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
 from loadstone.target import Status
 from loadstone.trial import Trial
 
 _MOST_SAMPLES = 200_000
 _MOST_HALVINGS = 6
-_SETTLE_SECONDS, _MOST_SETTLING_TRIES = 120.0, 60
 _FEWEST_PROBE_QUERIES = 16
 
 
@@ -37,24 +37,43 @@ class Calibration:
     qps: float | None = None
     # Set when no Server rate can meet the bound.
     hopeless: Reason | None = None
+    # False if the user's Server rate stands in, because finding the capacity would have gone beyond it.
+    measured: bool = True
+
+    @property
+    def capacity(self) -> float | None:
+        return self.rate if self.measured else None
+
+
+class _RefusedError(Exception):
+    pass
 
 
 class Calibrator:
-    def __init__(self, runner: Runner, results: ResultFolder, progress: Progress) -> None:
+    def __init__(
+        self, runner: Runner, results: ResultFolder, progress: Progress, warnings: list[str], *, check_cache: bool
+    ) -> None:
         self._runner = runner
         self._results = results
         self._progress = progress
-        self._warm: object = None
+        self.warm_up = WarmUp(self._run_warm_up, progress, warnings, check_cache)
 
-    def warm_up(self, trial: Trial) -> None:
-        """Give each new instance a batch or two, so that nothing timed pays for first use."""
-        if self._warm != trial.target:
-            self._run(_burst(trial, 2 * trial.target.width), "warm-up", keep=False)
-            self._warm = trial.target
+    def calibrate(self, trial: Trial) -> Calibration:
+        if trial.scenario == "Server" and trial.qps and is_restrained(trial):
+            self.warm_up.ensure(trial)
+            return Calibration(trial.qps, measured=False)
+        return Calibration(self.measure(trial))
 
-    def measure(self, trial: Trial, seconds: float | None = None) -> float:
+    def measure_unless_refused(self, trial: Trial) -> float | None:
+        """None if the server turns a burst away, as one with a rate limiter does."""
+        self.warm_up.ensure(trial, Cutoff())
+        with suppress(_RefusedError):
+            return self.measure(trial, cutoff=Cutoff())
+        return None
+
+    def measure(self, trial: Trial, seconds: float | None = None, cutoff: Cutoff | None = None) -> float:
         """The rate at which the target answers when it sets the pace, from ever longer trials."""
-        self.warm_up(trial)
+        self.warm_up.ensure(trial)
         wanted = seconds or _calibration_seconds(trial)
         streamed = trial.scenario in ("SingleStream", "MultiStream")
         count = 2 if streamed else max(2, trial.target.width)
@@ -63,25 +82,17 @@ class Calibrator:
             probe = (
                 replace(trial, mode="performance", min_duration=0, min_queries=count)
                 if streamed
-                else _burst(trial, count)
+                else burst(trial, count)
             )
-            took = self._run(probe, "calibration").result.duration_s or 1e-9
+            outcome = self._run(probe, "calibration", cutoff)
+            if outcome.result.errors.keys() == {"overloaded"}:
+                raise _RefusedError
+            if outcome.result.errors:
+                raise Halt(outcome.result, outcome.folder, None, untimed=not outcome.result.throughput)
+            took = outcome.result.duration_s or 1e-9
             if took >= 0.6 * wanted or count >= most:
                 return count / took
             count = min(most, 50 * count, math.ceil(count * wanted / took))
-
-    def settle(self, trial: Trial) -> None:
-        """Wait until one sample is answered. A server may still be working on requests that we gave up on."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        for attempt in range(_MOST_SETTLING_TRIES):
-            errors = self._run(_burst(trial, 1), "warm-up", keep=False, cutoff=Cutoff()).result.errors
-            if (
-                not errors
-                or time.monotonic() > deadline
-                or (attempt > 1 and not errors.keys() & {"timeout", "overloaded"})
-            ):
-                return
-            time.sleep(min(1.0, 0.1 * 2**attempt))
 
     def find_rate(self, trial: Trial, capacity: float) -> Calibration:
         """Halve from half the capacity until a short probe passes."""
@@ -110,12 +121,14 @@ class Calibrator:
         )
         return Calibration(capacity, qps, hopeless)
 
-    def _run(self, trial: Trial, purpose: str, *, keep: bool = True, cutoff: Cutoff | None = None) -> Outcome:
-        folder = self._results.trial_folder()
-        outcome = self._runner.run(Job(trial, Expectations(purpose), cutoff=cutoff), self._results, folder)
-        if not keep:
-            shutil.rmtree(folder)
+    def _run_warm_up(self, trial: Trial, cutoff: Cutoff | None) -> Outcome:
+        outcome = self._run(trial, "warm-up", cutoff)
+        shutil.rmtree(outcome.folder)
         return outcome
+
+    def _run(self, trial: Trial, purpose: str, cutoff: Cutoff | None = None) -> Outcome:
+        job = Job(trial, Expectations(purpose), cutoff=cutoff)
+        return self._runner.run(job, self._results, self._results.trial_folder())
 
 
 def allowed_miss_share(trial: Trial, qps: float) -> float:
@@ -141,19 +154,6 @@ def _without_queueing(records: Columns) -> NDArray[Any]:
 
 def _calibration_seconds(trial: Trial) -> float:
     return min(20.0, max(0.3, trial.min_duration / 10, min(2.0, trial.min_duration / 4)))
-
-
-def _burst(trial: Trial, samples: int) -> Trial:
-    return Trial(
-        "Offline",
-        "performance",
-        trial.target,
-        trial.seeds,
-        trial.total_samples,
-        trial.performance_samples,
-        0,
-        samples,
-    )
 
 
 def rate_probe(trial: Trial, qps: float, seconds: float) -> Trial:

@@ -13,6 +13,7 @@ from loadstone.errors import InputError
 from loadstone.reports.curves import overlay_curves
 from loadstone.reports.page import try_report
 from loadstone.results.accuracy_changes import Accuracy, accuracies, judge_accuracy
+from loadstone.results.conditions import is_past_knee
 from loadstone.results.folder import ResultFolder, check_destination
 from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within, scaled_measure
 from loadstone.results.result import Result, Summary
@@ -94,7 +95,7 @@ def _figures(saved: Saved) -> dict[Measure, _Figure]:
         figure = found.setdefault(measure, _Figure())
         _add_value(figure, measure, value, result, folder)
         if result.scenario == SWEEP and (qps := result.settings.get("qps")):
-            figure.overloaded |= _is_past_knee(result)
+            figure.overloaded |= is_past_knee(result)
             rate = Measure(f"Throughput at {qps:g} queries/s", "samples/s")
             figure.throughput = figure.throughput or (rate, _Figure())
             _add_value(figure.throughput[1], rate, result.throughput, result, folder)
@@ -102,7 +103,7 @@ def _figures(saved: Saved) -> dict[Measure, _Figure]:
 
 
 def _add_value(figure: _Figure, measure: Measure, value: float | None, result: Result, folder: Path) -> None:
-    figure.invalid |= not (result.valid or _is_past_knee(result))
+    figure.invalid |= not (result.valid or (result.scenario == SWEEP and is_past_knee(result)))
     if not value:
         return
     figure.values.append(value)
@@ -111,12 +112,6 @@ def _add_value(figure: _Figure, measure: Measure, value: float | None, result: R
     elif records := read_records(folder):
         figure.noise = noise_within(measure, records, per_query=result.scenario == "MultiStream")
         figure.basis = "within one run"
-
-
-def _is_past_knee(result: Result) -> bool:
-    """Such a point's rate cannot be quoted, but its figures were truly measured."""
-    codes = {reason.code for reason in result.reasons}
-    return result.scenario == SWEEP and codes == {"overloaded"} and not result.errors
 
 
 def _changes(

@@ -1,5 +1,6 @@
 """From a config and a calibration to trials, with their predicted cost. Nothing here runs anything."""
 
+import math
 from dataclasses import replace
 
 from loadstone.config.rules import BENCHMARKS, LATEST_ROUND, SEEDS
@@ -47,6 +48,20 @@ def check_workload(config: Config, workload: Workload) -> None:
             )
 
 
+def saturates(command: str, config: Config) -> bool:
+    """Whether the command is to find out how much the nodes can take. If not, the user has stated the load."""
+    if command == "sweep":
+        return not (config.sweep.qps or config.sweep.concurrency or config.sweep.timestamps)
+    if config.scenarios.Offline:
+        return True
+    if command == "search":
+        # Server's rate is only where a search starts.
+        return not config.search.max_qps
+    if (server := config.scenarios.Server) is None or server.qps:
+        return False
+    return not (command == "submit" and config.search.max_qps)
+
+
 def outline(config: Config, scenario: Scenario, workload: Workload) -> Trial:
     """The scenario's performance trial, with only what the config says."""
     trial = Trial(
@@ -61,7 +76,7 @@ def outline(config: Config, scenario: Scenario, workload: Workload) -> Trial:
         min_queries=scenario.min_queries or 1,
     )
     if isinstance(scenario, Offline):
-        return replace(trial, qps=scenario.expected_qps)
+        return replace(trial, qps=scenario.expected_qps, min_queries=scenario.min_queries or trial.filling_samples)
     assert isinstance(scenario, Stream | Server)
     # One slow query is allowed for: the streams need that, and in Server one hiccup then spoils nothing.
     min_queries = scenario.min_queries or queries_needed(scenario.percentile, 1)
@@ -76,12 +91,20 @@ def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:
     """Fill in what the outline left on auto."""
     trial = replace(trial, mode=mode)
     if trial.scenario == "Offline":
-        return replace(trial, qps=trial.qps or round(calibration.rate * _OFFLINE_MARGIN, 6))
+        return replace(trial, qps=trial.qps or _expected_qps(trial, calibration.rate))
     if trial.scenario == "Server":
         # Latency is not judged in accuracy mode, so there the rate is as high as the target allows.
         found = calibration.qps if mode == "performance" else round_down(calibration.rate)
         return replace(trial, qps=trial.qps or found)
     return replace(trial, expected_latency=trial.expected_latency or round_down(_STREAM_MARGIN / calibration.rate))
+
+
+def _expected_qps(trial: Trial, rate: float) -> float:
+    """Rounded up to whole rounds of the instances, since some would be idle during a last, partial one."""
+    qps, seconds, width = rate * _OFFLINE_MARGIN, OFFLINE_SLACK * trial.min_duration, trial.target.width
+    if seconds * qps <= trial.min_queries:
+        return round(qps, 6)
+    return round((width * math.ceil(seconds * qps / width) + 0.5) / seconds, 6)
 
 
 def predicted_seconds(trial: Trial, rate: float) -> float:

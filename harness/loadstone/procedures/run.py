@@ -83,7 +83,7 @@ def _announce(session: Session, plans: list["Plan"]) -> None:
                 )
                 total += times * (job.seconds or 0)
     if lines:
-        session.progress.note("\n".join([f"Predicted duration: {rough_duration(total)}.", *lines]))
+        session.announce("\n".join([f"Predicted duration: {rough_duration(total)}.", *lines]))
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Plan:
     def calibrate(self) -> None:
         session, scenario = self.session, self.scenario
         session.progress.note(f"Calibrating {scenario.name}.")
-        self.calibration = Calibration(session.calibrator.measure(self.outline))
+        self.calibration = session.calibrator.calibrate(self.outline)
         if isinstance(scenario, Server) and scenario.qps is None and "performance" in session.config.modes:
             self.calibration = session.calibrator.find_rate(self.outline, self.calibration.rate)
 
@@ -116,13 +116,13 @@ class Plan:
             )
         limit = self.scenario.max_duration if mode == "performance" else None
         self.session.check_fit(trial, seconds, limit)
-        return Job(trial, self.session.expectations(None, self.calibration.rate), seconds, limit)
+        return Job(trial, self.session.expectations(None, self.calibration.capacity), seconds, limit)
 
     def run(self, mode: Mode, folder: Path | None = None) -> Result:
         session, outline = self.session, self.outline
         if mode == "performance" and self.calibration.hopeless:
             return self.never_ran(mode, [self.calibration.hopeless])
-        session.calibrator.warm_up(outline)
+        session.calibrator.warm_up.ensure(outline)
         folder = folder or session.results.scenario_folder(outline.scenario, mode)
         sized_by_us = outline.qps is None and outline.expected_latency is None
         for resizes_left in range(_MOST_RESIZES, -1, -1):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from loadstone.config.loading import Loaded
 from loadstone.config.units import figure
 from loadstone.errors import InputError
+from loadstone.procedures import planning
 from loadstone.procedures.run import Plan
 from loadstone.procedures.session import Session, conduct
 from loadstone.results.result import Summary
@@ -28,7 +29,8 @@ def _run(session: Session, counts: list[int]) -> None:
     rows = session.answer.figures.setdefault("scaling", [])
     for count in counts:
         plan, folder = Plan(session, scenario), session.results.trial_folder()
-        plan.outline = replace(plan.outline, target=replace(dispatch, nodes=dispatch.nodes[:count]), qps=None)
+        workload = replace(session.workload, dispatch=replace(dispatch, nodes=dispatch.nodes[:count]))
+        plan.outline = replace(planning.outline(session.config, scenario, workload), qps=None)
         plan.calibrate()
         # Making the job refuses a plan that does not fit.
         plan.job("performance")

@@ -1,19 +1,29 @@
 """`search`: the highest Server rate that keeps its percentile within the bound."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Server
 from loadstone.config.units import figure, rough_duration
 from loadstone.procedures import planning
-from loadstone.procedures.bracket import Attempt, Bracket, Goal
+from loadstone.procedures.bracket import Peak
+from loadstone.procedures.peak import Attempt, Goal
 from loadstone.procedures.rate_trials import RateTrials
 from loadstone.procedures.session import Session, conduct
+from loadstone.results import figures
 from loadstone.results.result import Result, Summary
+from loadstone.results.symptoms import LIMITER
+from loadstone.supervisor.cutoff import Cutoff
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Outcome
 from loadstone.trial import Trial
+
+# Queries a second, for a server that could not be calibrated.
+_CAUTIOUS_START = 16.0
 
 
 def search_peak(loaded: Loaded, progress: Progress) -> Summary:
@@ -29,78 +39,104 @@ class PeakSearch:
         self._outline = planning.outline(session.config, session.config.scenarios.Server or Server(), session.workload)
         self._latest: dict[float, tuple[Result, Path]] = {}
         self._figures = session.answer.figures
-        self._figures |= {"peak_qps": None, "lowest_failing_qps": None, "path": []}
+        self._figures |= {"peak_qps": None, "peak_interval_qps": None, "lowest_failing_qps": None, "path": []}
 
     def find(self, capacity: float | None = None) -> Result | None:
         """The confirmed run, which is also filed as the Server scenario's."""
         session, outline, options = self._session, self._outline, self._session.config.search
-        if options.max_qps:
-            session.calibrator.settle(outline)
-        elif not capacity:
-            session.progress.note("Calibrating.")
-            capacity = session.calibrator.measure(outline)
-        start = outline.qps or options.max_qps or 0.75 * (capacity or 0)
-        goal = Goal(start, options.precision / 100, options.max_trials, options.max_qps or math.inf, capacity)
+        start, capacity = self._prepare(capacity)
         probe = options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
+        trials = RateTrials(session, outline, capacity, probe, self._note)
+        goal = trials.goal(start, options.precision / 100, options.max_trials, options.max_qps)
         session.results.commit()
-        session.progress.note(
+        session.announce(
             f"Searching for the peak with {_bound(outline)}, "
             f"in up to {goal.max_trials} trials of {rough_duration(probe)} or more."
         )
-        bracket = RateTrials(session, outline, capacity, probe, self._note).search(goal)
-        peak = bracket.confirmed
-        self._figures["peak_qps"] = peak and peak.qps
-        self._figures["lowest_failing_qps"] = bracket.failing if bracket.failing < math.inf else None
-        session.answer.conclusion = self._conclusion(bracket, goal)
-        if peak is None:
+        peak = trials.search(goal)
+        self._figures |= peak.figures()
+        if peak.confirmed is None:
+            session.answer.conclusion = self._why_none(trials.attempts)
             return None
-        result, folder = self._latest[peak.qps]
+        self._figures["peak_qps"] = peak.confirmed.qps
+        session.answer.conclusion = self._conclusion(peak, goal, len(trials.attempts))
+        result, folder = self._latest[peak.confirmed.qps]
+        if any(LIMITER in other.warnings for other, _ in self._latest.values()):
+            # Only the confirmed run's warnings are shown, and it was the faster ones that were refused.
+            result = result.model_copy(update={"warnings": [*result.warnings, f"At higher rates: {LIMITER}"]})
+            session.results.add(result, folder)
         session.results.promote(folder)
         return result
 
+    def _prepare(self, capacity: float | None) -> tuple[float, float | None]:
+        """Warms up and, unless the rate has a cap, calibrates. Gives the first rate to try, and the capacity."""
+        session, outline, cap = self._session, self._outline, self._session.config.search.max_qps
+        if cap:
+            start = min(cap, outline.qps or cap)
+            session.calibrator.warm_up.ensure(replace(outline, qps=start), Cutoff())
+            return start, capacity
+        if not capacity:
+            session.progress.note("Calibrating.")
+            capacity = session.calibrator.measure_unless_refused(outline)
+        if capacity:
+            return outline.qps or 0.75 * capacity, capacity
+        session.progress.note("The server refused a burst, so the search starts low.")
+        session.calibrator.warm_up.await_recovery(outline)
+        return outline.qps or _CAUTIOUS_START, None
+
     def _note(self, attempt: Attempt, outcome: Outcome) -> None:
         self._latest[attempt.qps] = outcome.result, outcome.folder
-        tail = attempt.tail * (self._outline.latency_bound or 0) * 1000
+        latencies = np.sort(figures.latencies(outcome.records)) / 1e6
         self._figures["path"].append(
             {
                 "qps": attempt.qps,
                 "passed": attempt.passed,
                 "full_length": attempt.full_length,
-                "latency_ms": tail if tail < math.inf else None,
+                "latency_ms": figures.percentile(latencies, self._outline.percentile or 99) if len(latencies) else None,
             }
         )
         self._session.results.add(outcome.result, outcome.folder)
         kind, verdict = "Confirming" if attempt.full_length else "Probing", "passes" if attempt.passed else "fails"
         self._session.progress.result(outcome.result, f"{kind} {figure(attempt.qps)} queries a second: {verdict}.")
 
-    def _conclusion(self, bracket: Bracket, goal: Goal) -> str:
-        name, peak, failed = self._session.workload.name, bracket.confirmed, self._latest.get(bracket.failing)
-        if dispatch := self._session.workload.dispatch:
-            name += f" over {dispatch.protocol}"
-        inputs = "generated inputs" if self._session.workload.generated else "real inputs"
-        if peak is None:
-            cause = failed[0].reasons[0] if failed and failed[0].reasons and not bracket.passing else None
-            lowest = min(attempt.qps for attempt in bracket.attempts)
-            return (
-                f"No rate was confirmed for {name} with {_bound(self._outline)} on {inputs}, in "
-                f"{len(bracket.attempts)} trials down to {figure(lowest)} queries a second. "
-                f"{cause or 'Raise search.max_trials.'}"
-            )
-        seconds = self._latest[peak.qps][0].duration_s or 0
+    def _why_none(self, attempts: list[Attempt]) -> str:
+        lowest = min(attempt.qps for attempt in attempts)
+        reasons = self._latest[lowest][0].reasons
+        cause = reasons[0] if reasons else "The trials are too short to support one. Raise --duration or --max-trials."
+        return (
+            f"No rate was confirmed for {self._name()} with {_bound(self._outline)} on {self._inputs()}, in "
+            f"{len(attempts)} trials down to {figure(lowest)} queries a second. {cause}"
+        )
+
+    def _conclusion(self, peak: Peak, goal: Goal, trials: int) -> str:
+        assert peak.confirmed
+        qps, failed = peak.confirmed.qps, self._latest.get(peak.lowest_failure)
         clauses = [
-            f"{name} held {figure(peak.qps)} queries a second with {_bound(self._outline)}, "
-            f"confirmed over {rough_duration(seconds)} on {inputs}",
-            f"the lowest failing rate was {figure(bracket.failing)}" if failed else "no rate failed",
+            f"{self._name()} held {figure(qps)} queries a second with {_bound(self._outline)}, "
+            f"confirmed over {rough_duration(self._latest[qps][0].duration_s or 0)} on {self._inputs()}"
         ]
-        if not failed and peak.qps >= 0.99 * goal.max_qps:
+        if peak.high < math.inf:
+            clauses.append(f"the trials put the peak between that and {figure(peak.high)}")
+        if peak.high == math.inf and qps >= 0.99 * goal.max_qps:
             clauses.append("search.max_qps set the limit, so the peak may be higher")
-        elif bracket.failing > peak.qps * (1.01 + goal.precision):
-            clauses.append("search.max_trials ended the search, so the peak may be higher")
+        elif peak.high > qps * (1 + 2 * goal.precision):
+            remedy = (
+                "search.max_trials ended the search" if trials >= goal.max_trials else "longer trials would narrow that"
+            )
+            clauses.append(remedy if peak.high < math.inf else "no trial shows a limit, so the peak may be higher")
         if failed and failed[0].limit and failed[0].limit.by == "harness":
-            clauses.append("the harness set that limit, so the system may hold more")
+            key = ", by nodes.max_in_flight" if "nodes.max_in_flight" in failed[0].limit.message else ""
+            clauses.append(f"the harness set that limit{key}, so the system may hold more")
         elif failed and failed[0].errors:
-            clauses.append(f"it failed with errors ({', '.join(failed[0].errors)})")
+            clauses.append(f"{figure(peak.lowest_failure)} failed with errors ({', '.join(failed[0].errors)})")
         return f"{'; '.join(clauses)}."
+
+    def _name(self) -> str:
+        workload = self._session.workload
+        return f"{workload.name} over {workload.dispatch.protocol}" if workload.dispatch else workload.name
+
+    def _inputs(self) -> str:
+        return "generated inputs" if self._session.workload.generated else "real inputs"
 
 
 def _bound(outline: Trial) -> str:

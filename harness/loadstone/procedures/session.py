@@ -54,7 +54,10 @@ class Session:
         self.runner = runner
         self.results = results
         self.progress = progress
-        self.calibrator = Calibrator(runner, results, progress)
+        self.calibrator = Calibrator(
+            runner, results, progress, warnings, check_cache="performance" in self.config.modes
+        )
+        self._user_conf_lines = loaded.user_conf_lines
         self.answer = Answer()
 
     def expectations(self, purpose: str | None, capacity: float | None, **settings: Any) -> Expectations:
@@ -63,7 +66,22 @@ class Session:
         known |= {"generated_inputs": self.workload.generated, **settings}
         if rules and self.config.submission.rehearsal:
             known["rules"] = {**rules, "rehearsal": True}
-        return Expectations(purpose, self.config.accuracy, capacity, known, tuple(self.warnings), self.workload.better)
+        return Expectations(
+            purpose,
+            self.config.accuracy,
+            capacity,
+            known,
+            tuple(self.warnings),
+            self.workload.better,
+            self._user_conf_lines,
+            self.workload.shapes,
+        )
+
+    def announce(self, plan: str) -> None:
+        """Print a plan, with the load that the nodes have already had."""
+        if count := self.runner.untimed_requests:
+            self.progress.note(f"Untimed requests, to check, size, warm up and calibrate: {count:,}.")
+        self.progress.note(plan)
 
     def run(self, job: Job, folder: Path | None = None) -> Outcome:
         return self.runner.run(job, self.results, folder or self.results.trial_folder())
@@ -109,6 +127,8 @@ def conduct(
         check(workload)
         progress.note(f"Connected to {workload.name}." if workload.dispatch else f"Loading {workload.name}.")
         runner.load()
+        if workload.dispatch and planning.saturates(command, config):
+            workload = runner.size_windows(workload)
         system = describe_system() | {"nodes": list(workload.node_systems)}
         results = ResultFolder(command, out, loaded.name, resume=resume, note=progress.warn)
         return _execute(Session(loaded, workload, warnings, runner, results, progress), system, body)

@@ -24,7 +24,7 @@ from loadstone.submission.tree import check_room, write_tree
 from loadstone.supervisor.progress import Progress
 
 # A search runs about this many probes of a tenth of the length, and two confirmations.
-_SEARCH_LENGTHS = 2.7
+_SEARCH_LENGTHS = 3.0
 # An accuracy log holds each reply in hexadecimal. This allows for BERT's, with the records and the other logs.
 _BYTES_PER_SAMPLE, _BYTES_PER_RUN = 7000, 20e6
 
@@ -132,7 +132,9 @@ class _Submission:
             plan.calibration = Calibration(rate or 1)
         else:
             self._session.progress.note(f"Calibrating {plan.scenario.name}.")
-            plan.calibration = Calibration(self._session.calibrator.measure(plan.outline))
+            # Where a search has a cap, calibration must keep to it too.
+            cap = self._session.config.search.max_qps if _needs_search(plan) else None
+            plan.calibration = self._session.calibrator.calibrate(replace(plan.outline, qps=plan.outline.qps or cap))
             # A compliance run belongs with the performance run whose settings it copied.
             for step in steps[2:]:
                 step.done = None
@@ -161,7 +163,7 @@ class _Submission:
             search = ", with the peak search" * (step.kind == "performance" and _needs_search(step.plan))
             cost = f"done, in {step.done.folder}" if step.done else rough_duration(pending[number]) + search
             lines.append(f"  {step.plan.scenario.name} {step.kind}: {cost}")
-        session.progress.note("\n".join(lines))
+        session.announce("\n".join(lines))
         return sum(pending.values())
 
     def _take(self, step: _Step) -> Result | None:
@@ -180,7 +182,7 @@ class _Submission:
             elif test:
                 result, folder = run_audit(plan, test, self._finished[name, "performance"][0])
             elif step.kind == "performance" and _needs_search(plan):
-                result = PeakSearch(session).find(plan.calibration.rate)
+                result = PeakSearch(session).find(plan.calibration.capacity)
             else:
                 result = plan.run("accuracy" if step.kind == "accuracy" else "performance")
         if result and test:

@@ -12,10 +12,11 @@ from loadstone.errors import InputError
 from loadstone.machine import available_memory
 from loadstone.procedures import arrivals, planning
 from loadstone.procedures.session import Session, conduct
+from loadstone.results.conditions import is_past_knee
 from loadstone.results.result import Result, Summary
 from loadstone.supervisor.cutoff import Cutoff
 from loadstone.supervisor.progress import Progress
-from loadstone.supervisor.runner import Job, Outcome
+from loadstone.supervisor.runner import Job
 from loadstone.trial import SWEEP, Pacing, Trial
 
 # Shares of the capacity, closer together where the curve bends.
@@ -30,6 +31,11 @@ def sweep_load(loaded: Loaded, progress: Progress) -> Summary:
     options = loaded.config.sweep
     if options.workers > 1 and not loaded.config.over_network:
         raise InputError("sweep.workers: several workers need nodes to share. Add --node URL, or set nodes.local: 1.")
+    if (most := loaded.config.nodes.max_in_flight) and most < options.workers:
+        raise InputError(
+            f"sweep.workers is {options.workers}, and each needs a share of nodes.max_in_flight, which is {most}. "
+            "Lower the one, or raise the other."
+        )
     recorded = arrivals.read_timestamps(options.timestamps)[: options.requests] if options.timestamps else None
     if recorded is not None and not recorded[-1]:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
@@ -66,46 +72,62 @@ class _Sweep:
         if options.goodput_p99:
             loads.sort(key=lambda load: -(load or 0))
             answer.valid, answer.figures["goodput_qps"] = False, None
-            answer.conclusion = f"No load had a p99 under {rough_duration(options.goodput_p99)} with no errors."
-        total = sum(self._seconds(load) for load in loads)
-        if total:
-            session.progress.note(
-                f"Predicted duration: {rough_duration(total)}, for {len(loads)} point{'s' * (len(loads) > 1)}."
+            answer.conclusion = (
+                f"No load was shown to hold with a p99 under {rough_duration(options.goodput_p99)} and no errors."
             )
-        if 1 < len(loads) <= 30:
-            session.progress.note(f"The points are {', '.join(figure(load or 0) for load in loads)}.")
+        self._announce(loads)
+        points: list[Result] = []
         for load in loads:
-            result = self._point(load)
+            if points and "timeout" in points[-1].errors:
+                session.calibrator.warm_up.await_recovery(self._at(load))
+            points.append(result := self._point(load))
             if options.goodput_p99 and result.valid:
                 self._conclude(result, options.goodput_p99)
                 return
             if result.errors and options.stop_on_error:
                 answer.conclusion = "The sweep stopped at its first error."
                 return
-            if "timeout" in result.errors:
-                session.calibrator.settle(self._outline)
+        # Going past the knee is what a plain sweep is for.
+        if points and not options.goodput_p99:
+            answer.valid = all(point.valid or is_past_knee(point) for point in points)
+
+    def _announce(self, loads: list[float | None]) -> None:
+        points = "1 point" if len(loads) == 1 else f"{len(loads)} points"
+        total = sum(self._seconds(load) for load in loads)
+        self._session.announce(
+            f"Predicted duration: {rough_duration(total)}, for {points}." if total else f"The sweep has {points}."
+        )
+        if 1 < len(loads) <= 30:
+            self._session.progress.note(f"The points are {', '.join(figure(load or 0) for load in loads)}.")
 
     def _warm_up(self) -> None:
-        width, count = self._outline.target.width, self._options.warmup
-        if count != 0:
-            self._untimed(Pacing(concurrency=width, requests=count or 2 * width), "warm-up")
-            time.sleep(self._options.warmup_pause)
+        options = self._options
+        if options.warmup != 0:
+            lightest = min(options.qps or options.concurrency or [0])
+            self._session.calibrator.warm_up.ensure(self._at(lightest), Cutoff(), options.warmup)
+            time.sleep(options.warmup_pause)
+
+    def _at(self, load: float | None) -> Trial:
+        """A trial that says only what its load is."""
+        if self._options.concurrency:
+            return self._trial(Pacing(concurrency=int(load or 1)))
+        recorded_rate = None if self._recorded is None else arrivals.mean_rate(self._recorded)
+        return replace(self._trial(Pacing()), qps=load or recorded_rate)
 
     def _loads(self) -> list[float | None]:
         options = self._options
         if options.qps or options.concurrency or self._recorded is not None:
             return list(options.qps or options.concurrency or [None])
         seconds = min(5.0, max(1.0, options.duration / 4))
-        outcome = self._untimed(self._closed_loop(2 * self._outline.target.width, seconds), "calibration")
+        target = self._outline.target
+        windows = [node.max_in_flight for node in target.nodes] if isinstance(target, DispatchSettings) else []
+        trial = self._trial(self._closed_loop(sum(windows) or 2 * target.width, seconds))
+        outcome = self._session.run(Job(trial, self._session.expectations("calibration", None), cutoff=Cutoff()))
         self._capacity = capacity = outcome.result.throughput
         if not capacity:
             self._session.file(outcome.result, outcome.folder)
             return []
         return list(dict.fromkeys(float(f"{share * capacity:.2g}") for share in _AROUND_THE_KNEE))
-
-    def _untimed(self, pacing: Pacing, purpose: str) -> Outcome:
-        expectations = self._session.expectations(purpose, None)
-        return self._session.run(Job(self._trial(pacing), expectations, cutoff=Cutoff()))
 
     def _point(self, load: float | None) -> Result:
         session, options = self._session, self._options
@@ -141,16 +163,8 @@ class _Sweep:
         return Pacing(concurrency=concurrency, requests=requests or most, seconds=math.inf if requests else seconds)
 
     def _trial(self, pacing: Pacing) -> Trial:
-        target = self._outline.target
-        if (
-            isinstance(target, DispatchSettings)
-            and self._options.concurrency
-            and not self._session.config.nodes.max_in_flight
-        ):
-            # Otherwise the client's own limit could hold back some of the requests that were asked for.
-            target = target.with_limits(lambda limit: pacing.concurrency)
         pacing = replace(pacing, seed=self._options.seed, busy_wait=self._options.busy_wait)
-        return replace(self._outline, target=target, pacing=pacing)
+        return replace(self._outline, pacing=pacing)
 
     def _seconds(self, load: float | None) -> float:
         """Zero when it cannot be told."""

@@ -15,8 +15,9 @@ from loadstone.engine.sizing import EngineSettings
 from loadstone.errors import InputError
 from loadstone.machine import core_count
 from loadstone.procedures import planning
-from loadstone.procedures.bracket import Attempt, Goal
+from loadstone.procedures.bracket import Peak
 from loadstone.procedures.climb import MARGIN, Climb, Point
+from loadstone.procedures.peak import Attempt
 from loadstone.procedures.rate_trials import RateTrials
 from loadstone.procedures.run import Plan
 from loadstone.procedures.session import Session, conduct
@@ -54,7 +55,7 @@ class _Tuning:
         self._outline = replace(planning.outline(config, self._scenario, session.workload), qps=None)
         assert isinstance(self._outline.target, EngineSettings)
         self._engine = self._outline.target
-        self._failing: dict[float, float] = {}
+        self._peaks: dict[float, Peak] = {}
         self._probe = min(10.0, max(0.2, _PROBE * self._budget))
         self._start: Point = {knob: getattr(self._engine, knob) for knob in self._ladders()}
 
@@ -106,7 +107,10 @@ class _Tuning:
 
     def _trial(self, point: Point) -> Trial:
         changes: dict[str, Any] = {**point, "threads": max(1, core_count() // int(point["instances"]))}
-        return replace(self._outline, target=replace(self._engine, **changes))
+        trial = replace(self._outline, target=replace(self._engine, **changes))
+        if isinstance(self._scenario, Offline):
+            return replace(trial, min_queries=self._scenario.min_queries or trial.filling_samples)
+        return trial
 
     def _estimate(self, point: Point, to_beat: float) -> float:
         trial = self._trial(point)
@@ -132,12 +136,12 @@ class _Tuning:
                 session.file(outcome.result, outcome.folder)
 
         capacity = session.calibrator.measure(trial, self._probe)
-        goal = Goal(estimate or capacity / 2, _PRECISION, _CONFIRMING_TRIALS, capacity=capacity)
         trials = RateTrials(session, trial, capacity, max(self._probe, trial.min_duration / 3), file, brief=True)
-        peak = (bracket := trials.search(goal, self._began + self._budget)).confirmed
-        if peak and bracket.failing < math.inf:
-            self._failing[peak.qps] = bracket.failing
-        return peak.qps if peak else 0
+        goal = trials.goal(estimate or capacity / 2, _PRECISION, _CONFIRMING_TRIALS)
+        peak = trials.search(goal, self._began + self._budget)
+        rate = peak.confirmed.qps if peak.confirmed else 0
+        self._peaks[rate] = peak
+        return rate
 
     def _run_offline(self, point: Point) -> float:
         plan, folder = Plan(self._session, self._scenario), self._session.results.trial_folder()
@@ -148,7 +152,9 @@ class _Tuning:
 
     def _conclude(self, best: Point, rate: float, start_rate: float) -> None:
         session, answer, outline = self._session, self._session.answer, self._outline
-        answer.valid, answer.figures["lowest_failing_qps"] = rate > 0, self._failing.get(rate)
+        peak = self._peaks.get(rate, Peak(None, math.inf, math.inf))
+        answer.valid = rate > 0
+        answer.figures |= peak.figures()
         answer.figures |= {"engine": _written(best), "best_qps": rate or None, "start_qps": start_rate or None}
         within = (
             f" with p{outline.percentile:g} within {rough_duration(outline.latency_bound)}"
@@ -162,9 +168,10 @@ class _Tuning:
         verdict = (
             "and no other setting was confirmed as better" if best == self._start else f"{gain} the starting point"
         )
+        under = f"The trials put its peak under {figure(peak.high)}. " if peak.high < math.inf else ""
         answer.conclusion = (
             f"With {_text(best)}, {outline.scenario} held {figure(rate)} samples a second{within}, {verdict}. "
-            "tuned.yaml has these settings."
+            f"{under}tuned.yaml has these settings."
         )
         document, engine = session.config.document(), _written(best)
         if "offload_above" in engine:

@@ -58,14 +58,17 @@ class KServe(Protocol):
                 described = _from_metadata(metadata, config.get("config", config))
         return described.with_outputs(self.options.outputs)
 
-    def statistics(self, ask: Ask) -> tuple[int, int, int] | None:
+    def statistics(self, ask: Ask) -> tuple[int, ...] | None:
         with suppress(KeyError, TypeError, ValueError, AttributeError):
             versions = [entry["inference_stats"] for entry in self.fetch(ask, "stats")["model_stats"]]
 
             def total(field: str, *phases: str) -> int:
                 return sum(int(stats.get(phase, {}).get(field, 0)) for stats in versions for phase in phases)
 
-            return total("count", "success"), total("ns", "queue"), total("ns", *_COMPUTE)
+            # An ensemble's requests wait in its steps, which shows only in the whole time of their success.
+            unexplained = total("ns", "success") - total("ns", *_COMPUTE, "cache_hit", "cache_miss")
+            queue = max(total("ns", "queue"), unexplained)
+            return total("count", "success"), queue, total("ns", *_COMPUTE), total("count", "cache_hit")
         return None
 
     def _versions(self, listed: list[dict[str, Any]]) -> list[str]:

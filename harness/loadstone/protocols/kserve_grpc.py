@@ -34,7 +34,8 @@ _SCHEMA = {
     "ModelConfig": "1 name string, 4 max_batch_size int32",
     "Config": "1 config ModelConfig",
     "Total": "1 count uint64, 2 ns uint64",
-    "Phases": "1 success Total, 3 queue Total, 4 compute_input Total, 5 compute_infer Total, 6 compute_output Total",
+    "Phases": "1 success Total, 3 queue Total, 4 compute_input Total, 5 compute_infer Total, 6 compute_output Total, "
+    "7 cache_hit Total, 8 cache_miss Total",
     "ModelStats": "6 inference_stats Phases",
     "Stats": "1 model_stats [ModelStats]",
 }

@@ -5,7 +5,10 @@ import re
 from loadstone.target import UNKNOWN
 
 _OURS = re.compile(rb"queue;dur=(\d{1,9}\.\d+), compute;dur=(\d{1,9}\.\d+), batch;desc=(\d{1,9})$")
-_METRIC = re.compile(rb'(queue|compute|batch)\s*;[^,]*?(?:dur|desc)="?(\d{1,9}(?:\.\d+)?)')
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+_NUMBER = re.compile(rb"\d{1,9}(\.\d*)?([eE]-\d{1,2})?|\.\d+")
+# For each metric that is read, its parameter and what to multiply that by.
+_WANTED = {b"queue": (b"dur", 1e6), b"compute": (b"dur", 1e6), b"batch": (b"desc", 1)}
 
 
 def server_timing(queue: int, compute: int, batch: int) -> bytes:
@@ -14,11 +17,16 @@ def server_timing(queue: int, compute: int, batch: int) -> bytes:
 
 
 def parse_server_timing(value: bytes) -> tuple[int, int, int]:
+    """The nanoseconds of queueing and of compute, and the batch's items."""
     if ours := _OURS.match(value):
         return int(float(ours[1]) * 1e6), int(float(ours[2]) * 1e6), int(ours[3])
-    found = dict(_METRIC.findall(value))
-    scales = {b"queue": 1e6, b"compute": 1e6, b"batch": 1}
-    queue, compute, batch = (
-        int(float(found[name]) * scale) if name in found else UNKNOWN for name, scale in scales.items()
-    )
-    return queue, compute, batch
+    # Quoted text may hold commas, semicolons and even `dur=`, so only a quoted number is kept.
+    plain = _QUOTED.sub(lambda quoted: quoted[1] if _NUMBER.fullmatch(quoted[1]) else b"text", value)
+    found: dict[bytes, int] = {}
+    for metric in plain.lower().split(b","):
+        name, *parameters = (part.strip() for part in metric.split(b";"))
+        wanted, scale = _WANTED.get(name, (None, 0))
+        for key, _, text in (parameter.partition(b"=") for parameter in parameters):
+            if key.strip() == wanted and _NUMBER.fullmatch(text.strip()):
+                found.setdefault(name, int(float(text) * scale))
+    return found.get(b"queue", UNKNOWN), found.get(b"compute", UNKNOWN), found.get(b"batch", UNKNOWN)

@@ -34,6 +34,7 @@ def write_sweep_csv(summary: Summary) -> None:
             "late_percent": point.late_percent,
             "limit": point.limit and point.limit.by,
             **{cause: point.errors.get(cause, 0) for cause in causes},
+            "verdict": "valid" if point.valid else " ".join(reason.code for reason in point.reasons),
         }
         for point in summary.results
     ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from loadstone.reports.profile_tables import profile_tables, telemetry_tables
 from loadstone.reports.table import Table, cell, headline, title_of
+from loadstone.results.conditions import is_past_knee
 from loadstone.results.result import Result, Summary
 
 _MISSES = "A tail within the bound can still fail: MLPerf's early-stopping test allows a short run fewer misses."
@@ -101,6 +102,8 @@ def _sizes(results: Sequence[Result]) -> Table:
 
 
 def _failed_within_bound(step: dict[str, Any], result: Result) -> bool:
+    if is_past_knee(result):
+        return False
     return not step["passed"] and 0 < (step["latency_ms"] or 0) <= result.settings["latency_bound_ms"]
 
 
@@ -129,6 +132,7 @@ def _sweep(summary: Summary) -> Iterator[Table]:
     closed = any(point.settings.get("concurrency") for point in summary.results)
     rows = [
         [
+            point.reasons[0].code.replace("_", " ") if is_past_knee(point) else _verdict(point),
             _limit(point),
             *map(cell, (point.settings.get("concurrency") or point.requested_qps, point.sent_qps, point.throughput)),
             f"{point.counts.ok:,}" if point.counts else "-",
@@ -141,10 +145,11 @@ def _sweep(summary: Summary) -> Iterator[Table]:
     numbers = ["Clients" if closed else "Asked/s", "Sent/s", "Done/s", "OK", "Errors", "Mean", *_LATENCIES, "Late"]
     yield Table(
         "Points",
-        ["Limited by"],
+        ["Verdict", "Limited by"],
         numbers,
         rows,
-        "Latencies are in ms, from each request's scheduled time. Late is by over 1 ms.",
+        "Latencies are in ms, from each request's scheduled time. Late requests left over 1 ms after it. "
+        "At an overloaded point, the answers did not keep up.",
     )
     if any(len(point.nodes) > 1 for point in summary.results):
         yield _nodes(summary.results[-1:])

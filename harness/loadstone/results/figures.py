@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.config.units import figure
 from loadstone.dispatch.settings import NodeSettings
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
@@ -113,23 +112,20 @@ def sent_rate(records: Columns) -> float | None:
     return (len(times) - 1) * 1e9 / span if len(times) and (span := int(np.ptp(times))) else None
 
 
-def falling_behind(records: Columns, qps: float) -> str | None:
-    """A sentence, if the answers came plainly more slowly than they were asked for."""
-    done = records["done"][records["status"] == Status.OK]
-    if len(done) < 10 or (rate := (len(records["done"]) - 1) * 1e9 / max(1, int(np.ptp(done)))) > 0.8 * qps:
-        return None
-    return f"Answers came at only {figure(rate)} a second, so the wait would grow for as long as this load lasted."
-
-
-def late_share(records: Columns, column: str | None = None) -> float | None:
-    """Of the requests, those that were sent (or reached `column`) over a millisecond after they were due."""
-    times = records[column] if column else _send_times(records)
-    return float((times - records["scheduled"] > 1e6).mean()) if len(times) else None
+def late_share(records: Columns) -> float | None:
+    """Of the requests, those that left over a millisecond after they were due."""
+    left = _left(records)
+    return float((_send_times(records) - records["scheduled"][left] > 1e6).mean()) if left.any() else None
 
 
 def _send_times(records: Columns) -> NDArray[Any]:
-    """The time of issue stands in where there is no other: in process, and for a request that was never sent."""
-    return np.asarray(np.maximum(records["sent"], records["issued"]))
+    """In process nothing is sent, and the time of issue stands in."""
+    return np.asarray(np.maximum(records["sent"], records["issued"])[_left(records)])
+
+
+def _left(records: Columns) -> NDArray[Any]:
+    """All but the requests that failed before they could be sent to their node."""
+    return np.asarray((records["sent"] != UNKNOWN) | (records["node"] == UNKNOWN))
 
 
 def _paced(records: Columns) -> bool:

@@ -59,7 +59,7 @@ class Items(BaseModel, frozen=True):
 
 
 class Limit(BaseModel, frozen=True):
-    """What set the result's limit: the harness, the network, the queue or the model."""
+    """What set the result's limit: the harness, the network, the queue or the model, or else `unknown`."""
 
     by: str
     message: str
@@ -90,6 +90,8 @@ class Telemetry(BaseModel, frozen=True):
     seconds: float
     cpu_cores: float | None
     machine_cpu_cores: float | None
+    # How many it has.
+    machine_cores: int | None = None
     peak_memory_bytes: float | None
     gpus: list[GpuTelemetry]
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.plugins.cache import fingerprint
 from loadstone.plugins.metric import Direction
 from loadstone.results import figures
-from loadstone.results.conditions import goodput_reasons, performance_reasons
+from loadstone.results.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
 from loadstone.results.energy import joules_per_sample, telemetry_warnings
-from loadstone.results.limits import find_limit, harness_warnings
+from loadstone.results.limits import LimitFinder
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
 from loadstone.results.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
+from loadstone.results.server_times import ServerTotals, with_totals
+from loadstone.results.symptoms import symptoms
 from loadstone.target import Status
 from loadstone.trial import AUDIT_SETTINGS, Trial
 from loadstone.worker.messages import Failure
@@ -45,6 +45,10 @@ class Expectations:
     settings: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     better: Mapping[str, Direction] = field(default_factory=dict)
+    # For each config key that a user.conf sets, its line there.
+    user_conf_lines: Mapping[str, str] = field(default_factory=dict)
+    # How many different layouts the loaded samples have.
+    shapes: int = 1
 
 
 @dataclass
@@ -61,8 +65,7 @@ class Evidence:
     worker_cores: float | None = None
     workers: list[WorkerClock] = field(default_factory=list)
     telemetry: list[Telemetry] = field(default_factory=list)
-    # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
-    server_times: tuple[int, ...] | None = None
+    server_totals: ServerTotals | None = None
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:
@@ -75,28 +78,33 @@ def judge(evidence: Evidence, records: Columns) -> Result:
 
     reasons = [evidence.stopped_by] if evidence.stopped_by else []
     reasons += _failure_reasons(evidence, records)
+    reasons += retry_reasons(records)
     if timed_log:
-        reasons += performance_reasons(trial, timed_log, records, expectations.capacity)
+        remedies = Remedies(trial.scenario, expectations.user_conf_lines)
+        reasons += performance_reasons(trial, timed_log, records, expectations.capacity, remedies)
     if evidence.log:
         reasons += _log_reasons(trial, evidence.log)
     if evidence.accuracy:
         reasons += accuracy_reasons(evidence.accuracy, expectations.floors, expectations.better)
 
-    split = _with_server_times(records, evidence, counts.ok)
+    split, server_warnings = with_totals(records, evidence.server_totals)
     breakdown = figures.breakdown_ms(split, timed_log)
     if timed_log:
         latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
     else:
         latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
-    timed = breakdown and trial.mode == "performance"
-    limit = find_limit(trial, breakdown, records, evidence.worker_cores) if timed and breakdown else None
+    finder = (
+        LimitFinder(trial, split, breakdown, evidence.worker_cores)
+        if breakdown and trial.mode == "performance"
+        else None
+    )
     # A schedule of n requests spans only n - 1 gaps, which would flatter a short point.
     scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
     throughput = counts.ok / max(duration, scheduled) if duration else None
     score = figures.loadgen_score(trial, timed_log) if timed_log else None
     if trial.pacing and clean and throughput and latency:
         score = Score(name="answered rate", value=throughput, unit="samples/s")
-        reasons += goodput_reasons(trial, latency["p99"], records)
+        reasons += point_reasons(trial, latency["p99"], records)
     late = figures.late_share(records) if trial.pacing and trial.qps else None
     settings = trial_settings(trial)
     return Result(
@@ -109,9 +117,11 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         warnings=[
             *expectations.warnings,
             *evidence.warnings,
+            *server_warnings,
+            *symptoms(trial, records, expectations.shapes),
             *telemetry_warnings(evidence.telemetry),
-            *[_TRACED] * (trial.trace != "none" and not trial.pacing),
-            *(harness_warnings(trial, limit, records) if limit and (timed_log or trial.pacing) else ()),
+            *([_TRACED] if trial.trace != "none" and not trial.pacing else ()),
+            *(finder.warnings() if finder and (timed_log or trial.pacing) else ()),
         ],
         settings={**settings, **expectations.settings},
         fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
@@ -123,7 +133,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         requested_qps=trial.qps if trial.pacing else None,
         sent_qps=figures.sent_rate(records) if trial.pacing else None,
         late_percent=None if late is None else 100 * late,
-        limit=limit,
+        limit=finder.limit if finder else None,
         workers=evidence.workers,
         telemetry=evidence.telemetry,
         gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok)
@@ -137,19 +147,6 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         accuracy_better=dict(expectations.better) if evidence.accuracy else {},
         nodes=figures.per_node(split if len(_nodes(trial)) == 1 else records, _nodes(trial)),
     )
-
-
-def _with_server_times(records: Columns, evidence: Evidence, answered: int) -> Columns:
-    """The statistics are totals, so every sample is given their means."""
-    requests, queue, compute = evidence.server_times or (0, 0, 0)
-    if requests <= 0:
-        return records
-    if requests > 1.1 * answered + 10:
-        evidence.warnings.append(
-            f"The server answered {requests:,} requests meanwhile, and only {answered:,} were ours."
-        )
-    means = {"queue": queue // requests, "compute": compute // requests}
-    return records | {name: np.broadcast_to(mean, len(records["status"])) for name, mean in means.items()}
 
 
 def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:

@@ -54,6 +54,9 @@ class Crew:
         # One at a time, since setting up may probe the nodes.
         return [self._ask_each({worker: request}, watch)[worker] for worker in self.workers][0]  # noqa: RUF015
 
+    def ask_first(self, request: Request, watch: Callable[[], None]) -> Any:
+        return self._ask_each({self.workers[0]: request}, watch)[self.workers[0]]
+
     def reset(self, trial: Trial) -> None:
         self.failures = []
         self._shares = [trial.share(number, len(self.workers)) for number in range(len(self.workers))]

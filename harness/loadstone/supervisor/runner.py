@@ -3,17 +3,20 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from loadstone.config.schema import Config
+from loadstone.dispatch.settings import DispatchSettings, NodeSettings
+from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
 from loadstone.errors import LoadstoneError, RunError
 from loadstone.results.folder import ResultFolder, disk_full_reason, is_full
 from loadstone.results.interrupts import uninterrupted
 from loadstone.results.loadgen_logs import DetailLog, read_detail_log
 from loadstone.results.records import Columns, Counters
 from loadstone.results.result import Reason, Result
+from loadstone.results.server_times import drop_impossible_times
 from loadstone.results.verdict import Evidence, Expectations, judge, unfinished_result
 from loadstone.supervisor.crew import Crew, Worker
 from loadstone.supervisor.cutoff import Cutoff, hopeless
@@ -21,9 +24,10 @@ from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
 from loadstone.target import Status
+from loadstone.telemetry.other_work import OtherWork, remote_warnings
 from loadstone.telemetry.sampler import Sampler
 from loadstone.trial import Trial
-from loadstone.worker.messages import Load, Prepare, Request, Score, Workload
+from loadstone.worker.messages import Load, Prepare, Request, Score, Sized, SizeWindows, Workload
 
 _INTERRUPTED = Reason(code="interrupted", message="The run was interrupted.", fix="Run it again to the end.")
 
@@ -75,7 +79,11 @@ class Runner:
         self._progress = progress
         self._crew = Crew(workers, progress.note)
         self._sampler: Sampler | None = None
+        self._other_work: OtherWork | None = None
+        self._slowest_warm_up = 0.0
         self.fingerprints: dict[str, str | None] = {}
+        # The requests that nodes have been sent before or between timed trials.
+        self.untimed_requests = 0
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +98,17 @@ class Runner:
             self._progress.warn(warning)
         if self._config.telemetry and not workload.dispatch:
             self._sampler = Sampler(self._crew.workers[0].pid, workload.gpus)
+        if self._config.telemetry:
+            self._other_work = OtherWork(self._config.nodes.urls)
+        if workload.dispatch:
+            self.untimed_requests += len(workload.dispatch.nodes) * len(self._crew.workers)
         return workload
+
+    def size_windows(self, workload: Workload) -> Workload:
+        """This loads each node to its limit, so it is only for commands that are to do so anyway."""
+        sized: Sized = self.ask(SizeWindows(), "The nodes could not be sized", first_only=True)
+        self.untimed_requests += sized.requests
+        return replace(workload, dispatch=sized.dispatch)
 
     def load(self) -> None:
         self.fingerprints = self.ask(Load(), "The model could not be loaded")
@@ -104,6 +122,7 @@ class Runner:
 
     def run(self, job: Job, results: ResultFolder, folder: Path) -> Outcome:
         """Raises Halt if the trial was stopped, or if any sample failed and the job has no cutoff."""
+        job = replace(job, trial=self._with_windows(job.trial))
         evidence = Evidence(job.trial, job.expectations, self.fingerprints)
         error: BaseException | None = None
         unfinished, stopped = Status.ABANDONED, True
@@ -132,30 +151,63 @@ class Runner:
         try:
             with uninterrupted():
                 records = self._crew.columns(unfinished)
+                evidence.warnings += drop_impossible_times(records)
                 result = results.file_trial(folder, judge(evidence, records), records)
         except KeyboardInterrupt as interrupt:
             # A result that was just filed still goes into the summary.
             if result is None or result.purpose:
                 raise
             error = interrupt
+        self._note_untimed(job, records)
         if not error and any(reason.code == "disk_full" for reason in result.reasons):
             error = RunError(str(result.reasons[0]))
         if error or (evidence.failures and not job.cutoff):
             raise Halt(result, folder, error, result.purpose == "warm-up" and not (result.counts and result.counts.ok))
         return Outcome(result, records, folder, evidence.log)
 
+    def _with_windows(self, trial: Trial) -> Trial:
+        """With each `auto` window fitted to the trial's load. Offline keeps the sized ones."""
+        target, concurrency, qps = trial.target, trial.concurrency, trial.qps
+        if not isinstance(target, DispatchSettings):
+            return trial
+        if concurrency:
+            return replace(trial, target=target.with_nodes(lambda node: fitted_to_concurrency(node, concurrency)))
+        if not qps or (trial.scenario == "Offline" and not trial.pacing):
+            return trial
+
+        def fit(node: NodeSettings) -> NodeSettings:
+            # The one request that checked the node may have been a quick one.
+            round_trip = max(node.round_trip, self._slowest_warm_up)
+            return fitted_to_rate(replace(node, round_trip=round_trip), qps / len(target.nodes))
+
+        return replace(trial, target=target.with_nodes(fit))
+
+    def _note_untimed(self, job: Job, records: Columns) -> None:
+        target, purpose = job.trial.target, job.expectations.purpose
+        if isinstance(target, DispatchSettings) and purpose in ("warm-up", "calibration", "probe"):
+            self.untimed_requests += len(records["status"])
+            if purpose == "warm-up" and not target.may_saturate:
+                round_trips = (records["done"] - records["sent"])[records["status"] == Status.OK]
+                self._slowest_warm_up = max(self._slowest_warm_up, round_trips.max(initial=0) / 1e9)
+
     def _run_to_end(self, job: Job, folder: Path, evidence: Evidence) -> None:
         crew, trial = self._crew, job.trial
         watchdog = Watchdog(self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.cutoff))
         observer = Observer(crew, trial, job.cutoff, watchdog, self._progress, folder)
+        timed = trial.mode == "performance" and job.expectations.purpose != "warm-up"
+        other_work = self._other_work if timed else None
+        if other_work:
+            other_work.start()
         try:
             ran = crew.run(folder, observer)
         finally:
             evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
             evidence.worker_cores = observer.worker_cores()
         observer.check_disk()
-        evidence.server_times, evidence.workers = ran.server_times, crew.clocks
+        evidence.server_totals, evidence.workers = ran.server_totals, crew.clocks
         evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
+        if other_work:
+            evidence.warnings += other_work.warnings() + remote_warnings(ran.node_telemetry)
         log = None if trial.pacing else read_detail_log(folder)
         if observer.cut:
             evidence.status, evidence.stopped_by = "interrupted", observer.cut_by
@@ -183,10 +235,10 @@ class Runner:
                 (folder / "stacks.txt").write_text(stacks, "utf-8")
                 self._progress.note(f"{folder / 'stacks.txt'} shows where each thread was.")
 
-    def ask(self, request: Request, failure: str) -> Any:
+    def ask(self, request: Request, failure: str, *, first_only: bool = False) -> Any:
         """For anything untimed. `failure` starts any error's message."""
         try:
-            return self._crew.ask(request, self._setup_watch())
+            return (self._crew.ask_first if first_only else self._crew.ask)(request, self._setup_watch())
         except Stop as stop:
             raise RunError(f"{failure}. {stop.reason}") from None
         except RunError as error:

@@ -48,6 +48,7 @@ class Sampler:
             seconds=host.seconds,
             cpu_cores=host.rate("cpu_s"),
             machine_cpu_cores=host.rate("machine_cpu_s"),
+            machine_cores=psutil.cpu_count(),
             peak_memory_bytes=host.peak("memory_bytes"),
             gpus=[_of_gpu(gpu, series) for gpu, series in zip(self._gpus, gpus, strict=True)],
         )

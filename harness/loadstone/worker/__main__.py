@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import operator
 import os
 import signal
 import sys
@@ -18,6 +19,7 @@ from loadstone.errors import InputError, RunError, explain
 from loadstone.processes import follow_parent
 from loadstone.profiling import probes
 from loadstone.profiling.capture import capture
+from loadstone.results.server_times import ServerTotals
 from loadstone.target import SWITCH_INTERVAL
 from loadstone.trial import Trial
 from loadstone.worker.bench import Bench
@@ -36,6 +38,7 @@ from loadstone.worker.messages import (
     Request,
     RunTrial,
     Score,
+    SizeWindows,
     Standalone,
     Survey,
 )
@@ -77,6 +80,9 @@ class Worker(logging.Handler):
                 self._config = config
                 self._bench: Bench = RemoteBench(config, sweeping) if config.nodes.urls else LocalBench(config)
                 return self._bench.workload
+            case SizeWindows():
+                assert isinstance(self._bench, RemoteBench)
+                return self._bench.size_windows()
             case Load():
                 return self._bench.load()
             case RunTrial(trial, folder):
@@ -103,7 +109,7 @@ class Worker(logging.Handler):
         with capture(self._trial.trace, self._config.profile.gpu_metrics, self._trial.scenario, folder):
             run()
         window, after = driver.window(), self._totals and self._bench.server_totals()
-        times = after and tuple(late - early for early, late in zip(self._totals or (), after, strict=True))
+        times = ServerTotals(*map(operator.sub, after, self._totals)) if after and self._totals else None
         return Ran(*window, times, self._bench.node_telemetry(*window) if self._config.telemetry and window[1] else [])
 
     def _host(self) -> Host:

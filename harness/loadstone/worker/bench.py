@@ -15,6 +15,7 @@ from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays, Signature, type_name
 from loadstone.results.loadgen_logs import accuracy_replies
 from loadstone.results.result import Telemetry
+from loadstone.results.server_times import ServerTotals
 from loadstone.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.batched import Batched
@@ -57,8 +58,7 @@ class Bench(ABC):
     def reference_host(self) -> Host | None:
         """The loaded model, for scoring agreement."""
 
-    def server_totals(self) -> tuple[int, ...] | None:
-        """What the servers themselves have counted: requests, and nanoseconds of queueing and of compute."""
+    def server_totals(self) -> ServerTotals | None:
         return None
 
     def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
@@ -85,6 +85,7 @@ class Bench(ABC):
             tuple(metric.name if isinstance(metric, Metric) else metric for metric in metrics),
             {metric.name: metric.better for metric in metrics if isinstance(metric, Metric)},
             resources,
+            shapes=self.library.count_shapes(),
             **network,
         )
 

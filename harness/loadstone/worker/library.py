@@ -46,6 +46,12 @@ class Library:
         """One sample, whether or not it is loaded."""
         return self.samples.get(index) or self.bind(index, self.dataset.sample(index))
 
+    def count_shapes(self) -> int:
+        """How many layouts the loaded samples have, whatever their item counts."""
+        return len(
+            {tuple((name, array.shape[1:]) for name, array in sample.items()) for sample in self.samples.values()}
+        )
+
     def request_shapes(self) -> str:
         if READY_MADE in self.fetch(0):
             return "The requests are ready-made."

@@ -10,6 +10,7 @@ from loadstone.errors import LoadstoneError
 from loadstone.plugins.metric import Direction
 from loadstone.plugins.model import Resources
 from loadstone.results.result import Telemetry
+from loadstone.results.server_times import ServerTotals
 from loadstone.target import Status
 from loadstone.trial import Trial
 
@@ -21,6 +22,17 @@ class Prepare:
     config: Config
     # A sweep measures a failing server too, so a first sample that fails there is only a warning.
     sweeping: bool = False
+
+
+@dataclass(frozen=True)
+class SizeWindows:
+    """Load each node until its rate stops growing. Gives a Sized."""
+
+
+@dataclass(frozen=True)
+class Sized:
+    dispatch: DispatchSettings
+    requests: int
 
 
 @dataclass(frozen=True)
@@ -56,8 +68,7 @@ class Ran:
     # The timed window, on the worker's clock.
     began: int
     ended: int
-    # By the servers' own statistics: requests, and nanoseconds of queueing and of compute.
-    server_times: tuple[int, ...] | None
+    server_totals: ServerTotals | None
     node_telemetry: list[Telemetry]
 
 
@@ -83,7 +94,7 @@ class Score:
     folder: Path
 
 
-Request = Prepare | Load | RunTrial | Arm | Go | Survey | Standalone | Score
+Request = Prepare | SizeWindows | Load | RunTrial | Arm | Go | Survey | Standalone | Score
 
 
 @dataclass(frozen=True)
@@ -102,6 +113,8 @@ class Workload:
     resources: Resources
     # The UUIDs of those that a local model uses.
     gpus: tuple[str, ...] = ()
+    # How many different layouts the loaded samples have.
+    shapes: int = 1
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
     node_systems: tuple[dict[str, Any] | None, ...] = ()

@@ -26,6 +26,7 @@ class PacedDriver(Recorder):
         self._library.load(range(self._trial.performance_samples))
         generator = np.random.default_rng(pacing.seed)
         self._indices: list[int] = generator.integers(self._trial.performance_samples, size=_INDEX_CYCLE).tolist()
+        self._indices[: len(pacing.indices)] = pacing.indices
         self._issuing = threading.Lock()
         self._target.start(self)
         gc.freeze()

@@ -3,12 +3,15 @@
 import logging
 import time
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from loadstone.config.schema import Config
 from loadstone.dispatch.advice import advise, is_our_mistake
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.peer import Peer, about, check_alike, meet, system_name
-from loadstone.dispatch.settings import DispatchSettings, NodeSettings, find_limit
+from loadstone.dispatch.settings import DispatchSettings, NodeSettings, Window, WindowOrigin
+from loadstone.dispatch.windows import LARGEST_WINDOW, find_window
 from loadstone.engine.host import Host
 from loadstone.errors import InputError, LoadstoneError, RunError
 from loadstone.machine import connection_limit
@@ -16,10 +19,16 @@ from loadstone.plugins.model import Description, Resources
 from loadstone.plugins.signature import Arrays
 from loadstone.rehearsal import Rehearsal
 from loadstone.results.result import Telemetry
+from loadstone.results.server_times import ServerTotals
 from loadstone.target import Target
 from loadstone.worker.bench import Bench
+from loadstone.worker.messages import Sized
+
+_log = logging.getLogger("loadstone")
 
 _MOST_ENCODED_BYTES = 512 << 20
+# A burst past either of these takes long enough to be announced.
+_NOTICEABLE_SECONDS, _NOTICEABLE_BURST = 0.25, 1000
 
 
 class RemoteBench(Bench):
@@ -61,8 +70,10 @@ class RemoteBench(Bench):
         requests = {"encoded_ahead": self._encode_ahead(), **nodes.model_dump(include={"batch", "compression"})}
         # A data set that names its outputs checks their shapes itself, and they may follow the content.
         self._dispatcher = Dispatcher(peers, nodes, fixed_shapes=not self.library.dataset.outputs)
-        self._dispatcher.start(probe := Rehearsal(lambda outputs: self.library.reply(self._largest, outputs)))
-        settings = tuple(self._size(number, peer, probe) for number, peer in enumerate(peers))
+        self._dispatcher.start(probe := Rehearsal(self._check_outputs))
+        self._probe, self._output_bytes, self._probes_sent = probe, 0, 0
+        self._failing: set[int] = set()
+        settings = tuple(self._check_node(number, peer) for number, peer in enumerate(peers))
         self.workload = self.describe_workload(
             system_name([peer.label for peer in peers]),
             Resources(resolved=info.resolved if info else {}),
@@ -80,11 +91,11 @@ class RemoteBench(Bench):
             self._reference.load()
         return self._reference
 
-    def server_totals(self) -> tuple[int, ...] | None:
+    def server_totals(self) -> ServerTotals | None:
         with suppress(LoadstoneError):
             totals = [None if peer.info else peer.protocol.statistics(peer.endpoint.ask) for peer in self._peers]
             if all(totals):
-                return tuple(map(sum, zip(*totals, strict=True)))
+                return ServerTotals(*map(sum, zip(*(ServerTotals(*own) for own in totals if own), strict=True)))
         return None
 
     def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
@@ -94,38 +105,63 @@ class RemoteBench(Bench):
         return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
 
     def target(self, settings: DispatchSettings) -> Target:
-        self._dispatcher.limit_to([node.max_in_flight for node in settings.nodes])
+        self._dispatcher.use(settings)
         return self._dispatcher
 
-    def _size(self, number: int, peer: Peer, probe: Rehearsal) -> NodeSettings:
-        nodes, info = self._config.nodes, peer.info
-        sockets = max(1, connection_limit() // len(self._peers))
-        with about(peer.endpoint.url):
-            if (nodes.max_in_flight or 0) > sockets:
-                raise InputError(f"`ulimit -n` allows {sockets} connections a node. Lower nodes.max_in_flight.")
-            latency = self._time(number, probe, 1)
-            room = min(sockets, info.queue_limit, info.max_connections // 2 or 1) if info else sockets
-            limit = nodes.max_in_flight or find_limit(
-                latency,
-                nodes.timeout,
-                room,
-                info.width if info else None,
-                lambda samples: self._time(number, probe, samples),
-            )
-        width = min(limit, info.width) if info else limit
-        return NodeSettings(peer.label, peer.endpoint.url, limit, width, info.engine if info else None)
+    def size_windows(self) -> Sized:
+        dispatch = self.workload.dispatch
+        assert dispatch is not None
+        nodes = tuple(self._size_window(number, node) for number, node in enumerate(dispatch.nodes))
+        return Sized(replace(dispatch, nodes=nodes, may_saturate=True), self._probes_sent)
 
-    def _time(self, node: int, probe: Rehearsal, samples: int) -> float:
-        """Sends a real sample down the timed path, so that a wrong model or protocol shows before timing."""
-        began, peer, sample = time.perf_counter(), self._peers[node], self.library.samples[self._largest]
-        self._dispatcher.submit_to(node, [sample] * samples)
-        if fault := probe.first_fault(samples):
-            path, _, body = peer.encode(sample)
-            message = f"a first sample failed ({fault}). {advise(fault, peer.endpoint.prefix + path, len(body))}"
-            if not self._sweeping or is_our_mistake(fault):
-                raise RunError(message)
-            logging.getLogger("loadstone").warning("node %s: %s", peer.endpoint.url, message)
-        return time.perf_counter() - began
+    def _check_node(self, number: int, peer: Peer) -> NodeSettings:
+        """Sends one real sample down the timed path, so that a wrong model or protocol shows before timing."""
+        given, info, sample = self._config.nodes.max_in_flight, peer.info, self.library.samples[self._largest]
+        sockets = max(1, connection_limit() // len(self._peers))
+        ceilings = [Window(LARGEST_WINDOW, WindowOrigin.MOST), Window(sockets, WindowOrigin.FILES)]
+        if info:
+            ceilings.append(Window(min(info.queue_limit, info.max_connections // 2 or 1), WindowOrigin.NODE))
+        ceiling = min(ceilings, key=lambda window: window.size)
+        path, _, body = peer.encode(sample)
+        with about(peer.endpoint.url):
+            if (given or 0) > sockets:
+                raise InputError(f"`ulimit -n` allows {sockets} connections a node. Lower nodes.max_in_flight.")
+            began = time.perf_counter()
+            self._dispatcher.submit_to(number, [sample])
+            if fault := self._probe.first_fault(1):
+                message = f"a first sample failed ({fault}). {advise(fault, peer.endpoint.prefix + path, len(body))}"
+                if not self._sweeping or is_our_mistake(fault):
+                    raise RunError(message)
+                _log.warning("node %s: %s", peer.endpoint.url, message)
+                self._failing.add(number)
+        round_trip = time.perf_counter() - began
+        window = Window(given, WindowOrigin.GIVEN) if given else Window(1, WindowOrigin.LOAD)
+        width = min(info.width if info else 1, given or ceiling.size)
+        payload, engine = len(body) + self._output_bytes, info.engine if info else None
+        return NodeSettings(peer.label, peer.endpoint.url, window, ceiling, width, round_trip, payload, engine)
+
+    def _size_window(self, number: int, node: NodeSettings) -> NodeSettings:
+        if node.window.origin is WindowOrigin.GIVEN:
+            return node if node.engine else replace(node, width=node.max_in_flight)
+        if number in self._failing:
+            return node
+        window, width = find_window(node, self._config.nodes.timeout, partial(self._send_burst, number, node))
+        if window.origin is WindowOrigin.ERRORS:
+            self._dispatcher.close_idle()
+            # The node may still be working on what failed.
+            time.sleep(node.round_trip)
+        return replace(node, window=window, width=min(window.size, max(width, node.width)))
+
+    def _send_burst(self, number: int, node: NodeSettings, count: int) -> list[float] | None:
+        if node.round_trip > _NOTICEABLE_SECONDS or count > _NOTICEABLE_BURST:
+            _log.info("Trying %s requests at once on %s, to size nodes.max_in_flight.", f"{count:,}", node.name)
+        self._probe.round_trips, self._probes_sent = [], self._probes_sent + count
+        self._dispatcher.submit_to(number, [self.library.samples[self._largest]] * count)
+        return None if self._probe.first_fault(count) else self._probe.round_trips
+
+    def _check_outputs(self, outputs: Arrays) -> None:
+        self.library.reply(self._largest, outputs)
+        self._output_bytes = _size(outputs)
 
     def _encode_ahead(self) -> bool:
         """Outside the rules, if every node takes the same bytes and memory can hold them."""

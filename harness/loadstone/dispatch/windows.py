@@ -1,0 +1,103 @@
+"""Chooses how many requests to keep in flight to a node, for `nodes.max_in_flight: auto`. No I/O, and no clock."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from loadstone.dispatch.settings import NodeSettings, Window, WindowOrigin
+
+LARGEST_WINDOW = 16384
+# Samples vary and so do nodes, so a full window may use only this share of the timeout.
+_TIMEOUT_SHARE = 0.25
+# A window that leaves room for batching. More connections than that only slow a fast node down.
+_FAST_NODE_SECONDS, _FAST_NODE_WINDOW, _SLOW_NODE_WINDOW = 0.005, 64, 256
+# In a burst of this many, answers are too many for their scatter to hide a gain.
+_TELLING_BURST = 32
+# At a stated rate, the window lets answers take this many times as long as a lone one.
+_SLOWDOWN = 8
+
+
+def usual_window(round_trip: float) -> int:
+    return _FAST_NODE_WINDOW if round_trip < _FAST_NODE_SECONDS else _SLOW_NODE_WINDOW
+
+
+def find_window(
+    node: NodeSettings, timeout: float, send_burst: Callable[[int], Sequence[float] | None]
+) -> tuple[Window, int]:
+    """Send ever larger bursts while the node's rate grows. Gives the window, and how many the node serves at once.
+
+    `send_burst` gives each request's round trip, or None if any failed.
+    """
+    count, mean, slowest = 1, node.round_trip, node.round_trip
+    unloaded, doubted = node.round_trip, False
+    while count < node.ceiling.size:
+        # A node that serves one at a time must be able to finish the first burst.
+        careful = doubted or (count == 1 and 4 * slowest > timeout / 2)
+        larger = min(node.ceiling.size, count * (2 if careful else 4))
+        if (round_trips := send_burst(larger)) is None:
+            return Window(count, WindowOrigin.ERRORS), _served_at_once(count, mean, unloaded)
+        gained = fmean(round_trips) / mean < math.sqrt(larger / count)
+        count, mean, slowest = larger, fmean(round_trips), max(round_trips)
+        unloaded = min(unloaded, mean)
+        if not gained and (doubted or count >= _TELLING_BURST or 2 * slowest > _TIMEOUT_SHARE * timeout):
+            width = _served_at_once(count, mean, unloaded)
+            rate = count / (2 * mean - unloaded)
+            wanted = max(usual_window(unloaded), count // 2, 2 * node.width)
+            size = min(wanted, int(rate * _longest_wait(unloaded, timeout)), node.ceiling.size)
+            return Window(max(1, size), WindowOrigin.SATURATES), width
+        doubted = not gained
+    return node.ceiling, _served_at_once(count, mean, unloaded)
+
+
+def fitted_to_concurrency(node: NodeSettings, concurrency: int) -> NodeSettings:
+    """With a window that holds back none of a closed loop's requests that the node could start on."""
+    if node.window.origin is WindowOrigin.GIVEN:
+        return node
+    if node.window.origin is WindowOrigin.SATURATES and node.max_in_flight < concurrency:
+        return node
+    return replace(node, window=_within_ceiling(node, concurrency))
+
+
+def fitted_to_rate(node: NodeSettings, qps: float) -> NodeSettings:
+    """By Little's law, a node that keeps up holds its rate times its round trip."""
+    if node.window.origin in (WindowOrigin.GIVEN, WindowOrigin.SATURATES):
+        return node
+    needed = max(usual_window(node.round_trip), math.ceil(_SLOWDOWN * qps * node.round_trip))
+    return replace(node, window=_within_ceiling(node, needed), guarded=True)
+
+
+class TimeoutGuard:
+    """Shrinks a window that was never tried, once a node falls so far behind that requests would time out in it."""
+
+    def __init__(self, node: NodeSettings, timeout: float) -> None:
+        self._size = node.max_in_flight
+        self._alarming = node.round_trip + (timeout - node.round_trip) / 16
+        self._longest_wait = _longest_wait(node.round_trip, timeout)
+        # Times, with the count of answers by then. The first is the last look before any answer came.
+        self._looks: deque[tuple[float, int]] = deque()
+
+    def size(self, now: float, answered: int, oldest_age: float) -> int:
+        looks = self._looks
+        while looks and (looks[0][1] == answered or (len(looks) > 1 and looks[1][0] < now - self._longest_wait)):
+            looks.popleft()
+        looks.append((now, answered))
+        # Without answers there is no rate to go by, and holding requests back would only put off their failure.
+        if oldest_age < self._alarming or len(looks) == 1:
+            return self._size
+        rate = (answered - looks[0][1]) / (now - looks[0][0])
+        return max(1, min(self._size, int(rate * self._longest_wait)))
+
+
+def _within_ceiling(node: NodeSettings, size: int) -> Window:
+    return node.ceiling if size > node.ceiling.size else Window(size, WindowOrigin.LOAD)
+
+
+def _longest_wait(round_trip: float, timeout: float) -> float:
+    return max(_TIMEOUT_SHARE * timeout, 1.5 * round_trip)
+
+
+def _served_at_once(count: int, mean: float, unloaded: float) -> int:
+    """A burst is answered in rounds, and its mean round trip lies halfway between the first round's and the last's."""
+    return max(1, round(count / (2 * mean / unloaded - 1)))

@@ -1,0 +1,123 @@
+"""Works out, from a search's attempts, between which rates the peak lies. Pure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loadstone.results.backlog import Drain
+from loadstone.results.tails import CAUTION, Tail, pool
+
+# Standard errors that make a failure certain.
+_CERTAINTY = 2.0
+# Trials are pooled if their rates lie within this ratio.
+_NEAR = 1.2
+# A trial ends before its waits have settled if its rate is within this many slacks of the capacity.
+_UNSETTLED = 2.2
+_STEP = 1.01
+
+
+@dataclass(frozen=True)
+class Attempt:
+    qps: float
+    passed: bool
+    full_length: bool
+    # None if the rate was plainly too high: samples failed, or the answers fell behind.
+    tail: Tail | None = None
+    drain: Drain | None = None
+    # It would have missed the bound even without queueing.
+    hopeless: bool = False
+
+
+@dataclass(frozen=True)
+class Goal:
+    start: float
+    precision: float
+    max_trials: int
+    bound: float
+    percentile: float
+    max_qps: float = math.inf
+    capacity: float | None = None
+
+
+@dataclass(frozen=True)
+class Support:
+    """What the trials around one rate say of the peak."""
+
+    low: float
+    estimate: float
+    # False if only longer trials, and not more of them, would raise `low`.
+    improvable: bool
+    trials: int
+
+
+class Findings:
+    def __init__(self, attempts: Sequence[Attempt], goal: Goal) -> None:
+        self._attempts, self._goal = attempts, goal
+        self._tails = [attempt.tail for attempt in attempts if attempt.tail]
+        self.best_pass = max((attempt.qps for attempt in attempts if attempt.passed), default=0.0)
+        above = [attempt for attempt in attempts if attempt.qps > self.best_pass]
+        self.lowest_failure = min((attempt.qps for attempt in above), default=math.inf)
+        self.lowest_overload = min((attempt.qps for attempt in above if attempt.tail is None), default=math.inf)
+        # The most answers a second: as seen under a backlog, or else as calibrated. It is never under a rate that held.
+        self.capacity = max(self._drain_rate() or goal.capacity or math.inf, self.best_pass)
+
+    def support(self, around: float) -> Support | None:
+        """Scales the waits of each nearby trial to this rate, pools them, and sees where they meet the bound."""
+        tails = [tail for tail in self._tails if 1 / _NEAR <= tail.qps / around <= _NEAR]
+        if not tails:
+            return None
+        queue = self._queue(tails)
+        pooled = pool(tails, [queue.growth(around) / queue.growth(tail.qps) for tail in tails], self._goal.percentile)
+        room = queue.growth(around) * max(1e-9, self._goal.bound - pooled.fastest)
+        low, estimate = (queue.rate_at(room / pooled.wait_at(errors)) for errors in (CAUTION, 0))
+        settled = self.capacity / (1 + _UNSETTLED * queue.slack)
+        return Support(min(low, settled), min(estimate, self.capacity), improvable=low < settled, trials=len(tails))
+
+    def upper_limit(self, above: float) -> float:
+        """The lowest rate over `above` that the trials show to be too high, beyond their noise."""
+        overloads = [
+            max(attempt.qps, attempt.drain.most) if attempt.drain else attempt.qps
+            for attempt in self._attempts
+            if attempt.tail is None and attempt.qps > above
+        ]
+        limit, rate = min(overloads, default=math.inf), _STEP * (above or min(each.qps for each in self._attempts))
+        while rate < limit and any(tail.qps * _STEP >= rate for tail in self._tails):
+            if self._surely_misses(rate):
+                return rate
+            rate *= _STEP
+        return limit
+
+    def _surely_misses(self, qps: float) -> bool:
+        """Waits are scaled only down here, since they may grow less with the load than a plain queue's."""
+        tails = [tail for tail in self._tails if 1 / _STEP**2 <= tail.qps / qps <= _NEAR]
+        if not tails:
+            return False
+        queue = self._queue(tails)
+        scales = [min(1, queue.growth(qps) / queue.growth(tail.qps)) for tail in tails]
+        pooled = pool(tails, scales, self._goal.percentile)
+        return pooled.fastest + pooled.wait_at(-_CERTAINTY) > self._goal.bound
+
+    def _queue(self, tails: list[Tail]) -> "_Queue":
+        slack = 1 / math.sqrt(max(tail.count for tail in tails))
+        return _Queue(max(self.capacity, *(_STEP**2 * tail.qps for tail in tails)), slack)
+
+    def _drain_rate(self) -> float | None:
+        drains = [attempt.drain for attempt in self._attempts if attempt.drain]
+        weights = [1 / max(drain.error, 0.01) ** 2 for drain in drains]
+        weighted = sum(drain.rate * weight for drain, weight in zip(drains, weights, strict=True))
+        return weighted / sum(weights) if drains else None
+
+
+@dataclass(frozen=True)
+class _Queue:
+    """Waits grow as load / (1 - load), except that in a trial of limited length they stay finite at the capacity."""
+
+    capacity: float
+    # The share by which a trial's own rate may stray from the mean.
+    slack: float
+
+    def growth(self, qps: float) -> float:
+        return qps / (1 - qps / (self.capacity * (1 + self.slack)))
+
+    def rate_at(self, growth: float) -> float:
+        return growth / (1 + growth / (self.capacity * (1 + self.slack)))

@@ -1,0 +1,76 @@
+"""Estimates the latency percentile that a rate would give for good, from trials of limited length.
+
+Queries that queue together are slow together, so a trial says much less about its tail than its count suggests.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Standard errors between an estimate and what is quoted.
+CAUTION = 2.3
+# A tail keeps this many times the percentile's share of the latencies, which is all that pooling can need.
+_KEPT_SHARES = 10
+_BLOCKS = 50
+# However short a trial is, its tail is seldom under a third of the lasting one.
+_MOST_DOUBT = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """The slow end of one trial's latencies, in seconds."""
+
+    qps: float
+    count: int
+    fastest: float
+    slowest: NDArray[Any]
+    # How many independent queries the trial is worth.
+    worth: float
+
+    @classmethod
+    def of(cls, qps: float, latencies: NDArray[Any], percentile: float) -> "Tail":
+        """`latencies` are in the order of issue."""
+        ordered, count = np.sort(latencies), len(latencies)
+        kept = min(count, math.ceil(_KEPT_SHARES * count * (1 - percentile / 100)))
+        return cls(qps, count, float(ordered[0]), ordered[count - kept :].copy(), _worth(latencies))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A percentile, as the fastest answer and the wait on top of it."""
+
+    fastest: float
+    wait: float
+    # The standard error of the wait's logarithm.
+    error: float
+
+    def wait_at(self, errors: float) -> float:
+        """The wait, moved up or down by this many standard errors."""
+        return self.wait * min(_MOST_DOUBT, max(1 / _MOST_DOUBT, math.exp(errors * self.error)))
+
+
+def pool(tails: Sequence[Tail], scales: Sequence[float], percentile: float) -> Estimate:
+    """The percentile of all the trials' queries together, with each trial's waits multiplied by its scale."""
+    fastest, count, miss = min(tail.fastest for tail in tails), sum(tail.count for tail in tails), 1 - percentile / 100
+    waits = np.concatenate([(tail.slowest - fastest) * scale for tail, scale in zip(tails, scales, strict=True)])
+    slowest = np.sort(waits)[::-1].clip(1e-9)
+    missing = min(len(slowest), max(1, math.ceil(count * miss)))
+    # How much the wait's logarithm grows as misses get e times rarer: at least as in an exponential tail.
+    upper = slowest[: 4 * missing]
+    spread = max(-1 / math.log(miss), float(np.log(upper / upper[-1]).mean()))
+    error = spread * math.sqrt((1 - miss) / miss / sum(tail.worth for tail in tails))
+    return Estimate(fastest, float(slowest[missing - 1]), error)
+
+
+def _worth(latencies: NDArray[Any]) -> float:
+    """From how widely the means of blocks of queries scatter, and how slowly they move from one block to the next."""
+    count = len(latencies)
+    means = np.array([block.mean() for block in np.array_split(latencies, min(count, _BLOCKS))])
+    if not np.ptp(means):
+        return count
+    blocks_alike = max(1.0, 4 * means.var() / np.mean(np.diff(means) ** 2) - 1)
+    return float(min(count, len(means) / blocks_alike * latencies.var() / means.var()))
