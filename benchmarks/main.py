@@ -13,20 +13,21 @@ import overhead
 import pacing
 import recommender
 import resnet
+import truth
 import tuning
 from comparison import Setup
 
 USUAL = {
     module.__name__: module.run for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning)
 }
-# About a quarter of an hour and twenty minutes, so they run only when named.
-SUITES = USUAL | {"endurance": endurance.run, "soak": endurance.soak}
+# Each takes a quarter of an hour or more, so they run only when named.
+SUITES = USUAL | {"truth": truth.run, "endurance": endurance.run, "soak": endurance.soak}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last two"
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last three"
     )
     parser.add_argument("--rounds", type=int, default=5)
     data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")
