@@ -64,6 +64,27 @@ class TritonModel:
     answer: str
     max_batch: int = 0
     seconds: float = 0
+    cached: bool = False
+    # Another model's name. This one is then an ensemble with that as its only step.
+    step: str | None = None
+
+    def config(self) -> str:
+        lines = [f"max_batch_size: {self.max_batch}"]
+        for side, tensors in (("input", self.inputs), ("output", self.outputs)):
+            lines += [
+                f'{side} {{name: "{tensor}" data_type: TYPE_{form.replace(" ", " dims: ", 1)}}}'
+                for tensor, form in tensors.items()
+            ]
+        if self.step:
+            maps = [f'input_map {{key: "{name}" value: "{name}"}}' for name in self.inputs]
+            maps += [f'output_map {{key: "{name}" value: "{name}"}}' for name in self.outputs]
+            step = f'step {{model_name: "{self.step}" model_version: -1 {" ".join(maps)}}}'
+            lines.append(f'platform: "ensemble" ensemble_scheduling {{{step}}}')
+        else:
+            lines.append('backend: "python" instance_group {kind: KIND_CPU}')
+        if self.cached:
+            lines.append("response_cache {enable: true}")
+        return "\n".join(lines)
 
 
 def installed(name: str) -> bool:
@@ -120,13 +141,7 @@ def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
         (folder / "models" / name / "1/model.py").write_text(
             _TRITON_MODEL.format(seconds=model.seconds, outputs=model.answer)
         )
-        lines = [f'backend: "python" max_batch_size: {model.max_batch} instance_group {{kind: KIND_CPU}}']
-        for side, tensors in (("input", model.inputs), ("output", model.outputs)):
-            lines += [
-                f'{side} {{name: "{tensor}" data_type: TYPE_{form.replace(" ", " dims: ", 1)}}}'
-                for tensor, form in tensors.items()
-            ]
-        (folder / "models" / name / "config.pbtxt").write_text("\n".join(lines))
+        (folder / "models" / name / "config.pbtxt").write_text(model.config())
     http, grpc = free_ports(2)
     command = [
         home / "bin/tritonserver",
@@ -134,6 +149,8 @@ def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
         f"--backend-directory={home / 'backends'}",
         "--allow-metrics=false",
     ]
+    if any(model.cached for model in models.values()):
+        command += [f"--cache-directory={home / 'caches'}", "--cache-config=local,size=16000000"]
     command += [
         "--http-address=127.0.0.1",
         f"--http-port={http}",

@@ -27,6 +27,8 @@ MODELS = {
         {"picture": "FP32 [1, 3, 8, 8]"}, {"scores": "FP32 [1, 3]"}, "dict(scores=picture.mean((2, 3)))"
     ),
     "slow": TritonModel({"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)", seconds=0.01),
+    "chain": TritonModel({"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "{}", step="slow"),
+    "cached": TritonModel({"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)", seconds=0.01, cached=True),
 }
 both = pytest.mark.parametrize("transport", ["http", "grpc"])
 
@@ -80,10 +82,19 @@ def test_images_go_to_a_model_of_fixed_batch_under_other_names(triton, transport
 
 
 @both
-def test_a_name_is_enough_and_tritons_statistics_join_the_breakdown(triton, transport):
-    (point,) = loadstone.sweep({"nodes": nodes(triton, transport, "slow")}, concurrency=4, requests=40).results
+@pytest.mark.parametrize("model", ["slow", "chain"])
+def test_a_name_is_enough_and_tritons_statistics_join_the_breakdown(triton, transport, model):
+    (point,) = loadstone.sweep({"nodes": nodes(triton, transport, model)}, concurrency=4, requests=40).results
     assert point.valid and point.breakdown_ms["queue"] > point.breakdown_ms["compute"] >= 10
     assert point.limit.by == "queue"
+
+
+@both
+def test_hits_in_tritons_cache_are_counted(triton, transport):
+    config = {"dataset": {"kind": "synthetic", "count": 4}, "nodes": nodes(triton, transport, "cached")}
+    (point,) = loadstone.sweep(config, concurrency=1, requests=100).results
+    (warning,) = [warning for warning in point.warnings if "hits in the server's response cache" in warning]
+    assert float(warning.partition("%")[0]) >= 96
 
 
 def test_a_whole_url_and_generated_strings(triton):

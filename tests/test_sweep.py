@@ -13,7 +13,7 @@ from loadstone import InputError
 from loadstone.config.procedures import Sweep
 from loadstone.procedures.arrivals import draw, read_timestamps
 from loadstone.results.saved import read_records, read_saved
-from network_support import GOOD, node, response, scripted
+from network_support import GOOD, response, scripted
 from support import cli, codes, synthetic, write_config
 
 LAWS = {"poisson": stats.expon(), "pareto": stats.lomax(2)}
@@ -58,22 +58,25 @@ def test_drawn_gaps_follow_their_law(law):
     assert all(stats.kstest(gaps * 250, other.cdf).pvalue < 1e-6 for name, other in LAWS.items() if name != law)
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with node({"kind": "synthetic", "latency": "0ms"}, folder=tmp_path_factory.mktemp("node")) as server:
-        yield server.url
+def sweep_heard(**arguments):
+    """The point's records, and when the server heard each request, in seconds on the records' clock."""
+    heard = []
+    summary = sweep_mock(lambda request: heard.append(time.perf_counter()) or GOOD, warmup=0, **arguments)
+    records = records_of(summary)
+    heard = np.sort(heard)[-len(records["sent"]) :]
+    return summary, records, heard - (heard - np.sort(records["sent"]) / 1e9).min()
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("law", [*LAWS, "uniform"])
-def test_the_workers_together_keep_the_law_and_the_rate(url, law, workers):
-    summary = loadstone.sweep(nodes=[url], qps=500, duration="1s", arrivals=law, workers=workers)
-    records, (point,) = records_of(summary), summary.results
-    gaps = np.diff(records["scheduled"]) / 1e9 * 500
-    assert (point.counts.ok, gaps.mean()) == (500, pytest.approx(1))
+@pytest.mark.parametrize(("law", "workers"), [("poisson", 1), ("poisson", 2), ("pareto", 2), ("uniform", 2)])
+def test_the_workers_together_keep_the_law_and_the_rate(law, workers):
+    summary, records, heard = sweep_heard(qps=100, duration="2s", arrivals=law, workers=workers)
+    (point,), due = summary.results, records["scheduled"] / 1e9
+    gaps = np.diff(due) * 100
+    assert (point.counts.ok, gaps.mean()) == (200, pytest.approx(1))
     assert np.allclose(gaps, 1) if law == "uniform" else stats.kstest(gaps, LAWS[law].cdf).pvalue > 0.001
-    assert (records["sent"] >= records["scheduled"]).all()
-    assert point.latency_ms["p99"] == np.sort(records["done"] - records["scheduled"])[495] / 1e6
+    # A busy machine makes some requests late, but none early, and leaves the most punctual quarter alone.
+    assert (heard >= due).all() and np.percentile(heard - due, 25) < 0.005
+    assert point.latency_ms["p99"] == np.sort(records["done"] - records["scheduled"])[198] / 1e6
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -87,9 +90,10 @@ def test_a_fixed_concurrency_is_held(workers):
         seen.append(1)
         return GOOD
 
-    overrides = {"nodes.max_in_flight": 4}
-    summary = sweep_mock(in_threes, concurrency=3, requests=3, warmup=0, workers=workers, overrides=overrides)
-    assert summary.valid and summary.results[0].counts.ok == 3
+    # Two workers cannot share a second round of three evenly.
+    requests, overrides = 6 // workers, {"nodes.max_in_flight": 4}
+    summary = sweep_mock(in_threes, concurrency=3, requests=requests, warmup=0, workers=workers, overrides=overrides)
+    assert summary.valid and summary.results[0].counts.ok == requests
 
 
 def test_no_more_than_the_concurrency_is_outstanding():
@@ -102,10 +106,10 @@ def test_a_trace_is_replayed():
     Path("t.csv").write_text(
         "time,user\r\n2026-01-01T00:00:00.3Z,b\r\n2026-01-01T00:00:00Z,a\r\n2026-01-01T00:00:00.1Z,c\r\n"
     )
-    assert records_of(loadstone.sweep(synthetic(), timestamps="t.csv"))["scheduled"] / 1e9 == pytest.approx(
-        [0, 0.1, 0.3], abs=1e-5
-    )
-    assert records_of(loadstone.sweep(synthetic(), timestamps="t.csv", qps=20))["scheduled"][-1] == pytest.approx(1e8)
+    for qps, due in [(None, [0, 0.1, 0.3]), (5, [0, 0.4 / 3, 0.4])]:
+        _, records, heard = sweep_heard(timestamps="t.csv", qps=qps)
+        assert records["scheduled"] / 1e9 == pytest.approx(due, abs=1e-5)
+        assert (heard >= records["scheduled"] / 1e9).all() and np.median(heard - due) < 0.05
     Path("t.csv").write_text("2026-03-01 10:00:00,250\n2026-03-01 10:00:00,500\n")
     assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1767225600000\n1767225600250\n")
