@@ -98,6 +98,7 @@ class Trap:
         ({"x": np.array([Trap()])}, "never unpickled"),
         ({"x": np.ones(3), "y": np.ones(4)}, "the same number of samples"),
         ({"x": np.array([1j])}, "not numbers"),
+        ({"x": np.array(["caf\udce9"])}, "not valid Unicode"),
         (None, "not an npz archive"),
     ],
 )

@@ -59,6 +59,12 @@ class Npz(FileDataset):
             )
         if not is_text(array):
             return array.astype(array.dtype.newbyteorder("="), copy=False)
-        texts = (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+        try:
+            texts = (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.options.path}: '{key}' holds {error.object[:40]!a}, which is not valid Unicode text. "
+                "Decode it as UTF-8 before saving, or save it as bytes."
+            ) from None
         # Indexing by sample would give a bare bytes object for a lone string.
         return [texts[row, ...] for row in range(len(texts))]
