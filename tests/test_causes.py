@@ -69,6 +69,20 @@ def test_a_window_that_holds_back_a_rate_is_named_and_late_has_one_meaning():
     assert "nodes.max_in_flight" in warned(point) and " late" not in warned(point)
 
 
+@pytest.mark.parametrize("fault", [response(b"no", 500), b""], ids=["error", "drop"])
+def test_a_search_gives_up_on_faults_that_no_lower_rate_would_mend(fault):
+    replies = itertools.cycle([GOOD, GOOD, fault])
+
+    def answer(request):
+        request.close = not (reply := next(replies))
+        return reply
+
+    with scripted(answer) as server:
+        options = {"max_qps": 100, "max_trials": 5, "latency_bound": "1s", "percentile": 50, "duration": "100ms"}
+        summary = loadstone.search(nodes=[server.url], protocol="mlperf-json", **options)
+    assert summary.peak_qps is None and len(summary.answer["path"]) <= 3
+
+
 def test_a_failed_request_keeps_its_send_time():
     replies = itertools.cycle([GOOD, response(b"no", 500)])
     with scripted(lambda request: time.sleep(0.05) or next(replies)) as server:

@@ -39,6 +39,19 @@ def test_a_point_that_is_too_short_to_vouch_for_its_bound_is_no_goodput():
     assert (summary.goodput_qps, codes(point)) == (None, ["too_short"]) and point.latency_ms["p99"] < 420
 
 
+@pytest.mark.parametrize(("instances", "requests"), [(1, 1), (1, 3), (8, 8)])
+def test_a_point_that_ends_before_the_system_has_filled_is_no_goodput(instances, requests):
+    config = synthetic("200ms", engine={"instances": instances, "max_batch": 1})
+    summary = loadstone.sweep(config, qps=50, requests=requests, arrivals="uniform", goodput_p99="5s")
+    assert (summary.goodput_qps, codes(summary.results[0])) == (None, ["too_short"])
+    assert "might not have shown" in " ".join(summary.results[0].warnings)
+
+
+def test_a_search_runs_on_until_a_wide_system_has_filled():
+    config = synthetic("150ms", engine={"instances": 32, "max_batch": 1}, scenarios=loose("0s", percentile=50))
+    assert (loadstone.search(config, max_qps=320, max_trials=4).peak_qps or 0) <= 32 / 0.15
+
+
 def test_a_plain_sweep_past_the_knee_marks_the_point_and_exits_with_0():
     config = write_config(synthetic("10ms", engine=ONE))
     done = cli("sweep", config, "--qps=[20,150]", "--requests=40", "--arrivals=uniform", "--out=out")

@@ -24,7 +24,7 @@ class Attempt:
     # None if the rate was plainly too high: samples failed, or the answers fell behind.
     tail: Tail | None = None
     drain: Drain | None = None
-    # It would have missed the bound even without queueing.
+    # A lower rate would not help: it would have missed the bound even without queueing, or failed even without load.
     hopeless: bool = False
 
 

@@ -5,19 +5,26 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from loadstone.config.units import figure, rough_duration
 from loadstone.procedures.bracket import Peak, Search, Stage
 from loadstone.procedures.calibration import allowed_miss_share, misses_unloaded, rate_probe
 from loadstone.procedures.peak import Attempt, Goal
 from loadstone.procedures.session import Session
 from loadstone.results import figures
-from loadstone.results.backlog import find_drain
+from loadstone.results.backlog import find_drain, queries_to_show_overload
+from loadstone.results.records import Columns
 from loadstone.results.tails import Tail
 from loadstone.supervisor.cutoff import Cutoff
 from loadstone.supervisor.runner import Job, Outcome
+from loadstone.target import Status
 from loadstone.trial import Trial
 
 # A trial near the peak runs on to this many times the percentile's misses, since its tail is evidence.
 _MISSES_WORTH_SEEING = 8
+# A trial that was too brief is run this much longer than seems needed, so that the next need not be run twice too.
+_LENGTH_MARGIN = 1.25
 
 
 @dataclass
@@ -32,6 +39,8 @@ class RateTrials:
     brief: bool = False
     attempts: list[Attempt] = field(default_factory=list)
     _failing: bool = False
+    # How long a trial must last for an overload to show in it, once one has been too brief.
+    _least_seconds: float = 0
 
     def goal(self, start: float, precision: float, max_trials: int, max_qps: float | None = None) -> Goal:
         bound, percentile = self.outline.latency_bound, self.outline.percentile
@@ -39,10 +48,33 @@ class RateTrials:
         return Goal(start, precision, max_trials, bound, percentile, max_qps or math.inf, self.capacity)
 
     def search(self, goal: Goal, deadline: float = math.inf) -> Peak:
-        return Search(goal, self.attempt, lambda: time.monotonic() > deadline).find()
+        return Search(goal, self._telling_attempt, lambda: time.monotonic() > deadline).find()
 
-    def attempt(self, qps: float, stage: Stage = Stage.ROUGH) -> Attempt:
+    def attempt(self, qps: float) -> Attempt:
+        """One rough probe, for an estimate that will not be quoted."""
+        return self._keep(*self._run(qps, Stage.ROUGH))
+
+    def _telling_attempt(self, qps: float, stage: Stage) -> Attempt:
+        """A pass that was too brief for an overload to show is run again for longer, and only that run counts."""
+        attempt, outcome = self._run(qps, stage)
+        latencies = figures.latencies(outcome.records) / 1e9
+        if attempt.passed and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
+            self._least_seconds = _LENGTH_MARGIN * needed / qps
+            self.session.progress.note(
+                f"At {figure(qps)} queries a second, the trial was too brief for an overload to show. "
+                f"Trials will now last {rough_duration(self._least_seconds)} or more."
+            )
+            attempt, outcome = self._run(qps, stage)
+        return self._keep(attempt, outcome)
+
+    def _keep(self, attempt: Attempt, outcome: Outcome) -> Attempt:
+        self.attempts.append(attempt)
+        self.on_attempt(attempt, outcome)
+        return attempt
+
+    def _run(self, qps: float, stage: Stage) -> tuple[Attempt, Outcome]:
         session, trial, full_length = self.session, self._trial(qps, stage), stage is Stage.CONFIRMING
+        trial = replace(trial, min_queries=max(trial.min_queries, math.ceil(qps * self._least_seconds)))
         session.check_fit(trial)
         if self._failing:
             session.calibrator.warm_up.await_recovery(trial)
@@ -51,9 +83,7 @@ class RateTrials:
         misses = _MISSES_WORTH_SEEING * (1 - (trial.percentile or 99) / 100) * trial.scheduled_samples()
         outcome = session.run(Job(trial, expectations, seconds, cutoff=Cutoff(most_slow=math.ceil(misses))))
         self._failing = bool(outcome.result.errors)
-        self.attempts.append(attempt := self._judge(trial, outcome, full_length))
-        self.on_attempt(attempt, outcome)
-        return attempt
+        return self._judge(trial, outcome, full_length), outcome
 
     def _trial(self, qps: float, stage: Stage) -> Trial:
         outline, probe = self.outline, rate_probe(self.outline, qps, self.probe_seconds)
@@ -75,11 +105,20 @@ class RateTrials:
         lag = ((result.breakdown_ms or {}).get("issue_lag") or 0) / 1000
         latencies, drain = figures.latencies(outcome.records) / 1e9 + lag, find_drain(trial, outcome.records)
         too_fast = result.errors or not len(latencies) or (drain and drain.rate < qps)
+        futile = _failed_alone(outcome.records) or any(reason.code == "retries" for reason in result.reasons)
         return Attempt(
             qps,
             passed and not too_fast,
             full_length,
             tail=None if too_fast else Tail.of(qps, latencies, trial.percentile or 99),
             drain=None if result.errors else drain,
-            hopeless=not passed and (not len(latencies) or misses_unloaded(self.outline, outcome.records)),
+            hopeless=not passed and (futile or not len(latencies) or misses_unloaded(self.outline, outcome.records)),
         )
+
+
+def _failed_alone(records: Columns) -> bool:
+    """Whether a request failed while no other was out. Load was then not the cause, unless a limiter refused it."""
+    issued, done = records["issued"], records["done"]
+    apart = np.maximum.accumulate(done)[:-1] <= issued[1:]
+    alone = np.append(True, apart) & np.append(apart, True)
+    return bool((alone & ~np.isin(records["status"], (Status.OK, Status.OVERLOADED))).any())

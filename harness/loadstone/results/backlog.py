@@ -26,6 +26,8 @@ _SIGNIFICANT, _SIGNIFICANT_ANYWHERE = 3.5, 5.5
 _STANDING_REQUESTS = 0.1
 # A trial in which an overload of this share would be lost in the noise says little about its rate.
 TOLERATED_BLINDNESS = 0.05
+# A system that serves many at once has no backlog until it has filled, so a trial must last this many replies' time.
+_FILLING_REPLIES = 4
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,15 @@ def blindness(latencies: NDArray[Any], qps: float) -> float:
         return 0
     # The later half is judged by its middle, which is three quarters of the way through.
     return _SIGNIFICANT * _block_means(latencies)[1] / (0.75 * len(latencies) / qps)
+
+
+def queries_to_show_overload(latencies: NDArray[Any], qps: float) -> int:
+    """The fewest queries in which an overload would stand out, going by these latencies in seconds."""
+    count = len(latencies)
+    filling = _FILLING_REPLIES * qps * float(latencies[: math.isqrt(count)].mean())
+    # Blindness falls with the count and with the root of a block's size, so as the count to the power of 1.25.
+    clear = count * (blindness(latencies, qps) / TOLERATED_BLINDNESS) ** 0.8
+    return math.ceil(max(_FEWEST_ANSWERS, filling, clear))
 
 
 def _backlog_stood(latencies: NDArray[Any], qps: float) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loadstone.config.units import duration_text, figure, rough_duration
 from loadstone.results import figures
-from loadstone.results.backlog import TOLERATED_BLINDNESS, Drain, blindness, find_drain
+from loadstone.results.backlog import Drain, find_drain, queries_to_show_overload
 from loadstone.results.early_stopping import queries_needed
 from loadstone.results.loadgen_logs import DetailLog
 from loadstone.results.records import Columns
@@ -70,8 +70,8 @@ def point_reasons(trial: Trial, p99_ms: float, records: Columns) -> Iterator[Rea
                 f"p99 latency was {rough_duration(p99_ms / 1000)}, but the point is too short to vouch for "
                 f"{rough_duration(bound)}: over a long time it could be {rough_duration(most)}."
             )
-        elif qps and blindness(latencies, qps) > TOLERATED_BLINDNESS:
-            yield _too_short("Latencies vary too much for so short a point to show whether the answers kept up.")
+        elif qps and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
+            yield _too_short(f"It takes about {needed:,} requests to show whether the answers keep up with this rate.")
 
 
 def _too_short(message: str) -> Reason:

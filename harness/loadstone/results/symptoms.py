@@ -7,7 +7,7 @@ import numpy as np
 from loadstone.config.units import figure, rough_duration
 from loadstone.dispatch.settings import DispatchSettings
 from loadstone.results import figures
-from loadstone.results.backlog import TOLERATED_BLINDNESS, blindness
+from loadstone.results.backlog import find_drain, queries_to_show_overload
 from loadstone.results.records import Columns
 from loadstone.target import Status
 from loadstone.trial import Trial
@@ -37,7 +37,7 @@ def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
             "instance several times, so the throughput may read low. Set scenarios.Offline.min_queries: auto."
         )
     if trial.qps and trial.scenario != "Offline":
-        yield from _too_brief(trial.qps, answered)
+        yield from _too_brief(trial, trial.qps, answered)
     yield from _stalls(answered)
     yield from _still_warming(answered)
     yield from _unmerged(trial, answered, shapes)
@@ -45,11 +45,12 @@ def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
         yield from _slow_node(trial, trial.target, answered)
 
 
-def _too_brief(qps: float, answered: Columns) -> Iterator[str]:
-    if (hidden := blindness(figures.latencies(answered) / 1e9, qps)) > TOLERATED_BLINDNESS:
+def _too_brief(trial: Trial, qps: float, answered: Columns) -> Iterator[str]:
+    needed = queries_to_show_overload(figures.latencies(answered) / 1e9, qps)
+    if needed > len(answered["status"]) and not ((drain := find_drain(trial, answered)) and drain.rate < qps):
         yield (
-            f"Latencies vary so much for the trial's length that an overload of {figure(100 * hidden)}% would not have "
-            "shown. Run for longer before relying on this rate."
+            "The trial is so brief, for latencies this long or this varied, that an overload might not have shown. "
+            f"Run {needed:,} queries or more before relying on this rate."
         )
 
 
