@@ -69,6 +69,13 @@ def test_a_window_that_holds_back_a_rate_is_named_and_late_has_one_meaning():
     assert "nodes.max_in_flight" in warned(point) and " late" not in warned(point)
 
 
+def test_a_window_that_shrank_for_a_full_server_does_not_blame_the_harness():
+    load = {"qps": 80, "requests": 80, "arrivals": "uniform", "overrides": {"nodes.timeout": "600ms"}}
+    point = sweep_on(System("", 0.025, 0), **load)
+    assert point.breakdown_ms["send_wait"] > point.breakdown_ms["queue"]
+    assert point.limit.by == "queue" and "spent in the harness" not in warned(point)
+
+
 @pytest.mark.parametrize("fault", [response(b"no", 500), b""], ids=["error", "drop"])
 def test_a_search_gives_up_on_faults_that_no_lower_rate_would_mend(fault):
     replies = itertools.cycle([GOOD, GOOD, fault])

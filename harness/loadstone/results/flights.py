@@ -62,7 +62,11 @@ def flights_of(records: Columns, number: int, node: NodeSettings, concurrency: i
     doubt = float(round_trips.std()) / math.sqrt(len(light))
     # A request was held back if it left only after an answer that came when it was already waiting.
     latest_answer = np.append(-1, np.sort(done))[np.searchsorted(np.sort(done), sent + 1_000_000, "right")]
-    held = (in_flight >= 0.9 * node.max_in_flight) & (latest_answer > issued + 1_000_000)
+    queued = mean > _QUEUED * unloaded and mean - unloaded > 3 * doubt
+    reported_queue = bool(queue.min() >= 0 and queue.mean() > _REPORTED_QUEUE * mean)
+    # A guarded window shrinks when requests queue at the node, and is then full at under its size.
+    full = (in_flight >= 0.9 * node.max_in_flight) | (node.guarded and (queued or reported_queue))
+    held = full & (latest_answer > issued + 1_000_000)
     unqueued = mean < _UNQUEUED * round_trips.min() or (abs(mean / unloaded - 1) < _UNQUEUED - 1 and doubt < mean / 4)
     return Flights(
         node,
@@ -71,7 +75,7 @@ def flights_of(records: Columns, number: int, node: NodeSettings, concurrency: i
         round_trip=mean,
         send_wait=float((sent - issued).mean()),
         window_filled=bool(held.any()) and node.max_in_flight < (concurrency or math.inf),
-        queueing=mean - unloaded if mean > _QUEUED * unloaded and mean - unloaded > 3 * doubt else None,
+        queueing=mean - unloaded if queued else None,
         had_room=bool(unqueued or (queue.min() >= 0 and queue.mean() < 0.02 * mean and mean < _QUEUED * unloaded)),
-        reported_queue=bool(queue.min() >= 0 and queue.mean() > _REPORTED_QUEUE * mean),
+        reported_queue=reported_queue,
     )
