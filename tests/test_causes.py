@@ -8,12 +8,20 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 import loadstone
+from loadstone.config.rules import LATEST_ROUND, SEEDS
+from loadstone.dispatch.settings import DispatchSettings, NodeSettings, Window, WindowOrigin
 from loadstone.protocols.server_timing import parse_server_timing
+from loadstone.results.figures import breakdown_ms
+from loadstone.results.limits import LimitFinder
+from loadstone.results.records import ROW
 from loadstone.results.saved import read_records, read_saved
+from loadstone.target import UNKNOWN, Status
+from loadstone.trial import Trial
 from network_support import GOOD, response, scripted
 from support import cli, plugin, saved_result, synthetic
 from truth_server import served
@@ -88,6 +96,25 @@ def test_a_search_gives_up_on_faults_that_no_lower_rate_would_mend(fault):
         options = {"max_qps": 100, "max_trials": 5, "latency_bound": "1s", "percentile": 50, "duration": "100ms"}
         summary = loadstone.search(nodes=[server.url], protocol="mlperf-json", **options)
     assert summary.peak_qps is None and len(summary.answer["path"]) <= 3
+
+
+def limit_of(scenario, window, sent_ms, done_ms):
+    """For a node that sizing took to be full at this window, and requests that were all issued at once."""
+    sized = Window(window, WindowOrigin.SATURATES)
+    node = NodeSettings("n", "", sized, sized, width=1, round_trip=0.05, payload=100, engine=None)
+    trial = Trial(scenario, "performance", DispatchSettings("", "", 30, (node,), {}), SEEDS[LATEST_ROUND], 1, 1)
+    fixed = dict.fromkeys((*ROW.names, "scheduled"), UNKNOWN) | {"status": Status.OK, "node": 0, "issued": 0}
+    records = {name: np.full(len(sent_ms), value) for name, value in fixed.items()}
+    records |= {"sent": np.array(sent_ms) * 10**6, "done": np.array(done_ms) * 10**6}
+    finder = LimitFinder(trial, records, breakdown_ms(records, None), cores=None)
+    return finder.limit.by, " ".join(finder.warnings())
+
+
+@pytest.mark.parametrize("scenario", ["Offline", "Server"])
+def test_a_wait_to_connect_is_put_down_to_neither_the_model_nor_the_harness(scenario):
+    # A full listen backlog drops a connection's first packet, which is sent again a second later.
+    by, warnings = limit_of(scenario, 64, [0, 0, 1000, 1000], [50, 50, 1050, 1050])
+    assert by == "unknown" and "listen backlog" in warnings
 
 
 def test_a_failed_request_keeps_its_send_time():

@@ -26,6 +26,8 @@ _EASY_RATE = 1000
 # A request and its outputs of at most this many bytes are too few packets for a link to be the limit.
 _SMALL_PAYLOAD = 4096
 _BEHIND_SHARE = 0.05
+# A client with CPU to spare, and room in its window, sends within this many nanoseconds unless it must connect first.
+_LONGEST_HAND_OVER = 50e6
 _PLACES = {"harness": "in the harness", "network": "on the network", "queue": "in a queue", "model": "in the model"}
 
 
@@ -55,6 +57,8 @@ class LimitFinder:
             )
         elif binding := self._binding_window:
             yield binding.window_warning()
+        elif connecting := next(filter(self._waited_to_connect, self._flights), None):
+            yield _connecting_warning(connecting)
         elif (share := limit.shares.get("harness", 0)) > _HARNESS_SHARE:
             whole = (
                 "the instances' time was spent idle or" if trial.scenario == "Offline" else "the mean latency was spent"
@@ -86,6 +90,11 @@ class LimitFinder:
         busy_wait = self.trial.pacing and self.trial.pacing.busy_wait
         return bool(self._flights) and not busy_wait and (self.cores or 0) > _SATURATED_CORES
 
+    @property
+    def _client_spare(self) -> bool:
+        rate = len(self.records["status"]) / (figures.duration(self.records) or 1)
+        return rate < _EASY_RATE if self.cores is None else self.cores < _SPARE_CORES
+
     @cached_property
     def _binding_window(self) -> Flights | None:
         """A node whose window held requests back, though the node was not seen to be full."""
@@ -93,6 +102,10 @@ class LimitFinder:
         if self.trial.scenario == "Offline":
             return self._slowest if self._slowest in binding and self.limit.by != "model" else None
         return binding[0] if self._held_share(binding) > _BEHIND_SHARE else None
+
+    def _waited_to_connect(self, flights: Flights) -> bool:
+        long = flights.send_wait > max(_LONGEST_HAND_OVER, _HARNESS_SHARE * flights.round_trip)
+        return self._client_spare and long and not flights.window_filled
 
     @property
     def _slowest(self) -> Flights | None:
@@ -130,9 +143,9 @@ class LimitFinder:
             return self._found("model", f"By its own times, requests queued in {node.name}.")
         if slowest.window_filled and not slowest.node_was_full:
             return self._found("harness" if slowest.had_room else "unknown", slowest.window_warning(), shares)
-        rate = len(self.records["status"]) / (figures.duration(self.records) or 1)
-        spare = rate < _EASY_RATE if self.cores is None else self.cores < _SPARE_CORES
-        if slowest.node_was_full and spare and not timed and node.payload <= _SMALL_PAYLOAD:
+        if self._waited_to_connect(slowest):
+            return self._found("unknown", _connecting_warning(slowest), shares)
+        if slowest.node_was_full and self._client_spare and not timed and node.payload <= _SMALL_PAYLOAD:
             return self._found(
                 "model",
                 f"Requests queued beyond the client, which had CPU to spare. They are small, so {node.name} is taken "
@@ -190,6 +203,8 @@ class LimitFinder:
         return dict(parts)
 
     def _place_of_send_wait(self, flights: Flights) -> str:
+        if self._waited_to_connect(flights):
+            return "unknown"
         if self._client_saturated or not flights.window_filled:
             return "harness"
         if flights.node_was_full:
@@ -201,6 +216,14 @@ class LimitFinder:
         round_trips, reported = own["done"] - own["sent"], own["queue"] + own["compute"]
         # Statistics give only means, which say nothing of any one request.
         return max(0.0, float((round_trips - reported if np.ptp(reported) else round_trips).min())) / 1e6
+
+
+def _connecting_warning(flights: Flights) -> str:
+    return (
+        f"Requests to {flights.node.name} waited {figure(flights.send_wait / 1e6)} ms on average to be sent, though "
+        "the client had CPU and room to spare. Connections may be slow to open: check that the server keeps them "
+        "alive, and that its listen backlog is long enough."
+    )
 
 
 def _busy_share(records: Columns, instances: int) -> float:
