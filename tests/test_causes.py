@@ -117,6 +117,20 @@ def test_a_wait_to_connect_is_put_down_to_neither_the_model_nor_the_harness(scen
     assert by == "unknown" and "listen backlog" in warnings
 
 
+@pytest.mark.parametrize(
+    ("window", "sent", "done", "expected"),
+    [
+        (2, [0, 0, 50, 50, 100, 100], [50, 50, 100, 100, 150, 150], "harness"),
+        (2, [0, 0, 50, 100, 150, 200], [50, 100, 150, 200, 250, 300], "model"),
+        (1, [0, 50, 100], [50, 100, 150], "model"),
+    ],
+    ids=["side by side", "in turn", "one at a time"],
+)
+def test_sizing_is_not_believed_if_a_full_window_slowed_nothing(window, sent, done, expected):
+    by, warnings = limit_of("Offline", window, sent, done)
+    assert (by, "nodes.max_in_flight" in warnings) == (expected, expected == "harness")
+
+
 def test_a_failed_request_keeps_its_send_time():
     replies = itertools.cycle([GOOD, response(b"no", 500)])
     with scripted(lambda request: time.sleep(0.05) or next(replies)) as server:

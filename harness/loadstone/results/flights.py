@@ -11,6 +11,8 @@ from loadstone.target import Status
 
 # Ratios of the mean round trip to that under a light load.
 _QUEUED, _UNQUEUED = 1.5, 1.15
+# A sized window holds at least half as many again as the node serves at once, so its requests take this much longer.
+_OVERFILLED = 1.3
 # A reported wait of this share of the round trip shows that the node had all the work that it could do.
 _REPORTED_QUEUE = 0.25
 
@@ -31,10 +33,12 @@ class Flights:
     # More in flight slowed nothing, so the node could have taken still more.
     had_room: bool
     reported_queue: bool
+    # Sizing found the node full at this window, and the trial does not contradict that.
+    sized_full: bool
 
     @property
     def node_was_full(self) -> bool:
-        return self.reported_queue or self.queueing is not None or self.node.window.origin is WindowOrigin.SATURATES
+        return self.reported_queue or self.queueing is not None or self.sized_full
 
     def window_warning(self) -> str:
         size, origin = self.node.window.size, self.node.window.origin
@@ -68,6 +72,8 @@ def flights_of(records: Columns, number: int, node: NodeSettings, concurrency: i
     full = (in_flight >= 0.9 * node.max_in_flight) | (node.guarded and (queued or reported_queue))
     held = full & (latest_answer > issued + 1_000_000)
     unqueued = mean < _UNQUEUED * round_trips.min() or (abs(mean / unloaded - 1) < _UNQUEUED - 1 and doubt < mean / 4)
+    # A busy machine can slow a sizing burst, and so make a node look full.
+    missized = node.max_in_flight > 1 and held.any() and round_trips[held].mean() < _OVERFILLED * round_trips.min()
     return Flights(
         node,
         answered=len(sent),
@@ -78,4 +84,5 @@ def flights_of(records: Columns, number: int, node: NodeSettings, concurrency: i
         queueing=mean - unloaded if queued else None,
         had_room=bool(unqueued or (queue.min() >= 0 and queue.mean() < 0.02 * mean and mean < _QUEUED * unloaded)),
         reported_queue=reported_queue,
+        sized_full=node.window.origin is WindowOrigin.SATURATES and not missized,
     )
