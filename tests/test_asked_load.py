@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 from network_support import GOOD, response, scripted
@@ -40,6 +41,17 @@ def test_a_stated_rate_holds_from_the_first_request_and_the_plan_counts_them(opt
     assert len(witness.times) == 5 + untimed and untimed <= (1 if "--warmup=0" in options else 6)
     times = np.array(witness.times)
     assert witness.most == 1 and (times[6:] - times[:-6] > 0.9).all()
+
+
+def test_a_light_rate_opens_few_connections():
+    def count_open(request):
+        port = request.server.server_address[1]
+        counts.append(sum(socket.laddr.port == port for socket in psutil.Process().net_connections()))
+        return GOOD
+
+    counts = []
+    command("sweep", count_open, "--qps=10", "--requests=3", "--warmup=0")
+    assert len(counts) == 4 and max(counts) < 20
 
 
 @pytest.mark.parametrize("workers", [1, 3])

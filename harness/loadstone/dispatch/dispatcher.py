@@ -54,6 +54,7 @@ class Dispatcher:
         def apply() -> None:
             for lane, node in zip(self.lanes, settings.nodes, strict=True):
                 lane.limit = node.max_in_flight
+                lane.connections = min(node.max_in_flight, node.connections or node.max_in_flight)
                 lane.guard = TimeoutGuard(node, settings.timeout) if node.guarded else None
 
         self._loop.call_soon_threadsafe(apply)
@@ -71,7 +72,7 @@ class Dispatcher:
 
         async def send() -> None:
             lane = self.lanes[node]
-            lane.limit = len(samples)
+            lane.limit = lane.connections = len(samples)
             await _open_connections(lane)
             lane.backlog.append(enumerate(samples))
             lane.fill()
@@ -151,4 +152,4 @@ class Dispatcher:
 
 
 async def _open_connections(lane: Lane) -> None:
-    await lane.transport.warm(lane.limit, _WARM_SECONDS)
+    await lane.transport.warm(lane.connections, _WARM_SECONDS)

@@ -37,7 +37,7 @@ class Lane:
     def __init__(
         self, number: int, peer: Peer, check: Callable[[Arrays, Arrays], None], timeout: float, owner: Owner
     ) -> None:
-        self.limit = 1
+        self.limit = self.connections = 1
         self.guard: TimeoutGuard | None = None
         self._answered = 0
         self.backlog: Backlog = deque()

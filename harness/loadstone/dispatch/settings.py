@@ -39,6 +39,8 @@ class NodeSettings:
     engine: dict[str, Any] | None
     # The window may shrink during a trial, to keep requests from timing out in it.
     guarded: bool = False
+    # The connections to open before timing, if the load is too light to need the whole window.
+    connections: int | None = None
 
     @property
     def max_in_flight(self) -> int:

@@ -17,6 +17,8 @@ _FAST_NODE_SECONDS, _FAST_NODE_WINDOW, _SLOW_NODE_WINDOW = 0.005, 64, 256
 _TELLING_BURST = 32
 # At a stated rate, the window lets answers take this many times as long as a lone one.
 _SLOWDOWN = 8
+# Connections are opened ahead for the requests that a pause of this length would pile up.
+_HICCUP_SECONDS = 0.1
 
 
 def usual_window(round_trip: float) -> int:
@@ -65,7 +67,8 @@ def fitted_to_rate(node: NodeSettings, qps: float) -> NodeSettings:
     if node.window.origin in (WindowOrigin.GIVEN, WindowOrigin.SATURATES):
         return node
     needed = max(usual_window(node.round_trip), math.ceil(_SLOWDOWN * qps * node.round_trip))
-    return replace(node, window=_within_ceiling(node, needed), guarded=True)
+    connections = math.ceil(qps * max(_SLOWDOWN * node.round_trip, _HICCUP_SECONDS))
+    return replace(node, window=_within_ceiling(node, needed), guarded=True, connections=connections)
 
 
 class TimeoutGuard:
