@@ -40,6 +40,8 @@ def beside_expected(real_data, name, expected, scenario):
             for scenario in SCENARIOS[1:]
         ),
         pytest.param(CASED, "distilbert-cased", 88.026, 82.0, "Offline", marks=pytest.mark.full),
+        # Unlike DistilBERT, it reads segment ids.
+        pytest.param(LARGE, "bert-large", 94.676, 90.5, "Offline", marks=pytest.mark.full),
     ],
 )
 def test_accuracy_on_real_squad(real_data, name, expected, f1, exact, scenario):
@@ -47,30 +49,6 @@ def test_accuracy_on_real_squad(real_data, name, expected, f1, exact, scenario):
     # Two near ties may fall the other way, and each is worth half a point.
     assert result.accuracy == pytest.approx({"f1": f1, "exact_match": exact, "coverage": 100}, abs=1)
     assert len(differing) <= 2
-
-
-@pytest.mark.full
-def test_bert_large_uses_its_segment_ids(real_data):
-    """The expected answers come from segment ids of zero. Where ours differ, plain transformers must side with us."""
-    _, differing = beside_expected(real_data, LARGE, "bert-large", "Offline")
-    assert 0 < len(differing) <= 12
-    tokenizer = transformers.AutoTokenizer.from_pretrained(LARGE)
-    network = transformers.AutoModelForQuestionAnswering.from_pretrained(LARGE)
-    articles = read_json(real_data / "squad/dev-every53.json")["data"]
-    texts = {
-        asked["id"]: (asked["question"], paragraph["context"])
-        for article in articles
-        for paragraph in article["paragraphs"]
-        for asked in paragraph["qas"]
-    }
-    for key, answer in differing.items():
-        encoded = tokenizer(*texts[key], return_tensors="pt")
-        with torch.no_grad():
-            output = network(**encoded)
-        first = encoded.sequence_ids().index(1)
-        scores = (output.start_logits[0, first:, None] + output.end_logits[0, first:]).triu().tril(29)
-        start, end = (encoded.token_to_chars(first + token) for token in divmod(int(scores.argmax()), len(scores)))
-        assert letters(answer) == letters(texts[key][1][start.start : end.end])
 
 
 @pytest.fixture(scope="module")

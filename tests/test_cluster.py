@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,9 +73,17 @@ def test_a_cluster_that_is_unreachable_or_too_small_is_reported(cluster):
     assert done.returncode == 2 and "5 nodes with 1 CPUs and 0 GPUs each: 127.0.0.2 has 2 CPUs" in done.said
 
 
+def trials_past_the_warm_up():
+    # A warm-up's folder may be removed while it is read.
+    with suppress(FileNotFoundError):
+        results = map(read_json, sorted(Path("out/trials").glob("*/result.json")))
+        return [result for result in results if result["purpose"] != "warm-up"]
+    return []
+
+
 def under_way(cluster, *arguments):
     process = cluster.start(LOADSTONE, *arguments, "--duration=60s", "--out=out")
-    wait_until(lambda: Path("out/trials/002/result.json").exists() or process.poll() is not None, 120)
+    wait_until(lambda: trials_past_the_warm_up() or process.poll() is not None, 120)
     assert cluster.leftovers()
     return process
 
@@ -98,7 +107,7 @@ def test_a_lost_actor_voids_the_trial_and_is_named(cluster, role, code, words):
         cluster.processes(f"loadstone.{role}")[0].parent().kill()
         out, said = driver.communicate(timeout=60)
     assert driver.returncode == code and words in out + said and "@127.0.0." in out
-    assert not read_json("out/trials/002/result.json")["valid"]
+    assert not trials_past_the_warm_up()[-1]["valid"]
     assert_nothing_left(cluster)
 
 

@@ -148,18 +148,26 @@ def test_a_disk_that_fills_during_the_swap_leaves_the_new_result_readable(monkey
     assert (listed(OUT), read_saved(OUT).system) == (new, {"new": True})
 
 
-def test_a_signal_waits_until_the_result_is_in_place():
+@pytest.fixture
+def ctrl_c():
+    """Presses it. A shell's background job starts with that signal ignored."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_a_signal_waits_until_the_result_is_in_place(ctrl_c):
     old_result()
     with pytest.raises(KeyboardInterrupt):
-        new_result().finish(True, "new", {}, report=lambda folder: signal.raise_signal(signal.SIGINT))
+        new_result().finish(True, "new", {}, report=lambda folder: ctrl_c())
     assert read_json("out/summary.json")["results"][0] == "SingleStream/performance/result.json"
     assert not list(OUT.glob(".*"))
 
 
-def test_a_signal_while_a_finished_trial_is_judged_does_not_lose_it(monkeypatch):
+def test_a_signal_while_a_finished_trial_is_judged_does_not_lose_it(monkeypatch, ctrl_c):
     def judged(evidence, records):
         if not evidence.expectations.purpose:
-            signal.raise_signal(signal.SIGINT)
+            ctrl_c()
         return judge(evidence, records)
 
     monkeypatch.setattr("loadstone.supervisor.runner.judge", judged)
