@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 import loadstone
-from loadstone.config.units import figure
+from loadstone.sdk.units import figure
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 import loadstone
 from comparison import Setup, report
-from loadstone.results.saved import read_records, read_saved
+from loadstone.store.saved import read_records, read_saved
 
 QPS = 5000
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import urllib3
 
-from loadstone.opt_outs import OPT_OUTS
+from loadstone.toolkit.opt_outs import OPT_OUTS
 
 PEERS = Path(__file__).parent.parent / ".peers"
 # MLServer carries OpenTelemetry's exporters.

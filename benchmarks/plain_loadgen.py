@@ -7,7 +7,7 @@ from typing import Any
 
 import mlperf_loadgen as loadgen
 
-from loadstone.results.loadgen_logs import read_detail_log
+from loadstone.trial.loadgen_logs import read_detail_log
 
 
 def offline_rate(issue: Callable[[list[Any]], None], library: int, samples: int) -> float:

@@ -5,7 +5,7 @@ import time
 from comparison import Setup, alternate, in_fresh_process, measure, peak_memory, report
 from loadstone import Placement
 from loadstone.config.loading import Flags, load_run_config
-from loadstone.machine import core_count
+from loadstone.machine.resources import core_count
 
 SECONDS = 4
 

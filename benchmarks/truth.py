@@ -14,8 +14,8 @@ from typing import Any
 
 import loadstone
 from comparison import Setup
-from loadstone.config.units import figure
-from loadstone.machine import core_count
+from loadstone.machine.resources import core_count
+from loadstone.sdk.units import figure
 from truth_server import served
 from truth_systems import SYSTEMS, System, true_bottleneck, true_peak
 

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 
 import httptools
 
-from loadstone.machine import connection_limit
+from loadstone.machine.resources import connection_limit
 from truth_systems import Queue, System, queues
 
 

@@ -4,7 +4,7 @@ import tempfile
 
 import loadstone
 from comparison import Setup, report
-from loadstone.machine import core_count
+from loadstone.machine.resources import core_count
 
 
 def run(setup: Setup) -> list[bool]:

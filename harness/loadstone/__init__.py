@@ -1,8 +1,7 @@
 """Inference benchmarks on MLCommons' LoadGen. The names in `__all__` are the whole public API."""
 
 # First, so that no library is loaded before it.
-from loadstone import opt_outs  # noqa: F401
-from loadstone.api import (
+from loadstone.api.commands import (
     audit,
     catalog,
     check,
@@ -19,24 +18,25 @@ from loadstone.api import (
     sweep,
     tune,
 )
-from loadstone.binding import cast
-from loadstone.config.text_files import read_lines
-from loadstone.config.units import Count, Duration, LatencyTable
-from loadstone.errors import InputError, LoadstoneError, RunError
-from loadstone.plugins.cache import cached, fingerprint
-from loadstone.plugins.checkpoint import Checkpoint
-from loadstone.plugins.dataset import Dataset
-from loadstone.plugins.download import Download
-from loadstone.plugins.extras import require
-from loadstone.plugins.image_recipe import ImageRecipe, image_files
-from loadstone.plugins.metric import Metric
-from loadstone.plugins.model import Description, Model, Placement, Resources, Table
-from loadstone.plugins.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
-from loadstone.plugins.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
-from loadstone.plugins.signature import Arrays, Signature, Tensor
-from loadstone.plugins.tracing import Span, add_tracer, span
-from loadstone.plugins.wordpiece import WordPiece
-from loadstone.results.result import Result, Summary
+from loadstone.sdk.binding import cast
+from loadstone.sdk.checkpoint import Checkpoint
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.download import Download
+from loadstone.sdk.errors import InputError, LoadstoneError, RunError
+from loadstone.sdk.image_recipe import ImageRecipe, image_files
+from loadstone.sdk.metric import Metric
+from loadstone.sdk.model import Description, Model, Placement, Resources, Table
+from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
+from loadstone.sdk.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.signature import Arrays, Signature, Tensor
+from loadstone.sdk.text_files import read_lines
+from loadstone.sdk.tracing import Span, add_tracer, span
+from loadstone.sdk.units import Count, Duration, LatencyTable
+from loadstone.sdk.wordpiece import WordPiece
+from loadstone.toolkit import opt_outs  # noqa: F401
+from loadstone.toolkit.cache import cached, fingerprint
+from loadstone.toolkit.extras import require
+from loadstone.trial.result import Result, Summary
 
 __all__ = [
     "READY_MADE",

@@ -9,13 +9,13 @@ from typing import Annotated
 
 import typer
 
-from loadstone import api
+from loadstone.api import commands as api
 from loadstone.cli.conventions import Json, Out, Overwrite, Settings, conclude, exit_codes, flag, overrides
 from loadstone.cli.display import discard_output, show_log
 from loadstone.cli.listing import show_catalog
 from loadstone.cli.measuring import commands
-from loadstone.plugins.registry import DATASETS
-from loadstone.results.interrupts import STOP_SIGNALS
+from loadstone.toolkit.interrupts import STOP_SIGNALS
+from loadstone.toolkit.registry import DATASETS
 
 app = typer.Typer(
     add_completion=False,

@@ -4,10 +4,10 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from loadstone.config.units import figure
-from loadstone.reports.table import Table, title_of
+from loadstone.reports.table import ReportTable, title_of
 from loadstone.reports.tables import featured, tables_of, warnings_of
-from loadstone.results.result import Summary
+from loadstone.sdk.units import figure
+from loadstone.trial.result import Summary
 
 _COLOURS = {"valid": "green", "passed": "green", "INVALID": "red", "failed": "red", "regression": "red"}
 _UNWRAPPED_WIDTH = 160
@@ -49,7 +49,7 @@ def show_summary(console: Console, summary: Summary) -> None:
         console.print(summary.conclusion, style="bold", soft_wrap=True)
 
 
-def _grid(table: Table) -> Grid:
+def _grid(table: ReportTable) -> Grid:
     grid = Grid(box=None, pad_edge=False)
     for number, title in enumerate([*table.labels, *table.numbers]):
         short = max(len(title), *(len(row[number]) for row in table.rows)) <= _SHORT

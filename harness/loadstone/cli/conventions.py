@@ -13,9 +13,9 @@ import typer
 from loadstone.cli.display import Display
 from loadstone.config.document import shown_key
 from loadstone.config.yaml_reader import read_value
-from loadstone.errors import InputError, RunError
-from loadstone.results.result import Summary
+from loadstone.sdk.errors import InputError, RunError
 from loadstone.supervisor.progress import WATCHER
+from loadstone.trial.result import Summary
 
 VERDICT_FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 3, 130
 

@@ -14,11 +14,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from loadstone.cli.closing import show_summary
-from loadstone.config.units import rough_duration
 from loadstone.reports.table import headline, title_of
-from loadstone.results.records import Counters
-from loadstone.results.result import Result, Summary
+from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.progress import Progress
+from loadstone.trial.records import Counters
+from loadstone.trial.result import Result, Summary
 
 _PLAIN_SECONDS = 10.0
 # Drawing costs CPU that the model could have had.

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from loadstone.errors import InputError, suggest
+from loadstone.sdk.errors import InputError, suggest
 
 _FAMILIES = {"models": "model", "datasets": "dataset"}
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone import api
+from loadstone.api import commands as api
 from loadstone.cli.conventions import Scenarios, flag, measuring
 
 commands = typer.Typer()

@@ -8,10 +8,10 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import PlainSerializer, PlainValidator
 
 from loadstone.config.scalars import settled
-from loadstone.errors import InputError
-from loadstone.plugins.cache import fingerprint
-from loadstone.plugins.options import Options, key_error
-from loadstone.plugins.registry import DATASETS, MODELS, Family
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.options import Options, key_error
+from loadstone.toolkit.cache import fingerprint
+from loadstone.toolkit.registry import DATASETS, MODELS, Family
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from loadstone.config.procedures import Counts
-from loadstone.config.units import Auto, Count
-from loadstone.plugins.options import Options
+from loadstone.sdk.options import Options
+from loadstone.sdk.units import Auto, Count
 
 
 class Cluster(Options):

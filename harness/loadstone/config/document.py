@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from loadstone.config.scenarios import scenario_name
-from loadstone.errors import InputError
+from loadstone.sdk.errors import InputError
 
 Key: TypeAlias = tuple[str, ...]
 

@@ -3,10 +3,12 @@
 from typing import Any
 
 from loadstone.config.document import Document
-from loadstone.config.rules import BENCHMARKS, MIN_DURATION, PERCENTILES, SAMPLES_PER_QUERY, Benchmark, Rules
+from loadstone.config.rules import Rules
 from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server
 from loadstone.config.schema import Config
-from loadstone.config.units import duration_text
+from loadstone.rules.benchmarks import BENCHMARKS, Benchmark
+from loadstone.rules.rounds import MIN_DURATION, PERCENTILES, SAMPLES_PER_QUERY
+from loadstone.sdk.units import duration_text
 
 _DATACENTER = ("Offline", "Server")
 

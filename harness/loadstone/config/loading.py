@@ -11,13 +11,14 @@ from pydantic import ValidationError
 from loadstone.config.document import Document, plain
 from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
 from loadstone.config.presets import preset_names, preset_text
-from loadstone.config.rules import BENCHMARKS, LATEST_ROUND
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
-from loadstone.config.text_files import read_text
 from loadstone.config.user_conf import Setting, read_user_conf
 from loadstone.config.yaml_reader import read_document
-from loadstone.errors import InputError, suggest
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.rounds import LATEST_ROUND
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.text_files import read_text
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 # Such a file may stand in for a config.

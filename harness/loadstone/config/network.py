@@ -8,12 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, f
 
 from loadstone.config.addresses import node_url, without_routes
 from loadstone.config.query import with_values, without_values
-from loadstone.config.text_files import read_text
-from loadstone.config.units import Auto, ByteCount, Count, PositiveDuration
-from loadstone.errors import InputError
-from loadstone.plugins.options import InputFile, Options, key_error
-from loadstone.plugins.protocol import Expect, ServerOptions
-from loadstone.plugins.registry import PROTOCOLS
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.options import InputFile, Options, key_error
+from loadstone.sdk.protocol import Expect, ServerOptions
+from loadstone.sdk.text_files import read_text
+from loadstone.sdk.units import Auto, ByteCount, Count, PositiveDuration
+from loadstone.toolkit.registry import PROTOCOLS
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 # Any other name may be the secret itself, as when a shell has expanded `{env: $KEY}`.

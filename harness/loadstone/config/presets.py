@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from loadstone.errors import InputError, suggest
+from loadstone.sdk.errors import InputError, suggest
 
 
 def preset_names() -> list[str]:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from loadstone.config.units import Auto, Count, Duration, Percent, PositiveDuration, Rate
-from loadstone.plugins.options import InputFile, Options, key_error
-from loadstone.plugins.tracing import Level
+from loadstone.sdk.options import InputFile, Options, key_error
+from loadstone.sdk.tracing import Level
+from loadstone.sdk.units import Auto, Count, Duration, Percent, PositiveDuration, Rate
 
 MOST_POINTS = 1000
 _RANGE_FORM = "Write 100, or 10,20 (in steps of 1), or 100,500,50, or [10,50,200]."

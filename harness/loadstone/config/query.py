@@ -5,7 +5,7 @@ import re
 import string
 from urllib.parse import quote
 
-from loadstone.errors import InputError
+from loadstone.sdk.errors import InputError
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # A part with no plain name, such as a bare token or padded base64, is all value.

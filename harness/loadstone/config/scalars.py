@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from loadstone.plugins.options import FileText
+from loadstone.sdk.options import FileText
 
 
 class FileScalar(FileText):

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from loadstone.config.units import Auto, Count, Duration, Percentile, PositiveDuration, Rate
-from loadstone.plugins.options import Options, key_error
+from loadstone.sdk.options import Options, key_error
+from loadstone.sdk.units import Auto, Count, Duration, Percentile, PositiveDuration, Rate
 
 
 class Scenario(Options):

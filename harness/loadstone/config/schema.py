@@ -14,9 +14,10 @@ from loadstone.config.scalars import settled
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.serve import Serve
 from loadstone.config.submission import Audit, Submission
-from loadstone.config.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
-from loadstone.plugins.options import InputFile, Options, any_path
-from loadstone.plugins.tracing import Level
+from loadstone.sdk.binding import Bind
+from loadstone.sdk.options import InputFile, Options, any_path
+from loadstone.sdk.tracing import Level
+from loadstone.sdk.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 
 Mode = Literal["performance", "accuracy"]
 WHOLE_SAMPLE = "sample"
@@ -25,13 +26,6 @@ WHOLE_SAMPLE = "sample"
 def _count_or_sample(value: Any, as_count: ValidatorFunctionWrapHandler) -> Any:
     # Held as 0.
     return 0 if value == WHOLE_SAMPLE else as_count(value)
-
-
-class Bind(Options):
-    inputs: dict[str, str] = Field(default_factory=dict)
-    """For each model input that needs it, the data set's name for the same array."""
-    outputs: dict[str, str] = Field(default_factory=dict)
-    """For each output that the data set reads, the model's name for it."""
 
 
 class Offload(Options):

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from loadstone.config.network import Secret
-from loadstone.config.units import ByteCount, Count, PositiveDuration
-from loadstone.plugins.options import InputFile, Options
+from loadstone.sdk.options import InputFile, Options
+from loadstone.sdk.units import ByteCount, Count, PositiveDuration
 
 
 class ServerTls(Options):

@@ -6,9 +6,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from loadstone.plugins.options import InputPath, Options, any_path
-
-AuditTest: TypeAlias = Literal["TEST01", "TEST04"]
+from loadstone.rules.benchmarks import AuditTest
+from loadstone.sdk.options import InputPath, Options, any_path
 
 
 def _folder_name(name: str) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from loadstone.config.scenarios import NAMES, scenario_name
-from loadstone.config.text_files import read_text
-from loadstone.errors import InputError, suggest
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.text_files import read_text
 
 _STREAMS = ("SingleStream", "MultiStream")
 # For each user.conf key, the config key that it sets in each scenario.

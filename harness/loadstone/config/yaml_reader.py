@@ -8,8 +8,8 @@ import yaml
 
 from loadstone.config.document import Document, Key
 from loadstone.config.scalars import FileScalar
-from loadstone.errors import InputError
-from loadstone.plugins.options import FileText
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.options import FileText
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 32

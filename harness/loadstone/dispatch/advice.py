@@ -1,9 +1,7 @@
 """What to do about a first sample that failed."""
 
-import re
+from loadstone.trial.fault import Fault, Status
 
-# Our own words at the start of a fault. The server's text follows them, and never decides the cause.
-_STATUS = re.compile(r"(\w+): (?:HTTP|gRPC) (\w+):")
 _CREDENTIALS = "It refused our credentials. Check nodes.token, nodes.headers and nodes.google_credentials."
 _TOO_LARGE = (
     "The payload, of {size:,} bytes, is over a limit. Lower the batch size, or raise the server's limit "
@@ -23,18 +21,15 @@ _OUR_MISTAKES = {
 }
 
 
-def advise(fault: str, path: str, size: int) -> str:
-    if fault.startswith("overloaded"):
+def advise(fault: Fault, path: str, size: int) -> str:
+    if fault.status is Status.OVERLOADED:
         return _BUSY
-    remedy = _mistake(fault) or "Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
+    remedy = _OUR_MISTAKES.get(fault.code or "", "Check nodes.protocol, nodes.model, nodes.timeout and the node's log.")
     # A query may hold a secret.
     return remedy.format(path=path.partition("?")[0], size=size)
 
 
-def is_our_mistake(fault: str) -> bool:
-    return fault.startswith("bad_request") or _mistake(fault) is not None
-
-
-def _mistake(fault: str) -> str | None:
-    found = _STATUS.match(fault)
-    return _OUR_MISTAKES.get(found[2]) if found and found[1] != "overloaded" else None
+def is_our_mistake(fault: Fault) -> bool:
+    if fault.status is Status.OVERLOADED:
+        return False
+    return fault.status is Status.BAD_REQUEST or fault.code in _OUR_MISTAKES

@@ -12,8 +12,8 @@ from typing import Any
 
 from loadstone.config.network import Nodes
 from loadstone.dispatch.redaction import MASK, SECRETS, redact
-from loadstone.errors import InputError
-from loadstone.plugins.extras import require
+from loadstone.sdk.errors import InputError
+from loadstone.toolkit.extras import require
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _GCLOUD_FILE = "~/.config/gcloud/application_default_credentials.json"

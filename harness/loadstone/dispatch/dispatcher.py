@@ -10,13 +10,13 @@ from time import perf_counter_ns
 import uvloop
 
 from loadstone.config.network import Nodes
-from loadstone.dispatch.lane import Backlog, Lane
-from loadstone.dispatch.peer import Peer
+from loadstone.dispatch.node_queue import Backlog, NodeQueue
+from loadstone.dispatch.remote_node import RemoteNode
 from loadstone.dispatch.replies import ReplyCheck
-from loadstone.dispatch.settings import DispatchSettings
 from loadstone.dispatch.windows import TimeoutGuard
-from loadstone.plugins.signature import Arrays
-from loadstone.target import Answer, Sink
+from loadstone.sdk.signature import Arrays
+from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.target import Answer, Sink
 
 _WARM_SECONDS = 2.0
 
@@ -24,11 +24,11 @@ _WARM_SECONDS = 2.0
 class Dispatcher:
     sink: Sink
 
-    def __init__(self, peers: Sequence[Peer], nodes: Nodes, *, fixed_shapes: bool) -> None:
+    def __init__(self, peers: Sequence[RemoteNode], nodes: Nodes, *, fixed_shapes: bool) -> None:
         check = (
             ReplyCheck(peers[0].signature, fixed_shapes=fixed_shapes) if peers[0].protocol.tensors else lambda *_: None
         )
-        self.lanes = [Lane(number, peer, check, nodes.timeout, self) for number, peer in enumerate(peers)]
+        self.lanes = [NodeQueue(number, peer, check, nodes.timeout, self) for number, peer in enumerate(peers)]
         self._all_lanes = self.lanes
         self._enqueue = self._round_robin
         if nodes.balance == "least-outstanding":
@@ -151,5 +151,5 @@ class Dispatcher:
             raise self._fault
 
 
-async def _open_connections(lane: Lane) -> None:
+async def _open_connections(lane: NodeQueue) -> None:
     await lane.transport.warm(lane.connections, _WARM_SECONDS)

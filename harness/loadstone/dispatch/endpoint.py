@@ -16,12 +16,12 @@ from urllib3.connection import HTTPConnection
 
 from loadstone.config.network import Nodes, Secret
 from loadstone.config.query import parameters
-from loadstone.config.units import rough_duration
 from loadstone.dispatch.credentials import follow_token
 from loadstone.dispatch.redaction import SECRETS, redact
-from loadstone.errors import InputError, RunError
-from loadstone.plugins.protocol import JSON_HEADERS
-from loadstone.tls import client_context
+from loadstone.sdk.errors import InputError, RunError
+from loadstone.sdk.protocol import JSON_HEADERS
+from loadstone.sdk.units import rough_duration
+from loadstone.toolkit.tls import client_context
 
 _MAX_DOCUMENT_BYTES = 64 << 20
 _CONNECT_SECONDS = 5.0
@@ -36,7 +36,8 @@ class Endpoint:
         secure = parts.scheme == "https"
         self.url, self.prefix, self.nodes = url, parts.path, nodes
         self.host, self.port = parts.hostname or "", parts.port or (443 if secure else 80)
-        self.tls = client_context(nodes.tls) if secure else None
+        tls = nodes.tls
+        self.tls = client_context(tls.ca, tls.cert, tls.key, tls.verify) if secure else None
         self.server_name = (nodes.tls.server_name or self.host) if secure else None
 
         custom = {name: value.read() if isinstance(value, Secret) else value for name, value in nodes.headers.items()}

@@ -9,10 +9,10 @@ from typing import Any
 from loadstone.config.network import Nodes
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
-from loadstone.errors import InputError, RunError
-from loadstone.plugins.extras import require
-from loadstone.plugins.protocol import Request
-from loadstone.target import Status
+from loadstone.sdk.errors import InputError, RunError
+from loadstone.sdk.protocol import Request
+from loadstone.toolkit.extras import require
+from loadstone.trial.fault import Fault, Status
 
 require("grpc", "grpc")
 # Its own log would repeat, on the terminal, what our errors say.
@@ -131,7 +131,7 @@ class GrpcTransport:
             if isinstance(error, grpc.aio.AioRpcError)
             else ("CANCELLED", repr(error))
         )
-        self._on_failure(call, _cause(code, details.lower()), f"gRPC {code}: {details}", False)
+        self._on_failure(call, Fault(_cause(code, details.lower()), f"gRPC {code}: {details}", code=code), False)
 
 
 def _cause(code: str, details: str) -> Status:

@@ -10,8 +10,8 @@ import httptools
 
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
-from loadstone.plugins.protocol import Request
-from loadstone.target import UNKNOWN, Status
+from loadstone.sdk.protocol import Request
+from loadstone.trial.fault import UNKNOWN, Fault, Status
 
 _EVENT_STREAM = b"text/event-stream"
 
@@ -143,7 +143,7 @@ class _Connection(asyncio.Protocol):
         call = self.call
         self.drop()
         if call:
-            self._pool.on_failure(call, status, message, stale)
+            self._pool.on_failure(call, Fault(status, message), stale)
 
     def drop(self) -> None:
         if self.call:

@@ -5,9 +5,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from loadstone.dispatch.requests import Encoded
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import READY_MADE
-from loadstone.plugins.signature import Arrays, Signature
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import READY_MADE
+from loadstone.sdk.signature import Arrays, Signature
 
 
 class ReplyCheck:

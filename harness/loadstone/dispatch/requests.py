@@ -4,9 +4,9 @@ import zlib
 from typing import Any
 
 from loadstone.config.network import Nodes
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import READY_MADE, Protocol, Request
-from loadstone.plugins.signature import Arrays, Signature
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import READY_MADE, Protocol, Request
+from loadstone.sdk.signature import Arrays, Signature
 
 # zlib's window for each wrapping, and its fastest level.
 _WINDOWS, _LEVEL = {"gzip": 31, "deflate": 15}, 1

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from loadstone.plugins.protocol import Request
-from loadstone.target import UNKNOWN, Status
+from loadstone.sdk.protocol import Request
+from loadstone.trial.fault import UNKNOWN, Fault
 
 
 class Call:
@@ -24,7 +24,7 @@ class Call:
 
 OnReply: TypeAlias = Callable[[Call, int, Mapping[bytes, bytes], bytes], None]
 # The flag is true when a connection that was already open closed before any byte of the reply.
-OnFailure: TypeAlias = Callable[[Call, Status, str, bool], None]
+OnFailure: TypeAlias = Callable[[Call, Fault, bool], None]
 
 
 class Transport(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from loadstone.dispatch.settings import NodeSettings, Window, WindowOrigin
+from loadstone.trial.dispatch_settings import NodeSettings, Window, WindowOrigin
 
 LARGEST_WINDOW = 16384
 # Samples vary and so do nodes, so a full window may use only this share of the timeout.

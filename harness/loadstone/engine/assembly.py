@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from loadstone.target import Answer
+from loadstone.trial.target import Answer
 
 
 class Assembly:

@@ -10,7 +10,7 @@ from time import perf_counter_ns
 from typing import TypeAlias
 
 from loadstone.engine.assembly import Assembly, Part
-from loadstone.plugins.signature import Arrays
+from loadstone.sdk.signature import Arrays
 
 # A ticket, its arrays, their item count, its arrival time, and which part of a split sample it is.
 Piece: TypeAlias = tuple[int, Arrays, int, int, Part | None]

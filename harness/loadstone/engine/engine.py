@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from loadstone.engine.batcher import Batcher, Piece
 from loadstone.engine.instance import Predict, checked_outputs, open_instance, overrides
-from loadstone.engine.sizing import EngineSettings
-from loadstone.errors import InputError, explain
-from loadstone.machine import Core, core_groups
-from loadstone.plugins import tracing
-from loadstone.plugins.model import Model, Placement, Resources
-from loadstone.plugins.signature import Arrays, Signature
-from loadstone.target import UNKNOWN, Answer, Sink, Status
+from loadstone.machine.resources import Core, core_groups
+from loadstone.sdk import tracing
+from loadstone.sdk.errors import InputError, explain
+from loadstone.sdk.model import Model, Placement, Resources
+from loadstone.sdk.signature import Arrays, Signature
+from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.target import Answer, Sink
 
 
 class Engine:
@@ -101,7 +102,7 @@ class Engine:
         if ticket not in self._abandoned:
             return part is None or not part[0].failed
         if part is None or part[0].fail():
-            self._sink.failed(ticket, Status.ABANDONED, "nobody is waiting for the answer")
+            self._sink.failed(ticket, Fault(Status.ABANDONED, "nobody is waiting for the answer"))
         return False
 
     def _run(self, predict: Predict, batch: list[Piece]) -> None:
@@ -161,7 +162,7 @@ class Engine:
         part = piece[4]
         if part is None or part[0].fail():
             status = Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR
-            self._sink.failed(piece[0], status, explain(error))
+            self._sink.failed(piece[0], Fault(status, explain(error)))
 
 
 def _trace(started: int, merged: int, fed: int, computed: int, items: int) -> None:

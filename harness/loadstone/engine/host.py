@@ -7,16 +7,17 @@ from functools import partial
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import EngineOptions, Offload
-from loadstone.config.units import byte_size
 from loadstone.engine.engine import Engine
 from loadstone.engine.offload import Offloading
-from loadstone.engine.sizing import EngineSettings, size_engine
-from loadstone.errors import InputError
-from loadstone.machine import available_memory
-from loadstone.plugins.model import Model
-from loadstone.plugins.registry import MODELS
-from loadstone.target import Target
-from loadstone.telemetry.nvml import gpu_uuids
+from loadstone.engine.sizing import size_engine
+from loadstone.machine.nvml import gpu_uuids
+from loadstone.machine.resources import available_memory
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.model import Model
+from loadstone.sdk.units import byte_size
+from loadstone.toolkit.registry import MODELS
+from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.target import Target
 
 _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
 

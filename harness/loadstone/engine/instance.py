@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from loadstone.errors import RunError
-from loadstone.plugins.model import Model, Placement
-from loadstone.plugins.signature import Arrays, Signature
+from loadstone.sdk.errors import RunError
+from loadstone.sdk.model import Model, Placement
+from loadstone.sdk.signature import Arrays, Signature
 
 Predict: TypeAlias = Callable[[Arrays], Arrays]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from loadstone.plugins.signature import Arrays
-from loadstone.target import Sink, Target
+from loadstone.sdk.signature import Arrays
+from loadstone.trial.target import Sink, Target
 
 
 class Offloading:

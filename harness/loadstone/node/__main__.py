@@ -6,9 +6,9 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-from loadstone.errors import LoadstoneError
 from loadstone.node.server import serve_node
-from loadstone.processes import follow_parent
+from loadstone.sdk.errors import LoadstoneError
+from loadstone.toolkit.processes import follow_parent
 
 
 def main() -> None:

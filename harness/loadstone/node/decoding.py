@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from loadstone.errors import InputError
 from loadstone.node.large_json import LargeJson, check_object_count
-from loadstone.plugins.signature import Arrays
 from loadstone.protocols import kserve_codec, mlperf_json
 from loadstone.protocols.json_values import MAX_RANK
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.signature import Arrays
 
 MAX_TENSORS = 4096
 LENGTH_KEY = b"inference-header-content-length"

@@ -14,16 +14,17 @@ from time import monotonic
 from urllib.parse import unquote
 
 from loadstone.config.serve import Serve
-from loadstone.errors import InputError, explain
 from loadstone.node.buffers import Buffers
 from loadstone.node.connection import Connection, Exchange, RefusedError
 from loadstone.node.inference import Decoded, Encode, Inference, Route
 from loadstone.node.intake import Intake
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import OPEN_PATHS, Page, Pages
-from loadstone.plugins.signature import Arrays
 from loadstone.protocols.server_timing import server_timing
-from loadstone.target import UNKNOWN, Answer, Status, Target
+from loadstone.sdk.errors import InputError, explain
+from loadstone.sdk.signature import Arrays
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.target import Answer, Target
 
 _log = logging.getLogger("loadstone")
 
@@ -127,7 +128,8 @@ class Front:
                     self._wait_for_readers()
         self._wake_loop()
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
+    def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
+        status, message = fault.status, fault.message
         if status is Status.ABANDONED:
             self._outbox.append(partial(self._retire, ticket))
         else:

@@ -7,17 +7,16 @@ from typing import Any, TypeAlias
 
 import orjson
 
-from loadstone.binding import Binding
-from loadstone.config.schema import Bind
-from loadstone.errors import InputError
 from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, bytes_held, decode_kserve, decode_mlperf, json_part
 from loadstone.node.large_json import SLICE_BYTES, is_cheap
-from loadstone.plugins.model import Model
-from loadstone.plugins.protocol import JSON_HEADERS
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import kserve_codec, mlperf_json
 from loadstone.protocols.raw_tensors import to_raw
 from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
+from loadstone.sdk.binding import Bind, Binding
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.model import Model
+from loadstone.sdk.protocol import JSON_HEADERS
+from loadstone.sdk.signature import Arrays, Signature
 
 Encode: TypeAlias = Callable[[Arrays], tuple[kserve_codec.Headers, bytes]]
 # A sample, how to encode its outputs, and about how many bytes it holds while it is queued.

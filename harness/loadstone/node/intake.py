@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
 
-from loadstone.errors import explain
 from loadstone.node.buffers import Share
 from loadstone.node.connection import Exchange
 from loadstone.node.inference import Decoded, Route
 from loadstone.node.large_json import SLICE_BYTES
 from loadstone.protocols.http_fields import TooLargeError, decompress
+from loadstone.sdk.errors import explain
 
 
 class Intake:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
 from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array
+from loadstone.sdk.errors import InputError
 
 # The most text that is parsed in one go.
 SLICE_BYTES = 64 << 10

@@ -9,10 +9,10 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CollectorRegistry, generate_latest
 from werkzeug.exceptions import HTTPException
 
+from loadstone.machine.sampler import Sampler
 from loadstone.node.metrics import Metrics
 from loadstone.protocols.kserve_codec import tensor_metadata
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
-from loadstone.telemetry.sampler import Sampler
 
 _LIVE, _READY = "/v2/health/live", "/v2/health/ready"
 # These need no token, because orchestrators' probes carry none.

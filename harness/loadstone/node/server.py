@@ -18,18 +18,18 @@ from typing import Any
 import uvloop
 
 from loadstone.config.schema import Config
-from loadstone.errors import InputError, RunError, explain
-from loadstone.machine import connection_limit, core_count
+from loadstone.machine.resources import connection_limit, core_count
+from loadstone.machine.sampler import Sampler
+from loadstone.machine.system import describe_system
 from loadstone.node.connection import Connection
 from loadstone.node.front import Front
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import Pages
 from loadstone.node.startup import Started, start_model
 from loadstone.protocols.node_info import NodeInfo
-from loadstone.results.system import describe_system
-from loadstone.target import SWITCH_INTERVAL
-from loadstone.telemetry.sampler import Sampler
-from loadstone.tls import server_context
+from loadstone.sdk.errors import InputError, RunError, explain
+from loadstone.toolkit.tls import server_context
+from loadstone.trial.target import SWITCH_INTERVAL
 
 _log = logging.getLogger("loadstone")
 
@@ -110,7 +110,7 @@ class _Node:
 
     async def _bind(self) -> asyncio.Server:
         settings = self._settings
-        tls = server_context(settings.tls) if settings.tls else None
+        tls = server_context(settings.tls.ca, settings.tls.cert, settings.tls.key) if settings.tls else None
         try:
             return await asyncio.get_running_loop().create_server(
                 lambda: Connection(self._front),

@@ -6,10 +6,10 @@ from typing import Any
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.engine.sizing import size_engine
-from loadstone.errors import InputError, RunError
 from loadstone.node.inference import Inference
-from loadstone.rehearsal import Rehearsal
-from loadstone.target import Target
+from loadstone.sdk.errors import InputError, RunError
+from loadstone.trial.target import Target
+from loadstone.trial.untimed import UntimedSink
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
             model.check(example)
         except InputError as error:
             raise _cannot_warm_up(str(error)) from error
-        engine.start(warm_up := Rehearsal())
+        engine.start(warm_up := UntimedSink())
         engine.submit(0, [example] * 2 * settings.width)
         engine.flush()
         if fault := warm_up.first_fault(2 * settings.width):
-            raise _cannot_warm_up(fault)
+            raise _cannot_warm_up(str(fault))
     info = {
         "description": description,
         "fingerprint": fingerprint,

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.config.text_files import read_lines
-from loadstone.errors import InputError
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.text_files import read_lines
 
 # Nanoseconds from the start, in order.
 Offsets: TypeAlias = NDArray[np.int64]

@@ -4,20 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loadstone.analysis.compliance import compare_replies, speed_reasons, write_accuracy_log
 from loadstone.config.loading import Loaded
-from loadstone.config.rules import BENCHMARKS, Benchmark
 from loadstone.config.schema import Config
-from loadstone.config.submission import AuditTest
-from loadstone.config.units import rough_duration
-from loadstone.errors import InputError
 from loadstone.procedures.run import Plan
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.compliance import compare_replies, speed_reasons, write_accuracy_log
-from loadstone.results.loadgen_logs import accuracy_replies
-from loadstone.results.result import Reason, Result, Summary
+from loadstone.rules.benchmarks import BENCHMARKS, AuditTest, Benchmark
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.progress import Progress
-from loadstone.trial import AUDIT_SETTINGS
-from loadstone.worker.messages import Workload
+from loadstone.trial.loadgen_logs import accuracy_replies
+from loadstone.trial.messages import Workload
+from loadstone.trial.result import Reason, Result, Summary
+from loadstone.trial.spec import AUDIT_SETTINGS
 
 
 def audit_scenarios(loaded: Loaded, progress: Progress) -> Summary:

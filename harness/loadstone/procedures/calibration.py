@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.config.units import duration_text, figure, rough_duration
+from loadstone.analysis import figures
+from loadstone.analysis.conditions import round_down, round_up
+from loadstone.analysis.early_stopping import slow_allowed
+from loadstone.analysis.verdict import Expectations
 from loadstone.procedures.warm_up import WarmUp, burst, is_restrained
-from loadstone.results import figures
-from loadstone.results.conditions import round_down, round_up
-from loadstone.results.early_stopping import slow_allowed
-from loadstone.results.folder import ResultFolder
-from loadstone.results.records import Columns
-from loadstone.results.result import Reason
-from loadstone.results.verdict import Expectations
-from loadstone.supervisor.cutoff import Cutoff
+from loadstone.sdk.units import duration_text, figure, rough_duration
+from loadstone.store.folder import ResultFolder
+from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
-from loadstone.target import Status
-from loadstone.trial import Trial
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
+from loadstone.trial.result import Reason
+from loadstone.trial.spec import Trial
 
 _MOST_SAMPLES = 200_000
 _MOST_HALVINGS = 6
@@ -66,12 +66,12 @@ class Calibrator:
 
     def measure_unless_refused(self, trial: Trial) -> float | None:
         """None if the server turns a burst away, as one with a rate limiter does."""
-        self.warm_up.ensure(trial, Cutoff())
+        self.warm_up.ensure(trial, EarlyStop())
         with suppress(_RefusedError):
-            return self.measure(trial, cutoff=Cutoff())
+            return self.measure(trial, early_stop=EarlyStop())
         return None
 
-    def measure(self, trial: Trial, seconds: float | None = None, cutoff: Cutoff | None = None) -> float:
+    def measure(self, trial: Trial, seconds: float | None = None, early_stop: EarlyStop | None = None) -> float:
         """The rate at which the target answers when it sets the pace, from ever longer trials."""
         self.warm_up.ensure(trial)
         wanted = seconds or _calibration_seconds(trial)
@@ -84,7 +84,7 @@ class Calibrator:
                 if streamed
                 else burst(trial, count)
             )
-            outcome = self._run(probe, "calibration", cutoff)
+            outcome = self._run(probe, "calibration", early_stop)
             if outcome.result.errors.keys() == {"overloaded"}:
                 raise _RefusedError
             if outcome.result.errors:
@@ -121,13 +121,13 @@ class Calibrator:
         )
         return Calibration(capacity, qps, hopeless)
 
-    def _run_warm_up(self, trial: Trial, cutoff: Cutoff | None) -> Outcome:
-        outcome = self._run(trial, "warm-up", cutoff)
+    def _run_warm_up(self, trial: Trial, early_stop: EarlyStop | None) -> Outcome:
+        outcome = self._run(trial, "warm-up", early_stop)
         shutil.rmtree(outcome.folder)
         return outcome
 
-    def _run(self, trial: Trial, purpose: str, cutoff: Cutoff | None = None) -> Outcome:
-        job = Job(trial, Expectations(purpose), cutoff=cutoff)
+    def _run(self, trial: Trial, purpose: str, early_stop: EarlyStop | None = None) -> Outcome:
+        job = Job(trial, Expectations(purpose), early_stop=early_stop)
         return self._runner.run(job, self._results, self._results.trial_folder())
 
 

@@ -6,12 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from loadstone.config.rules import SEEDS
-from loadstone.errors import InputError, suggest
-from loadstone.results.result import Summary
+from loadstone.rules.rounds import SEEDS
+from loadstone.sdk.errors import InputError, suggest
 from loadstone.submission.checker import check_tree, detect_round
 from loadstone.submission.findings import Finding
 from loadstone.supervisor.progress import Progress
+from loadstone.trial.result import Summary
 
 _OFFICIAL = ("tools/submission/submission_checker/main.py", "submission_checker/main.py", "main.py")
 _MOST_SECONDS = 1800

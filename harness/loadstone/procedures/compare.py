@@ -9,17 +9,25 @@ from typing import Any
 
 import yaml
 
-from loadstone.errors import InputError
+from loadstone.analysis.accuracy_changes import Accuracy, accuracies, judge_accuracy
+from loadstone.analysis.conditions import is_past_knee
+from loadstone.analysis.measures import (
+    Measure,
+    Noise,
+    interval,
+    measure_of,
+    noise_between,
+    noise_within,
+    scaled_measure,
+)
 from loadstone.reports.curves import overlay_curves
 from loadstone.reports.page import try_report
-from loadstone.results.accuracy_changes import Accuracy, accuracies, judge_accuracy
-from loadstone.results.conditions import is_past_knee
-from loadstone.results.folder import ResultFolder, check_destination
-from loadstone.results.measures import Measure, Noise, interval, measure_of, noise_between, noise_within, scaled_measure
-from loadstone.results.result import Result, Summary
-from loadstone.results.saved import Saved, read_records, read_saved
+from loadstone.sdk.errors import InputError
+from loadstone.store.folder import ResultFolder, check_destination
+from loadstone.store.saved import Saved, read_records, read_saved
 from loadstone.supervisor.progress import Progress
-from loadstone.trial import SWEEP
+from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import SWEEP
 
 # These follow from a calibration, and so differ between any two runs.
 _INCIDENTAL = ("calibrated_rate", "expected_qps", "expected_latency_ms", "seeds", "min_queries", "max_in_flight")

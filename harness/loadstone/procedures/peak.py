@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadstone.results.backlog import Drain
-from loadstone.results.tails import CAUTION, Tail, pool
+from loadstone.analysis.backlog import Drain
+from loadstone.analysis.tails import CAUTION, Tail, pool
 
 # Standard errors that make a failure certain.
 _CERTAINTY = 2.0

@@ -3,19 +3,20 @@
 import math
 from dataclasses import replace
 
-from loadstone.config.rules import BENCHMARKS, LATEST_ROUND, SEEDS
+from loadstone.analysis.conditions import round_down, round_up
+from loadstone.analysis.early_stopping import queries_needed
 from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server, Stream
 from loadstone.config.schema import Config, Mode
-from loadstone.config.units import byte_size, duration_text, rough_duration
 from loadstone.engine.sizing import size_engine
-from loadstone.errors import InputError, suggest
-from loadstone.machine import core_count
+from loadstone.machine.resources import core_count
 from loadstone.procedures.calibration import Calibration
-from loadstone.results.conditions import round_down, round_up
-from loadstone.results.early_stopping import queries_needed
-from loadstone.results.records import ROW
-from loadstone.trial import OFFLINE_SLACK, Trial
-from loadstone.worker.messages import Workload
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.rounds import LATEST_ROUND, SEEDS
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.units import byte_size, duration_text, rough_duration
+from loadstone.trial.messages import Workload
+from loadstone.trial.records import ROW
+from loadstone.trial.spec import OFFLINE_SLACK, Trial
 
 # Room for a target that is faster in the run than in its calibration.
 _OFFLINE_MARGIN = 1.2

@@ -9,18 +9,18 @@ from typing import Any
 
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import SingleStream
-from loadstone.config.units import figure
-from loadstone.engine.sizing import EngineSettings
-from loadstone.errors import InputError
-from loadstone.plugins.tracing import HARDWARE, LEVELS, Level
 from loadstone.procedures import planning
 from loadstone.procedures.session import Session, conduct
 from loadstone.profiling.capture import PROFILE, TRACE
-from loadstone.results.result import Result, Summary
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.tracing import HARDWARE, LEVELS, Level
+from loadstone.sdk.units import figure
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Job
-from loadstone.trial import SWEEP, Pacing
-from loadstone.worker.messages import Standalone, Survey, Workload
+from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.messages import Standalone, Survey, Workload
+from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import SWEEP, Pacing
 
 _WARM_UP_BATCHES = 3
 _ROWS = 20

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from loadstone.config.units import figure, rough_duration
+from loadstone.analysis import figures
+from loadstone.analysis.backlog import find_drain, queries_to_show_overload
+from loadstone.analysis.tails import Tail
 from loadstone.procedures.bracket import Peak, Search, Stage
 from loadstone.procedures.calibration import allowed_miss_share, misses_unloaded, rate_probe
 from loadstone.procedures.peak import Attempt, Goal
 from loadstone.procedures.session import Session
-from loadstone.results import figures
-from loadstone.results.backlog import find_drain, queries_to_show_overload
-from loadstone.results.records import Columns
-from loadstone.results.tails import Tail
-from loadstone.supervisor.cutoff import Cutoff
+from loadstone.sdk.units import figure, rough_duration
+from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.runner import Job, Outcome
-from loadstone.target import Status
-from loadstone.trial import Trial
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
+from loadstone.trial.spec import Trial
 
 # A trial near the peak runs on to this many times the percentile's misses, since its tail is evidence.
 _MISSES_WORTH_SEEING = 8
@@ -81,7 +81,7 @@ class RateTrials:
         seconds = max(trial.min_duration, trial.min_queries / qps)
         expectations = session.expectations(None if full_length else "probe", self.capacity)
         misses = _MISSES_WORTH_SEEING * (1 - (trial.percentile or 99) / 100) * trial.scheduled_samples()
-        outcome = session.run(Job(trial, expectations, seconds, cutoff=Cutoff(most_slow=math.ceil(misses))))
+        outcome = session.run(Job(trial, expectations, seconds, early_stop=EarlyStop(most_slow=math.ceil(misses))))
         self._failing = bool(outcome.result.errors)
         return self._judge(trial, outcome, full_length), outcome
 

@@ -3,24 +3,24 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from loadstone.analysis.measures import spreads
+from loadstone.analysis.verdict import unfinished_result
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Scenario, Server
 from loadstone.config.schema import Mode
-from loadstone.config.units import figure, rough_duration
-from loadstone.errors import InputError
-from loadstone.machine import available_memory
-from loadstone.plugins.tracing import FRAMEWORK, LEVELS
+from loadstone.machine.resources import available_memory
 from loadstone.procedures import planning
 from loadstone.procedures.calibration import Calibration
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.folder import free_bytes
-from loadstone.results.measures import spreads
-from loadstone.results.result import Reason, Result, Summary
-from loadstone.results.verdict import unfinished_result
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.tracing import FRAMEWORK, LEVELS
+from loadstone.sdk.units import figure, rough_duration
+from loadstone.store.folder import free_bytes
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job
-from loadstone.trial import Trial
-from loadstone.worker.messages import Workload
+from loadstone.trial.messages import Workload
+from loadstone.trial.result import Reason, Result, Summary
+from loadstone.trial.spec import Trial
 
 _MOST_RESIZES = 2
 _MOST_TRACED = 20_000

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from loadstone.config.loading import Loaded
-from loadstone.config.units import figure
-from loadstone.errors import InputError
 from loadstone.procedures import planning
 from loadstone.procedures.run import Plan
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.result import Summary
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import figure
 from loadstone.supervisor.progress import Progress
+from loadstone.trial.result import Summary
 
 
 def scale_out(loaded: Loaded, progress: Progress) -> Summary:

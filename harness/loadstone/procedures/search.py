@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from loadstone.analysis import figures
+from loadstone.analysis.symptoms import LIMITER
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Server
-from loadstone.config.units import figure, rough_duration
 from loadstone.procedures import planning
 from loadstone.procedures.bracket import Peak
 from loadstone.procedures.peak import Attempt, Goal
 from loadstone.procedures.rate_trials import RateTrials
 from loadstone.procedures.session import Session, conduct
-from loadstone.results import figures
-from loadstone.results.result import Result, Summary
-from loadstone.results.symptoms import LIMITER
-from loadstone.supervisor.cutoff import Cutoff
+from loadstone.sdk.units import figure, rough_duration
+from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Outcome
-from loadstone.trial import Trial
+from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import Trial
 
 # Queries a second, for a server that could not be calibrated.
 _CAUTIOUS_START = 16.0
@@ -73,7 +73,7 @@ class PeakSearch:
         session, outline, cap = self._session, self._outline, self._session.config.search.max_qps
         if cap:
             start = min(cap, outline.qps or cap)
-            session.calibrator.warm_up.ensure(replace(outline, qps=start), Cutoff())
+            session.calibrator.warm_up.ensure(replace(outline, qps=start), EarlyStop())
             return start, capacity
         if not capacity:
             session.progress.note("Calibrating.")

@@ -7,23 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loadstone.analysis.verdict import Expectations
 from loadstone.config.loading import Loaded
-from loadstone.errors import InputError, RunError
-from loadstone.machine import available_memory
+from loadstone.machine.resources import available_memory
+from loadstone.machine.system import describe_system
 from loadstone.procedures import planning
 from loadstone.procedures.calibration import Calibrator
 from loadstone.reports.page import try_report
-from loadstone.results.destination import held
-from loadstone.results.folder import ResultFolder, free_bytes
-from loadstone.results.interrupts import uninterrupted
-from loadstone.results.result import Result, Summary
-from loadstone.results.system import describe_system
-from loadstone.results.verdict import Expectations
+from loadstone.sdk.errors import InputError, RunError
+from loadstone.store.destination import held
+from loadstone.store.folder import ResultFolder, free_bytes
 from loadstone.supervisor.placement import placed
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
-from loadstone.trial import Trial
-from loadstone.worker.messages import Workload
+from loadstone.toolkit.interrupts import uninterrupted
+from loadstone.trial.messages import Workload
+from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import Trial
 
 
 @dataclass

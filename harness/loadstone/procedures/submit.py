@@ -4,24 +4,24 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loadstone.analysis.verdict import accuracy_reasons
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Server
-from loadstone.config.units import byte_size, rough_duration
-from loadstone.errors import InputError
 from loadstone.procedures import planning
 from loadstone.procedures.audit import benchmark_tests, run_audit, verify_audit
 from loadstone.procedures.calibration import Calibration
 from loadstone.procedures.run import Plan
 from loadstone.procedures.search import PeakSearch
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.folder import free_bytes
-from loadstone.results.result import Result, Summary
-from loadstone.results.verdict import accuracy_reasons
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import byte_size, rough_duration
+from loadstone.store.folder import free_bytes
 from loadstone.submission.adoption import Earlier, earlier_runs
 from loadstone.submission.checker import check_tree
 from loadstone.submission.entry import Entry, describe_entry
 from loadstone.submission.tree import check_room, write_tree
 from loadstone.supervisor.progress import Progress
+from loadstone.trial.result import Result, Summary
 
 # A search runs about this many probes of a tenth of the length, and two confirmations.
 _SEARCH_LENGTHS = 3.0

@@ -4,20 +4,20 @@ import math
 import time
 from dataclasses import replace
 
+from loadstone.analysis.conditions import is_past_knee
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Server
-from loadstone.config.units import byte_size, figure, rough_duration
-from loadstone.dispatch.settings import DispatchSettings
-from loadstone.errors import InputError
-from loadstone.machine import available_memory
+from loadstone.machine.resources import available_memory
 from loadstone.procedures import arrivals, planning
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.conditions import is_past_knee
-from loadstone.results.result import Result, Summary
-from loadstone.supervisor.cutoff import Cutoff
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import byte_size, figure, rough_duration
+from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Job
-from loadstone.trial import SWEEP, Pacing, Trial
+from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import SWEEP, Pacing, Trial
 
 # Shares of the capacity, closer together where the curve bends.
 _AROUND_THE_KNEE = (0.25, 0.5, 0.7, 0.8, 0.9, 1.0, 1.1)
@@ -104,7 +104,7 @@ class _Sweep:
         options = self._options
         if options.warmup != 0:
             lightest = min(options.qps or options.concurrency or [0])
-            self._session.calibrator.warm_up.ensure(self._at(lightest), Cutoff(), options.warmup)
+            self._session.calibrator.warm_up.ensure(self._at(lightest), EarlyStop(), options.warmup)
             time.sleep(options.warmup_pause)
 
     def _at(self, load: float | None) -> Trial:
@@ -122,7 +122,7 @@ class _Sweep:
         target = self._outline.target
         windows = [node.max_in_flight for node in target.nodes] if isinstance(target, DispatchSettings) else []
         trial = self._trial(self._closed_loop(sum(windows) or 2 * target.width, seconds))
-        outcome = self._session.run(Job(trial, self._session.expectations("calibration", None), cutoff=Cutoff()))
+        outcome = self._session.run(Job(trial, self._session.expectations("calibration", None), early_stop=EarlyStop()))
         self._capacity = capacity = outcome.result.throughput
         if not capacity:
             self._session.file(outcome.result, outcome.folder)
@@ -151,9 +151,11 @@ class _Sweep:
             percentile=99 if options.goodput_p99 else None,
         )
         seconds = self._seconds(load)
-        cutoff = Cutoff(options.stop_on_error, longest_drain=None if qps is None else _DRAIN_SECONDS + 2 * seconds)
+        early_stop = EarlyStop(
+            options.stop_on_error, longest_drain=None if qps is None else _DRAIN_SECONDS + 2 * seconds
+        )
         expectations = session.expectations(None, self._capacity, workers=options.workers)
-        outcome = session.run(Job(trial, expectations, seconds or None, cutoff=cutoff))
+        outcome = session.run(Job(trial, expectations, seconds or None, early_stop=early_stop))
         session.file(outcome.result, outcome.folder)
         return outcome.result
 

@@ -10,10 +10,7 @@ from typing import Any
 from loadstone.config.loading import Loaded
 from loadstone.config.scenarios import Offline, Server
 from loadstone.config.schema import WHOLE_SAMPLE
-from loadstone.config.units import duration_text, figure, rough_duration
-from loadstone.engine.sizing import EngineSettings
-from loadstone.errors import InputError
-from loadstone.machine import core_count
+from loadstone.machine.resources import core_count
 from loadstone.procedures import planning
 from loadstone.procedures.bracket import Peak
 from loadstone.procedures.climb import MARGIN, Climb, Point
@@ -21,10 +18,13 @@ from loadstone.procedures.peak import Attempt
 from loadstone.procedures.rate_trials import RateTrials
 from loadstone.procedures.run import Plan
 from loadstone.procedures.session import Session, conduct
-from loadstone.results.result import Summary
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import duration_text, figure, rough_duration
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Outcome
-from loadstone.trial import Trial
+from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.result import Summary
+from loadstone.trial.spec import Trial
 
 # Shares of the budget: for the whole climb, for one probe, and for one full-length trial.
 _CLIMB, _PROBE, _FULL = 0.6, 1 / 200, 1 / 30

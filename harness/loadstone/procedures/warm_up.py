@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from loadstone.config.units import rough_duration
-from loadstone.dispatch.settings import DispatchSettings
-from loadstone.results.records import Columns
-from loadstone.supervisor.cutoff import Cutoff
+from loadstone.sdk.units import rough_duration
+from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Outcome
-from loadstone.target import Status
-from loadstone.trial import Pacing, Trial
+from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
+from loadstone.trial.spec import Pacing, Trial
 
 # At a stated rate, a warm-up takes no longer than this, and so may be left out.
 _LONGEST_SECONDS = 2.0
@@ -27,24 +27,28 @@ _CACHE_PAIRS = 5
 
 class WarmUp:
     def __init__(
-        self, run: Callable[[Trial, Cutoff | None], Outcome], progress: Progress, warnings: list[str], check_cache: bool
+        self,
+        run: Callable[[Trial, EarlyStop | None], Outcome],
+        progress: Progress,
+        warnings: list[str],
+        check_cache: bool,
     ) -> None:
         """What the cache check finds is added to `warnings`."""
         self._run, self._progress, self._warnings = run, progress, warnings
         self._check_cache = check_cache
         self._warm: object = None
 
-    def ensure(self, trial: Trial, cutoff: Cutoff | None = None, requests: int | None = None) -> None:
+    def ensure(self, trial: Trial, early_stop: EarlyStop | None = None, requests: int | None = None) -> None:
         """Give each new instance a batch or two, or exactly `requests`, so that nothing timed pays for first use."""
         if self._warm == trial.target or requests == 0:
             return
         self._warm, gap = trial.target, _gap(trial)
         if self._check_cache and requests is None and 4 * gap <= _LONGEST_SECONDS:
             self._check_cache = False
-            self._look_for_cache(trial, cutoff)
+            self._look_for_cache(trial, early_stop)
         most = math.floor(_LONGEST_SECONDS / gap) if gap else math.inf
         if count := requests or int(min(2 * trial.target.width, most)):
-            self._run(_untimed(trial, count), cutoff)
+            self._run(_untimed(trial, count), early_stop)
         time.sleep(min(gap, _LONGEST_SECONDS))
 
     def await_recovery(self, trial: Trial) -> None:
@@ -53,7 +57,7 @@ class WarmUp:
         patience = min(_MOST_RECOVERY_SECONDS, max(_LEAST_RECOVERY_SECONDS, 4 * timeout))
         self._progress.note(f"Waiting up to {rough_duration(patience)} for one request to be answered again.")
         deadline, pause = time.monotonic() + patience, 0.1
-        while errors := self._run(_untimed(trial, 1), Cutoff()).result.errors:
+        while errors := self._run(_untimed(trial, 1), EarlyStop()).result.errors:
             passing = errors.keys() & {"timeout", "overloaded"}
             if time.monotonic() + pause > deadline or (pause > 0.3 and not passing):
                 self._progress.note("It is still failing; going on all the same.")
@@ -61,7 +65,7 @@ class WarmUp:
             time.sleep(pause)
             pause = min(1.0, 2 * pause)
 
-    def _look_for_cache(self, trial: Trial, cutoff: Cutoff | None) -> None:
+    def _look_for_cache(self, trial: Trial, early_stop: EarlyStop | None) -> None:
         """Sends unused samples twice each. The first is left out, since the nodes' check has used it."""
         fresh = list(range(trial.performance_samples - 1, 0, -1))[: 1 + _CACHE_PAIRS]
         if len(fresh) < _CACHE_PAIRS:
@@ -70,7 +74,7 @@ class WarmUp:
         opening = [] if isinstance(trial.target, DispatchSettings) else [0]
         for samples in (fresh[:1], fresh[1:]):
             indices = [*opening, *np.repeat(samples, 2).tolist()]
-            times = _service_times(self._run(_one_by_one(trial, indices), cutoff).records)[-2 * len(samples) :]
+            times = _service_times(self._run(_one_by_one(trial, indices), early_stop).records)[-2 * len(samples) :]
             first, again = times[::2], times[1::2]
             if (
                 len(times) < 2 * len(samples)

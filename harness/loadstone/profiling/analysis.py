@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from loadstone.plugins.tracing import Span
 from loadstone.profiling.nesting import Tree
+from loadstone.sdk.tracing import Span
 
 _SUMMED = ("flops", "bytes", "gpu_ns")
 

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import perf_counter_ns
 
-from loadstone.plugins import tracing
-from loadstone.plugins.tracing import LEVELS, Level, Span
 from loadstone.profiling.analysis import analyse
 from loadstone.profiling.nesting import nest
-from loadstone.results.folder import write_json, write_whole
+from loadstone.sdk import tracing
+from loadstone.sdk.tracing import LEVELS, Level, Span
+from loadstone.toolkit.files import write_json, write_whole
 
 TRACE, PROFILE = "trace.json", "profile.json"
 

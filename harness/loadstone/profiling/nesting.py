@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from loadstone.plugins.tracing import Span
+from loadstone.sdk.tracing import Span
 
 # Each span with its parent, parents first.
 Tree: TypeAlias = list[tuple[Span, Span | None]]

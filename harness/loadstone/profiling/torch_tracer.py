@@ -17,8 +17,8 @@ from torch.nn.modules import module as modules
 from torch.profiler import ProfilerActivity, _ExperimentalConfig, profile  # type: ignore[attr-defined]
 from torch.utils._pytree import tree_leaves
 
-from loadstone.plugins import tracing
-from loadstone.plugins.tracing import Span
+from loadstone.sdk import tracing
+from loadstone.sdk.tracing import Span
 
 _log = logging.getLogger("loadstone")
 

@@ -3,7 +3,7 @@
 import io
 import zlib
 
-from loadstone.errors import InputError
+from loadstone.sdk.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # zlib copies whatever follows a member's end, so with many members it must be given little at a time.

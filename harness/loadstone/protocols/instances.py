@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
-from loadstone.plugins.signature import Arrays, Tensor
 from loadstone.protocols.json_values import ERROR_KEYS, is_empty, refuse_error, to_array
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.signature import Arrays, Tensor
 
 # Text holds no control characters but tabs and line ends.
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")

@@ -7,11 +7,11 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
-from loadstone.plugins.signature import Arrays
 from loadstone.protocols.instances import is_named, to_strings
 from loadstone.protocols.json_values import to_array
 from loadstone.protocols.plain_http import BODY, parse_body
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.signature import Arrays
 
 
 def read_outputs(body: bytes, names: Sequence[str], items: int) -> Arrays:

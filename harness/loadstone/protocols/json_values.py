@@ -9,9 +9,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from loadstone.binding import cast
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import Ask
+from loadstone.sdk.binding import cast
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import Ask
 
 MAX_RANK = 16
 ERROR_KEYS = ("error", "errors")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from loadstone.errors import InputError, suggest
-from loadstone.plugins.protocol import Ask, Protocol
-from loadstone.plugins.signature import Signature, Tensor
 from loadstone.protocols.kserve_codec import DTYPES
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.protocol import Ask, Protocol
+from loadstone.sdk.signature import Signature, Tensor
 
 _COMPUTE = ("compute_input", "compute_infer", "compute_output")
 

@@ -11,11 +11,11 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import JSON_HEADERS
-from loadstone.plugins.signature import Arrays, Tensor
 from loadstone.protocols.json_values import MAX_RANK, parse_object, parse_reply, to_array, to_json
 from loadstone.protocols.raw_tensors import from_raw, to_raw
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import JSON_HEADERS
+from loadstone.sdk.signature import Arrays, Tensor
 
 Side: TypeAlias = Literal["inputs", "outputs"]
 Headers: TypeAlias = tuple[tuple[str, str], ...]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import Ask, Request
-from loadstone.plugins.signature import Arrays
 from loadstone.protocols.kserve import KServe
 from loadstone.protocols.kserve_codec import NUMPY_TYPES, datatype_of
 from loadstone.protocols.raw_tensors import from_raw, to_raw
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import Ask, Request
+from loadstone.sdk.signature import Arrays
 
 _SERVICE = "/inference.GRPCInferenceService/"
 _INFER = f"{_SERVICE}ModelInfer"

@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 import orjson
 
-from loadstone.plugins.protocol import JSON_HEADERS, Ask, Request
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import kserve_codec
 from loadstone.protocols.json_values import ask_json
 from loadstone.protocols.kserve import KServe
+from loadstone.sdk.protocol import JSON_HEADERS, Ask, Request
+from loadstone.sdk.signature import Arrays, Signature
 
 
 class KServeHttp(KServe):

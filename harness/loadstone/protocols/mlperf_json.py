@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.json_values import parse_object, parse_reply, to_array, to_json
 from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request
+from loadstone.sdk.signature import Arrays, Signature
 
 _LOGITS = ("start_logits", "end_logits")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from loadstone.plugins.model import Description
+from loadstone.sdk.model import Description
 
 INFO_PATH = "/loadstone/v1/info"
 TELEMETRY_PATH = "/loadstone/v1/telemetry"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.instances import nested
 from loadstone.protocols.json_values import ERROR_KEYS, is_empty, parse_json, parse_object, refuse_error, to_json
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.signature import Arrays, Signature
 
 # The one output of a reply: its bytes, or those of the JSON under `nodes.expect.key`.
 BODY = "body"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
+from loadstone.sdk.errors import InputError
 
 
 def to_raw(array: NDArray[Any]) -> bytes:

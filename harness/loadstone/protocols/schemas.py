@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from loadstone.errors import InputError
-from loadstone.plugins.extras import require
+from loadstone.sdk.errors import InputError
+from loadstone.toolkit.extras import require
 
 require("grpc", "grpc")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from loadstone.target import UNKNOWN
+from loadstone.trial.fault import UNKNOWN
 
 _OURS = re.compile(rb"queue;dur=(\d{1,9}\.\d+), compute;dur=(\d{1,9}\.\d+), batch;desc=(\d{1,9})$")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')

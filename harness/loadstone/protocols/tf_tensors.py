@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.errors import InputError
-from loadstone.plugins.signature import Signature, Tensor
 from loadstone.protocols.raw_tensors import from_raw
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.signature import Signature, Tensor
 
 # Each type's number, our name for it, and the field that lists its values.
 TYPES = {

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import Ask, Protocol, Request
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols.tf_tensors import TYPES, fill_proto, from_proto, read_signature
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import Ask, Protocol, Request
+from loadstone.sdk.signature import Arrays, Signature
 
 _SERVICE = "/tensorflow.serving.PredictionService/"
 _STATUS = "/tensorflow.serving.ModelService/GetModelStatus"

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from loadstone.errors import InputError, suggest
-from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import instances
 from loadstone.protocols.json_values import ask_json, parse_reply, to_json
 from loadstone.protocols.tf_tensors import read_signature
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.signature import Arrays, Signature
 
 
 class TfServingRest(Protocol):

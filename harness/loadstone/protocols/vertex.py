@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from loadstone.errors import InputError
-from loadstone.plugins.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
-from loadstone.plugins.signature import Arrays, Signature
 from loadstone.protocols import instances, kserve_codec
 from loadstone.protocols.json_values import parse_reply, to_json
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.signature import Arrays, Signature
 
 _SERVICE = "/google.cloud.aiplatform.v1.PredictionService/"
 _SCHEMA = {

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from loadstone.reports import curves
-from loadstone.results.records import Columns
-from loadstone.results.result import Result
-from loadstone.trial import SWEEP
+from loadstone.trial.records import Columns
+from loadstone.trial.result import Result
+from loadstone.trial.spec import SWEEP
 
 # It would announce the building of its font cache.
 logging.getLogger("matplotlib").setLevel(logging.ERROR)

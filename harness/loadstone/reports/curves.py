@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.results import figures
-from loadstone.results.records import Columns
-from loadstone.results.saved import Saved, read_records
-from loadstone.target import Status
-from loadstone.trial import SWEEP
+from loadstone.analysis import figures
+from loadstone.store.saved import Saved, read_records
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
+from loadstone.trial.spec import SWEEP
 
 _POINTS = 100
 

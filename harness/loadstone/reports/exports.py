@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from loadstone.results.folder import write_whole
-from loadstone.results.records import Columns
-from loadstone.results.result import Summary
-from loadstone.target import UNKNOWN, Status
+from loadstone.toolkit.files import write_whole
+from loadstone.trial.fault import UNKNOWN, Status
+from loadstone.trial.records import Columns
+from loadstone.trial.result import Summary
 
 _CHUNK = 65536
 _TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute")

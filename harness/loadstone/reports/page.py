@@ -8,14 +8,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loadstone.config.units import figure
-from loadstone.errors import LoadstoneError, RunError
 from loadstone.reports import tables
 from loadstone.reports.exports import write_records_csv, write_sweep_csv
 from loadstone.reports.table import title_of
-from loadstone.results.folder import write_whole
-from loadstone.results.result import Result, Summary
-from loadstone.results.saved import read_records, read_saved
+from loadstone.sdk.errors import LoadstoneError, RunError
+from loadstone.sdk.units import figure
+from loadstone.store.saved import read_records, read_saved
+from loadstone.toolkit.files import write_whole
+from loadstone.trial.result import Result, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

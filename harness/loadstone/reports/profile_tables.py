@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from loadstone.reports.table import Table, cell, title_of
-from loadstone.results.result import Result, Summary
+from loadstone.reports.table import ReportTable, cell, title_of
+from loadstone.trial.result import Result, Summary
 
 _LONGEST_NAME = 60
 
 
-def profile_tables(summary: Summary) -> Iterator[Table]:
+def profile_tables(summary: Summary) -> Iterator[ReportTable]:
     answer = summary.answer
     rows = [[row["level"], cell(row["ms"]), f"{row['overhead_percent']:+.1f}%"] for row in answer.get("levels", ())]
-    yield Table(
+    yield ReportTable(
         "Levels",
         ["Level"],
         ["Median ms", "Overhead"],
@@ -20,7 +20,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         "Each level is a run of its own, so its overhead includes noise.",
     )
     rows = [[row["name"], row["level"], cell(row["ms"])] for row in answer.get("steps", ())]
-    yield Table(
+    yield ReportTable(
         "Steps",
         ["Step", "Level"],
         ["ms"],
@@ -32,7 +32,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         [_short(row["name"]), row["type"] or "", _short(" ".join(map(_shape, row["shapes"] or ())), 36), *_numbers(row)]
         for row in answer.get("layers", ())
     ]
-    yield Table(
+    yield ReportTable(
         "Top layers",
         ["Layer", "Type", "Inputs"],
         numbers,
@@ -40,7 +40,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         "For each batch, less inner layers. MB is the size of the outputs, and FLOPs are estimates from shapes.",
     )
     rows = [[_short(row["name"]), *_numbers(row)] for row in answer.get("operators", ())]
-    yield Table(
+    yield ReportTable(
         "Operator types",
         ["Operator"],
         numbers,
@@ -48,11 +48,11 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         f"They cover {cell(answer.get('operators_percent_of_predict'), '%')} of the predict span.",
     )
     rows = [[_short(row["name"]), row["operator"], *_numbers(row)[:3]] for row in answer.get("kernels", ())]
-    yield Table("Kernels and copies", ["Kernel", "Operator"], numbers[:3], rows)
-    yield Table(
+    yield ReportTable("Kernels and copies", ["Kernel", "Operator"], numbers[:3], rows)
+    yield ReportTable(
         "CUDA calls", ["Call"], numbers[:3], [[row["name"], *_numbers(row)[:3]] for row in answer.get("calls", ())]
     )
-    yield Table(
+    yield ReportTable(
         "GPU counters",
         ["Kernel", "Counter"],
         ["Mean"],
@@ -64,7 +64,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
         "items_per_s",
     ]
     headings = ["Batch", "Loading", "Compute", "Total", "Loading/it", "Compute/it", "Total/it", "Items/s"]
-    yield Table(
+    yield ReportTable(
         "Standalone",
         [],
         headings,
@@ -73,7 +73,7 @@ def profile_tables(summary: Summary) -> Iterator[Table]:
     )
 
 
-def telemetry_tables(results: Sequence[Result]) -> Iterator[Table]:
+def telemetry_tables(results: Sequence[Result]) -> Iterator[ReportTable]:
     hosts = [(result, host) for result in results for host in result.telemetry]
     rows = [
         [
@@ -83,7 +83,7 @@ def telemetry_tables(results: Sequence[Result]) -> Iterator[Table]:
         ]
         for result, host in hosts
     ]
-    yield Table(
+    yield ReportTable(
         "CPU and memory",
         ["Run", "Where"],
         ["Cores", "Machine's cores", "Peak MB"],
@@ -112,7 +112,7 @@ def telemetry_tables(results: Sequence[Result]) -> Iterator[Table]:
         for gpu in host.gpus
     ]
     note = "Energy is the run's, on its GPUs only, and is not an MLPerf power result. A dash is unavailable."
-    yield Table("GPUs", ["Run", "GPU", "Throttled"], ["Busy", "GB", "MHz", "°C", "W", "J/sample"], rows, note)
+    yield ReportTable("GPUs", ["Run", "GPU", "Throttled"], ["Busy", "GB", "MHz", "°C", "W", "J/sample"], rows, note)
 
 
 def _numbers(row: dict[str, Any]) -> list[str]:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadstone.config.units import figure
-from loadstone.results.result import Result
+from loadstone.sdk.units import figure
+from loadstone.trial.result import Result
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     # The headings of the columns of text, then of those of numbers.
     labels: Sequence[str]

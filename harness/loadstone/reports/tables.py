@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from loadstone.analysis.conditions import is_past_knee
 from loadstone.reports.profile_tables import profile_tables, telemetry_tables
-from loadstone.reports.table import Table, cell, headline, title_of
-from loadstone.results.conditions import is_past_knee
-from loadstone.results.result import Result, Summary
+from loadstone.reports.table import ReportTable, cell, headline, title_of
+from loadstone.trial.result import Result, Summary
 
 _MISSES = "A tail within the bound can still fail: MLPerf's early-stopping test allows a short run fewer misses."
 _LATENCIES = ("p50", "p90", "p99")
 _PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compute": "Compute"}
 
 
-def tables_of(summary: Summary) -> list[Table]:
+def tables_of(summary: Summary) -> list[ReportTable]:
     shown = summary.results if summary.command == "sweep" else featured(summary)
     timed = [result for result in shown if result.mode == "performance" and summary.command != "profile"]
     tables = [*_BY_COMMAND.get(summary.command, _scenarios)(summary), *telemetry_tables(timed)]
@@ -37,7 +37,7 @@ def warnings_of(results: Sequence[Result]) -> Iterator[str]:
         yield ("" if len(having) == len(results) else f"{', '.join(dict.fromkeys(having))}: ") + warning
 
 
-def _scenarios(summary: Summary) -> Iterator[Table]:
+def _scenarios(summary: Summary) -> Iterator[ReportTable]:
     rows = []
     for result in summary.results:
         # Offline and accuracy runs queue samples on purpose, so their latencies say nothing of the model.
@@ -53,7 +53,7 @@ def _scenarios(summary: Summary) -> Iterator[Table]:
         ]
         rows.append([*texts, *(cell((timed or {}).get(name)) for name in _LATENCIES), tally])
     numbers = [*(f"{name} ms" for name in _LATENCIES), "OK"]
-    yield Table("Results", ["Scenario", "Mode", "Verdict", "Result", "Limited by"], numbers, rows)
+    yield ReportTable("Results", ["Scenario", "Mode", "Verdict", "Result", "Limited by"], numbers, rows)
     spread = [
         [
             f"{row['name']}, {row['unit']}",
@@ -63,14 +63,14 @@ def _scenarios(summary: Summary) -> Iterator[Table]:
         ]
         for row in summary.answer.get("spread", ())
     ]
-    yield Table("Spread", ["Figure"], ["Valid runs", "Median", "Least", "Most", "Deviation"], spread)
+    yield ReportTable("Spread", ["Figure"], ["Valid runs", "Median", "Least", "Most", "Deviation"], spread)
     # Accuracy runs are left out of these, unless there is nothing else or they went wrong.
     shown = [result for result in summary.results if result.mode == "performance" or not result.valid]
     yield _nodes(shown or summary.results)
     yield _sizes([result for result in shown if result.scenario != "Offline"])
 
 
-def _nodes(results: Sequence[Result]) -> Table:
+def _nodes(results: Sequence[Result]) -> ReportTable:
     rows = [
         [
             title_of(result).removesuffix(" performance"),
@@ -84,10 +84,10 @@ def _nodes(results: Sequence[Result]) -> Table:
     note = "Times are in ms. A node's last four are means."
     if retries := sum(node.retries for result in results for node in result.nodes):
         note += f" {retries:,} requests were sent again, because a reused connection had closed."
-    return Table("Nodes", ["Run", "Node"], ["OK", "Failed", "p99", *_PARTS.values()], rows, note)
+    return ReportTable("Nodes", ["Run", "Node"], ["OK", "Failed", "p99", *_PARTS.values()], rows, note)
 
 
-def _sizes(results: Sequence[Result]) -> Table:
+def _sizes(results: Sequence[Result]) -> ReportTable:
     rows = [
         [
             result.scenario,
@@ -98,7 +98,9 @@ def _sizes(results: Sequence[Result]) -> Table:
         for result in results
         for band in (result.items.by_size if result.items else ())
     ]
-    return Table("Latency by size", ["Scenario", "Items"], ["Samples", *(f"{name} ms" for name in _LATENCIES)], rows)
+    return ReportTable(
+        "Latency by size", ["Scenario", "Items"], ["Samples", *(f"{name} ms" for name in _LATENCIES)], rows
+    )
 
 
 def _failed_within_bound(step: dict[str, Any], result: Result) -> bool:
@@ -107,7 +109,7 @@ def _failed_within_bound(step: dict[str, Any], result: Result) -> bool:
     return not step["passed"] and 0 < (step["latency_ms"] or 0) <= result.settings["latency_bound_ms"]
 
 
-def _search(summary: Summary) -> Iterator[Table]:
+def _search(summary: Summary) -> Iterator[ReportTable]:
     trials = list(zip(summary.answer.get("path", ()), summary.results, strict=False))
     rows = [
         [
@@ -124,11 +126,13 @@ def _search(summary: Summary) -> Iterator[Table]:
         for step, result in trials
     ]
     note = _MISSES if any(_failed_within_bound(*pair) for pair in trials) else ""
-    yield Table("Trials", ["Trial", "Verdict", "Cause", "Limited by"], ["Queries/s", "Tail ms", "Seconds"], rows, note)
+    yield ReportTable(
+        "Trials", ["Trial", "Verdict", "Cause", "Limited by"], ["Queries/s", "Tail ms", "Seconds"], rows, note
+    )
     yield _nodes(featured(summary))
 
 
-def _sweep(summary: Summary) -> Iterator[Table]:
+def _sweep(summary: Summary) -> Iterator[ReportTable]:
     closed = any(point.settings.get("concurrency") for point in summary.results)
     rows = [
         [
@@ -143,7 +147,7 @@ def _sweep(summary: Summary) -> Iterator[Table]:
         for point in summary.results
     ]
     numbers = ["Clients" if closed else "Asked/s", "Sent/s", "Done/s", "OK", "Errors", "Mean", *_LATENCIES, "Late"]
-    yield Table(
+    yield ReportTable(
         "Points",
         ["Verdict", "Limited by"],
         numbers,
@@ -158,22 +162,22 @@ def _sweep(summary: Summary) -> Iterator[Table]:
         for point in summary.results[-1:]
         for clock in point.workers
     ]
-    yield Table("Workers", ["Worker"], ["Clock ahead, ms", "Give or take"], clocks)
+    yield ReportTable("Workers", ["Worker"], ["Clock ahead, ms", "Give or take"], clocks)
 
 
-def _scale(summary: Summary) -> Iterator[Table]:
+def _scale(summary: Summary) -> Iterator[ReportTable]:
     rows = [
         [_limit(result), str(row["nodes"]), cell(row["throughput"]), cell(row["efficiency_percent"], "%")]
         for row, result in zip(summary.answer.get("scaling", ()), summary.results, strict=False)
     ]
-    yield Table("Scaling", ["Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
+    yield ReportTable("Scaling", ["Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
     yield _nodes(summary.results[-1:])
 
 
-def _tune(summary: Summary) -> Iterator[Table]:
+def _tune(summary: Summary) -> Iterator[ReportTable]:
     steps = summary.answer.get("steps") or [{"engine": {}}]
     rows = [[*map(str, step["engine"].values()), cell(step["estimate"])] for step in steps if step["engine"]]
-    yield Table("Steps", [], [*steps[0]["engine"], "Estimate/s"], rows, "Estimates come from short probes.")
+    yield ReportTable("Steps", [], [*steps[0]["engine"], "Estimate/s"], rows, "Estimates come from short probes.")
     rows = [
         [
             ", ".join(f"{key} {value}" for key, value in result.settings["engine"].items()),
@@ -182,16 +186,16 @@ def _tune(summary: Summary) -> Iterator[Table]:
         ]
         for result in summary.results
     ]
-    yield Table("Confirmation", ["Engine", "Verdict"], ["Samples/s"], rows)
+    yield ReportTable("Confirmation", ["Engine", "Verdict"], ["Samples/s"], rows)
 
 
-def _compare(summary: Summary) -> Iterator[Table]:
+def _compare(summary: Summary) -> Iterator[ReportTable]:
     answer = summary.answer
     rows = [
         [key, *("-" if value is None else str(value) for value in values)]
         for key, values in answer["differences"].items()
     ]
-    yield Table("What differs", ["Differs in", *answer["runs"]], [], rows)
+    yield ReportTable("What differs", ["Differs in", *answer["runs"]], [], rows)
 
     def row(change: dict[str, Any]) -> list[str]:
         percent, noise = change["change_percent"], change["noise_percent"]
@@ -203,7 +207,7 @@ def _compare(summary: Summary) -> Iterator[Table]:
         return [change["run"], f"{change['name']}, {change['unit']}", change["verdict"], *values, *moved]
 
     note = f"The baseline is {answer['runs'][0]}. Noise is the reach of a 95% interval for the ratio."
-    yield Table(
+    yield ReportTable(
         "Changes",
         ["Run", "Figure", "Verdict"],
         ["Baseline", "Value", "Change", "Noise"],
@@ -220,7 +224,7 @@ def _limit(result: Result) -> str:
     return result.limit.by if result.limit else "-"
 
 
-_BY_COMMAND: dict[str, Callable[[Summary], Iterator[Table]]] = {
+_BY_COMMAND: dict[str, Callable[[Summary], Iterator[ReportTable]]] = {
     "search": _search,
     "sweep": _sweep,
     "scale": _scale,

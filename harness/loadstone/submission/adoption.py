@@ -8,14 +8,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from loadstone.errors import InputError
-from loadstone.results.loadgen_logs import ACCURACY_LOG, SUMMARY_LOG, read_detail_log
-from loadstone.results.replacement import whole_copy
-from loadstone.results.result import Result
-from loadstone.results.saved import read_records, read_saved
-from loadstone.results.system import describe_system
-from loadstone.results.verdict import trial_settings
-from loadstone.trial import Trial
+from loadstone.analysis.verdict import trial_settings
+from loadstone.machine.system import describe_system
+from loadstone.sdk.errors import InputError
+from loadstone.store.replacement import whole_copy
+from loadstone.store.saved import read_records, read_saved
+from loadstone.trial.loadgen_logs import ACCURACY_LOG, SUMMARY_LOG, read_detail_log
+from loadstone.trial.result import Result
+from loadstone.trial.spec import Trial
 
 _ALWAYS = ("engine", "total_samples", "samples_per_query")
 _WHEN_TIMED = ("seeds", "performance_samples", "percentile", "latency_bound_ms")

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from loadstone.results.compliance import speed_reasons
-from loadstone.results.figures import SCORE_KEYS
-from loadstone.results.loadgen_logs import ACCURACY_LOG, DetailLog
+from loadstone.analysis.compliance import speed_reasons
+from loadstone.analysis.figures import SCORE_KEYS
 from loadstone.submission.benchmarks import Requirements
 from loadstone.submission.claim import Claim
 from loadstone.submission.findings import text_of
 from loadstone.submission.run_checks import OVERLOOKED, audit_settings, check_reply_log, check_timed_run
+from loadstone.trial.loadgen_logs import ACCURACY_LOG, DetailLog
 
 _PASS = "TEST PASS"
 _SCORE_FILES = ("baseline_accuracy.txt", "compliance_accuracy.txt")

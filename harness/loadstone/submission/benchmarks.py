@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from loadstone.config.rules import BENCHMARKS, MIN_DURATION, PERCENTILES
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.rounds import MIN_DURATION, PERCENTILES
 
 _NUMBER = r"(\d+\.?\d*)"
 _ALIASES = {

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.rules import LATEST_ROUND, PAST_ROUNDS, SEEDS
 from loadstone.config.scenarios import NAMES
-from loadstone.results.loadgen_logs import DETAIL_LOG, DetailLog, read_detail_log
+from loadstone.rules.rounds import LATEST_ROUND, PAST_ROUNDS, SEEDS
 from loadstone.submission import fields
 from loadstone.submission.audit_checks import check_audits
 from loadstone.submission.benchmarks import REQUIREMENTS, Requirements, benchmark_of
@@ -15,6 +14,7 @@ from loadstone.submission.claim import Claim
 from loadstone.submission.endpoints_checks import check_endpoints_result, is_endpoints_result
 from loadstone.submission.findings import Finding, Findings
 from loadstone.submission.run_checks import OVERLOOKED, check_runs
+from loadstone.trial.loadgen_logs import DETAIL_LOG, DetailLog, read_detail_log
 
 REHEARSAL_MARK = "NOT_SUBMITTABLE.md"
 _DIVISIONS = ("closed", "open", "network")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.rules import BENCHMARKS
+from loadstone.rules.benchmarks import BENCHMARKS
 from loadstone.submission import fields
 from loadstone.submission.benchmarks import REQUIREMENTS, Requirements, Target
 from loadstone.submission.findings import Findings

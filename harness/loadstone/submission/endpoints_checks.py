@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from loadstone.config.rules import SEEDS
-from loadstone.results.loadgen_logs import DETAIL_LOG, finite_number
+from loadstone.rules.rounds import SEEDS
 from loadstone.submission.benchmarks import Requirements
 from loadstone.submission.claim import Claim
 from loadstone.submission.findings import text_of
+from loadstone.trial.loadgen_logs import DETAIL_LOG, finite_number
 
 _PERFORMANCE, _ACCURACY = "performance/result_summary.json", "accuracy/accuracy_results.json"
 _AUDIT_NAMES = {

@@ -7,12 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.rules import BENCHMARKS
 from loadstone.config.schema import Config
-from loadstone.errors import InputError, suggest
-from loadstone.results.system import describe_system
+from loadstone.machine.system import describe_system
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.sdk.errors import InputError, suggest
 from loadstone.submission import fields
-from loadstone.worker.messages import Workload
+from loadstone.trial.messages import Workload
 
 _UNSTATED = "not stated"
 

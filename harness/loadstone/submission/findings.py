@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from loadstone.results.loadgen_logs import DETAIL_LOG, DetailLog, read_detail_log
-from loadstone.results.result import Reason
+from loadstone.trial.loadgen_logs import DETAIL_LOG, DetailLog, read_detail_log
+from loadstone.trial.result import Reason
 
 
 class Finding(Reason, frozen=True):

@@ -5,14 +5,14 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from loadstone.config.rules import SAMPLES_PER_QUERY, SEEDS
-from loadstone.results.figures import SCORE_KEYS
-from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog
+from loadstone.analysis.figures import SCORE_KEYS
+from loadstone.rules.rounds import SAMPLES_PER_QUERY, SEEDS
 from loadstone.submission import fields
 from loadstone.submission.benchmarks import Requirements
 from loadstone.submission.claim import Claim
 from loadstone.submission.findings import text_of
-from loadstone.trial import AUDIT_SETTINGS
+from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog
+from loadstone.trial.spec import AUDIT_SETTINGS
 
 _MOST_LOG_BYTES = 10240
 # MLCommons' checker overlooks these wherever it lists a folder.

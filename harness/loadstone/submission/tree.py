@@ -9,18 +9,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.rules import BENCHMARKS
 from loadstone.config.scenarios import NAMES
-from loadstone.errors import InputError, RunError
-from loadstone.results.claim import claimed
-from loadstone.results.files import files_under, link_whole, write_json, write_whole
-from loadstone.results.interrupts import uninterrupted
-from loadstone.results.layout import final_name
-from loadstone.results.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, read_detail_log
-from loadstone.results.result import Result
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.sdk.errors import InputError, RunError
+from loadstone.store.claim import claimed
+from loadstone.store.layout import final_name
 from loadstone.submission import fields
 from loadstone.submission.checker import REHEARSAL_MARK, round_of
 from loadstone.submission.entry import Entry
+from loadstone.toolkit.files import files_under, link_whole, write_json, write_whole
+from loadstone.toolkit.interrupts import uninterrupted
+from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, read_detail_log
+from loadstone.trial.result import Result
 
 # For each scenario and mode or test, its result and its folder.
 Runs = Mapping[tuple[str, str], tuple[Result, Path]]

@@ -7,10 +7,10 @@ from multiprocessing import Pipe
 
 from loadstone.config.network import Secret
 from loadstone.config.schema import Config
-from loadstone.config.units import rough_duration
-from loadstone.errors import LoadstoneError, RunError
-from loadstone.machine import Core
-from loadstone.processes import Child
+from loadstone.machine.resources import Core
+from loadstone.sdk.errors import LoadstoneError, RunError
+from loadstone.sdk.units import rough_duration
+from loadstone.toolkit.processes import Child
 
 
 def node_config(config: Config, name: str, host: str, token: Secret | None) -> Config:

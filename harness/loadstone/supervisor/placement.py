@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from loadstone.config.schema import Config
-from loadstone.machine import available_memory, core_count, core_groups
-from loadstone.results.system import describe_gpus
-from loadstone.supervisor.crew import Worker
+from loadstone.machine.resources import available_memory, core_count, core_groups
+from loadstone.machine.system import describe_gpus
 from loadstone.supervisor.node_process import NodeProcess, node_config
 from loadstone.supervisor.progress import Progress
+from loadstone.supervisor.worker_group import Worker
 from loadstone.supervisor.worker_process import WorkerProcess
 
 
@@ -20,9 +20,9 @@ def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[tu
     with ExitStack() as stack:
         workers: list[Worker] = []
         if cluster := config.cluster:
-            from loadstone.cluster.site import Site
+            from loadstone.supervisor.cluster.ray_cluster import RayCluster
 
-            site = stack.enter_context(closing(Site(cluster, progress.note)))
+            site = stack.enter_context(closing(RayCluster(cluster, progress.note)))
             if not config.nodes.urls:
                 config, environment = site.start_nodes(config)
             if sweeping and cluster.place_workers:

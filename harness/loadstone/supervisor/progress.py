@@ -2,8 +2,8 @@
 
 from contextvars import ContextVar
 
-from loadstone.results.records import Counters
-from loadstone.results.result import Result, Summary
+from loadstone.trial.records import Counters
+from loadstone.trial.result import Result, Summary
 
 
 class Progress:

@@ -7,27 +7,27 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from loadstone.analysis.server_times import drop_impossible_times
+from loadstone.analysis.verdict import Evidence, Expectations, judge, unfinished_result
 from loadstone.config.schema import Config
-from loadstone.dispatch.settings import DispatchSettings, NodeSettings
 from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
-from loadstone.errors import LoadstoneError, RunError
-from loadstone.results.folder import ResultFolder, disk_full_reason, is_full
-from loadstone.results.interrupts import uninterrupted
-from loadstone.results.loadgen_logs import DetailLog, read_detail_log
-from loadstone.results.records import Columns, Counters
-from loadstone.results.result import Reason, Result
-from loadstone.results.server_times import drop_impossible_times
-from loadstone.results.verdict import Evidence, Expectations, judge, unfinished_result
-from loadstone.supervisor.crew import Crew, Worker
-from loadstone.supervisor.cutoff import Cutoff, hopeless
+from loadstone.machine.other_work import OtherWork, remote_warnings
+from loadstone.machine.sampler import Sampler
+from loadstone.sdk.errors import LoadstoneError, RunError
+from loadstone.store.folder import ResultFolder, disk_full_reason, is_full
+from loadstone.supervisor.early_stop import EarlyStop, hopeless
 from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
-from loadstone.target import Status
-from loadstone.telemetry.other_work import OtherWork, remote_warnings
-from loadstone.telemetry.sampler import Sampler
-from loadstone.trial import Trial
-from loadstone.worker.messages import Load, Prepare, Request, Score, Sized, SizeWindows, Workload
+from loadstone.supervisor.worker_group import Worker, WorkerGroup
+from loadstone.toolkit.interrupts import uninterrupted
+from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
+from loadstone.trial.fault import Status
+from loadstone.trial.loadgen_logs import DetailLog, read_detail_log
+from loadstone.trial.messages import Load, Prepare, ScoreAccuracy, Sized, SizeWindows, WorkerRequest, Workload
+from loadstone.trial.records import Columns, Counters
+from loadstone.trial.result import Reason, Result
+from loadstone.trial.spec import Trial
 
 _INTERRUPTED = Reason(code="interrupted", message="The run was interrupted.", fix="Run it again to the end.")
 
@@ -41,7 +41,7 @@ class Job:
     seconds: float | None = None
     max_duration: float | None = None
     # With one, failed samples leave the worker fit for the next trial.
-    cutoff: Cutoff | None = None
+    early_stop: EarlyStop | None = None
 
     @property
     def title(self) -> str:
@@ -77,7 +77,7 @@ class Runner:
         patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.over_network else 0
         self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
         self._progress = progress
-        self._crew = Crew(workers, progress.note)
+        self._group = WorkerGroup(workers, progress.note)
         self._sampler: Sampler | None = None
         self._other_work: OtherWork | None = None
         self._slowest_warm_up = 0.0
@@ -94,14 +94,14 @@ class Runner:
 
     def prepare(self) -> Workload:
         workload: Workload = self.ask(Prepare(self._config, self._sweeping), "The run could not be prepared")
-        for warning in self._crew.warnings:
+        for warning in self._group.warnings:
             self._progress.warn(warning)
         if self._config.telemetry and not workload.dispatch:
-            self._sampler = Sampler(self._crew.workers[0].pid, workload.gpus)
+            self._sampler = Sampler(self._group.workers[0].pid, workload.gpus)
         if self._config.telemetry:
             self._other_work = OtherWork(self._config.nodes.urls)
         if workload.dispatch:
-            self.untimed_requests += len(workload.dispatch.nodes) * len(self._crew.workers)
+            self.untimed_requests += len(workload.dispatch.nodes) * len(self._group.workers)
         return workload
 
     def size_windows(self, workload: Workload) -> Workload:
@@ -115,20 +115,20 @@ class Runner:
 
     def score(self, folder: Path) -> dict[str, float]:
         """The accuracy log in any folder."""
-        known = list(self._crew.warnings)
-        scores: dict[str, float] = self.ask(Score(folder), "The replies could not be scored")
-        self._crew.warnings = known
+        known = list(self._group.warnings)
+        scores: dict[str, float] = self.ask(ScoreAccuracy(folder), "The replies could not be scored")
+        self._group.warnings = known
         return scores
 
     def run(self, job: Job, results: ResultFolder, folder: Path) -> Outcome:
-        """Raises Halt if the trial was stopped, or if any sample failed and the job has no cutoff."""
+        """Raises Halt if the trial was stopped, or if any sample failed and the job has no early stop."""
         job = replace(job, trial=self._with_windows(job.trial))
         evidence = Evidence(job.trial, job.expectations, self.fingerprints)
         error: BaseException | None = None
         unfinished, stopped = Status.ABANDONED, True
         self._progress.begin(job.title, job.seconds)
         try:
-            self._crew.reset(job.trial)
+            self._group.reset(job.trial)
             # If we are killed, this is what remains.
             results.write_result(folder, unfinished_result(job.trial, job.expectations.purpose))
             self._run_to_end(job, folder, evidence)
@@ -150,7 +150,7 @@ class Runner:
         result = None
         try:
             with uninterrupted():
-                records = self._crew.columns(unfinished)
+                records = self._group.columns(unfinished)
                 evidence.warnings += drop_impossible_times(records)
                 result = results.file_trial(folder, judge(evidence, records), records)
         except KeyboardInterrupt as interrupt:
@@ -161,7 +161,7 @@ class Runner:
         self._note_untimed(job, records)
         if not error and any(reason.code == "disk_full" for reason in result.reasons):
             error = RunError(str(result.reasons[0]))
-        if error or (evidence.failures and not job.cutoff):
+        if error or (evidence.failures and not job.early_stop):
             raise Halt(result, folder, error, result.purpose == "warm-up" and not (result.counts and result.counts.ok))
         return Outcome(result, records, folder, evidence.log)
 
@@ -191,20 +191,22 @@ class Runner:
                 self._slowest_warm_up = max(self._slowest_warm_up, round_trips.max(initial=0) / 1e9)
 
     def _run_to_end(self, job: Job, folder: Path, evidence: Evidence) -> None:
-        crew, trial = self._crew, job.trial
-        watchdog = Watchdog(self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.cutoff))
-        observer = Observer(crew, trial, job.cutoff, watchdog, self._progress, folder)
+        workers, trial = self._group, job.trial
+        watchdog = Watchdog(
+            self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.early_stop)
+        )
+        observer = Observer(workers, trial, job.early_stop, watchdog, self._progress, folder)
         timed = trial.mode == "performance" and job.expectations.purpose != "warm-up"
         other_work = self._other_work if timed else None
         if other_work:
             other_work.start()
         try:
-            ran = crew.run(folder, observer)
+            ran = workers.run(folder, observer)
         finally:
-            evidence.failures, evidence.warnings = crew.failures, list(crew.warnings)
+            evidence.failures, evidence.warnings = workers.failures, list(workers.warnings)
             evidence.worker_cores = observer.worker_cores()
         observer.check_disk()
-        evidence.server_totals, evidence.workers = ran.server_totals, crew.clocks
+        evidence.server_totals, evidence.workers = ran.server_totals, workers.clocks
         evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
         if other_work:
             evidence.warnings += other_work.warnings() + remote_warnings(ran.node_telemetry)
@@ -217,12 +219,12 @@ class Runner:
         else:
             evidence.log = log
         if trial.mode == "accuracy" and not evidence.failures:
-            evidence.accuracy = crew.ask(Score(folder), self._setup_watch())
+            evidence.accuracy = workers.ask(ScoreAccuracy(folder), self._setup_watch())
             # The scorer's warnings are about this result alone.
-            evidence.warnings, crew.warnings = crew.warnings, evidence.warnings
+            evidence.warnings, workers.warnings = workers.warnings, evidence.warnings
 
     def _stop_workers(self, evidence: Evidence, folder: Path) -> None:
-        reason, workers = evidence.stopped_by, self._crew.workers
+        reason, workers = evidence.stopped_by, self._group.workers
         stacks = (
             "".join(worker.stacks() for worker in workers)
             if reason and reason.code in ("no_progress", "crashed")
@@ -235,10 +237,10 @@ class Runner:
                 (folder / "stacks.txt").write_text(stacks, "utf-8")
                 self._progress.note(f"{folder / 'stacks.txt'} shows where each thread was.")
 
-    def ask(self, request: Request, failure: str, *, first_only: bool = False) -> Any:
+    def ask(self, request: WorkerRequest, failure: str, *, first_only: bool = False) -> Any:
         """For anything untimed. `failure` starts any error's message."""
         try:
-            return (self._crew.ask_first if first_only else self._crew.ask)(request, self._setup_watch())
+            return (self._group.ask_first if first_only else self._group.ask)(request, self._setup_watch())
         except Stop as stop:
             raise RunError(f"{failure}. {stop.reason}") from None
         except RunError as error:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from loadstone.config.schema import Watchdog as Limits
-from loadstone.config.units import duration_text, rough_duration
-from loadstone.results.records import Counters
-from loadstone.results.result import Reason
-from loadstone.target import Status
+from loadstone.sdk.units import duration_text, rough_duration
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Counters
+from loadstone.trial.result import Reason
 
 # One failure voids a result, so the rest of the run is wasted. This is long enough to see how widespread it is.
 FAILURE_GRACE = 1.0

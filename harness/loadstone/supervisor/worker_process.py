@@ -10,10 +10,11 @@ from multiprocessing import Pipe
 
 import psutil
 
-from loadstone.errors import RunError
-from loadstone.processes import Child
-from loadstone.results.records import RecordFile
-from loadstone.worker.messages import Done, Failure, Note, Refused, Request
+from loadstone.sdk.errors import RunError
+from loadstone.toolkit.processes import Child
+from loadstone.trial.fault import Fault
+from loadstone.trial.messages import Done, Note, Refused, WorkerRequest
+from loadstone.trial.records import RecordFile
 
 
 class WorkerProcess(RecordFile):
@@ -29,15 +30,15 @@ class WorkerProcess(RecordFile):
             )
         self.pid = self._child.process.pid
 
-    def send(self, request: Request) -> None:
+    def send(self, request: WorkerRequest) -> None:
         # If it has died, `receive` says how.
         with suppress(ConnectionError):
             self._connection.send(request)
 
-    def receive(self, seconds: float) -> Done | Note | Failure | None:
+    def receive(self, seconds: float) -> Done | Note | Fault | None:
         with suppress(EOFError, ConnectionError):
             if self._connection.poll(seconds):
-                message: Done | Note | Failure | Refused = self._connection.recv()
+                message: Done | Note | Fault | Refused = self._connection.recv()
                 if isinstance(message, Refused):
                     raise message.error
                 return message

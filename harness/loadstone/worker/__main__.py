@@ -15,36 +15,35 @@ from typing import Any, NoReturn, TypeVar
 
 from loadstone.dispatch.redaction import SECRETS
 from loadstone.engine.host import Host
-from loadstone.errors import InputError, RunError, explain
-from loadstone.processes import follow_parent
-from loadstone.profiling import probes
 from loadstone.profiling.capture import capture
-from loadstone.results.server_times import ServerTotals
-from loadstone.target import SWITCH_INTERVAL
-from loadstone.trial import Trial
-from loadstone.worker.bench import Bench
-from loadstone.worker.loadgen_driver import LoadGenDriver
-from loadstone.worker.local_bench import LocalBench
-from loadstone.worker.messages import (
+from loadstone.sdk.errors import InputError, RunError, explain
+from loadstone.toolkit.processes import follow_parent
+from loadstone.trial.messages import (
     Arm,
     Done,
-    Failure,
     Go,
     Load,
     Note,
     Prepare,
     Ran,
     Refused,
-    Request,
     RunTrial,
-    Score,
+    ScoreAccuracy,
+    ServerTotals,
     SizeWindows,
     Standalone,
     Survey,
+    WorkerRequest,
 )
+from loadstone.trial.spec import Trial
+from loadstone.trial.target import SWITCH_INTERVAL
+from loadstone.worker import probes
+from loadstone.worker.loadgen_driver import LoadGenDriver
+from loadstone.worker.local_system import LocalSystem
 from loadstone.worker.paced_driver import PacedDriver
 from loadstone.worker.recorder import Recorder
-from loadstone.worker.remote_bench import RemoteBench
+from loadstone.worker.remote_system import RemoteSystem
+from loadstone.worker.system import System
 
 _Driver = TypeVar("_Driver", bound=Recorder)
 
@@ -74,20 +73,20 @@ class Worker(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._send(Note(record.getMessage(), record.levelno >= logging.WARNING))
 
-    def _answer(self, request: Request) -> Any:
+    def _answer(self, request: WorkerRequest) -> Any:
         match request:
             case Prepare(config, sweeping):
                 self._config = config
-                self._bench: Bench = RemoteBench(config, sweeping) if config.nodes.urls else LocalBench(config)
-                return self._bench.workload
+                self._system: System = RemoteSystem(config, sweeping) if config.nodes.urls else LocalSystem(config)
+                return self._system.workload
             case SizeWindows():
-                assert isinstance(self._bench, RemoteBench)
-                return self._bench.size_windows()
+                assert isinstance(self._system, RemoteSystem)
+                return self._system.size_windows()
             case Load():
-                return self._bench.load()
+                return self._system.load()
             case RunTrial(trial, folder):
                 driver = self._driver(LoadGenDriver, trial)
-                return self._run(driver, lambda: driver.run(self._bench.name(), folder, self.abort), folder)
+                return self._run(driver, lambda: driver.run(self._system.name(), folder, self.abort), folder)
             case Arm(trial):
                 self._paced = self._driver(PacedDriver, trial)
                 self._paced.arm()
@@ -97,30 +96,30 @@ class Worker(logging.Handler):
                 return self._run(self._paced, lambda: self._paced.run(perf_counter_ns() if traced else start), folder)
             case Survey(samples, peak):
                 host = self._host()
-                steps = probes.time_reading(self._bench.library, samples)
+                steps = probes.time_reading(self._system.library, samples)
                 return {**steps, "load_s": host.load_seconds, "peak": probes.peak_flops(host) if peak else None}
             case Standalone(size, batches, epochs):
-                return probes.standalone(self._host(), self._bench.library, size, batches, epochs)
-            case Score(folder):
-                return self._bench.score(folder)
+                return probes.standalone(self._host(), self._system.library, size, batches, epochs)
+            case ScoreAccuracy(folder):
+                return self._system.score(folder)
         return None
 
     def _run(self, driver: Recorder, run: Callable[[], None], folder: Path) -> Ran:
         with capture(self._trial.trace, self._config.profile.gpu_metrics, self._trial.scenario, folder):
             run()
-        window, after = driver.window(), self._totals and self._bench.server_totals()
+        window, after = driver.window(), self._totals and self._system.server_totals()
         times = ServerTotals(*map(operator.sub, after, self._totals)) if after and self._totals else None
-        return Ran(*window, times, self._bench.node_telemetry(*window) if self._config.telemetry and window[1] else [])
+        return Ran(*window, times, self._system.node_telemetry(*window) if self._config.telemetry and window[1] else [])
 
     def _host(self) -> Host:
-        host = self._bench.reference_host()
+        host = self._system.reference_host()
         assert host is not None
         return host
 
     def _driver(self, kind: type[_Driver], trial: Trial) -> _Driver:
-        self._trial, self._totals = trial, self._bench.server_totals()
-        target = self._bench.target(trial.target)
-        return kind(trial, self._bench.library, target, self._records, lambda *failure: self._send(Failure(*failure)))
+        self._trial, self._totals = trial, self._system.server_totals()
+        target = self._system.target(trial.target)
+        return kind(trial, self._system.library, target, self._records, self._send)
 
     def _send(self, message: object) -> None:
         with self._sending:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from loadstone.errors import InputError
-from loadstone.plugins.dataset import Dataset
-from loadstone.plugins.protocol import READY_MADE
-from loadstone.plugins.signature import Arrays
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import READY_MADE
+from loadstone.sdk.signature import Arrays
 
 
 class Batched(Dataset):

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from loadstone.config.schema import Config
-from loadstone.errors import InputError
-from loadstone.plugins.dataset import Dataset
-from loadstone.plugins.registry import PROTOCOLS
-from loadstone.plugins.signature import Arrays
 from loadstone.protocols.json_outputs import read_outputs
 from loadstone.protocols.plain_http import BODY, PlainHttp
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.signature import Arrays
+from loadstone.toolkit.registry import PROTOCOLS
 from loadstone.worker.library import Library
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from loadstone.binding import Binding
-from loadstone.config.schema import Bind
-from loadstone.errors import InputError
-from loadstone.plugins.dataset import Dataset
-from loadstone.plugins.protocol import READY_MADE
-from loadstone.plugins.signature import Arrays, Signature, type_name
+from loadstone.sdk.binding import Bind, Binding
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import READY_MADE
+from loadstone.sdk.signature import Arrays, Signature, type_name
 
 
 class Library:

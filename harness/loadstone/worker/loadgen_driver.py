@@ -11,10 +11,11 @@ from typing import Any, NoReturn
 import mlperf_loadgen as loadgen
 import numpy as np
 
-from loadstone.errors import explain
-from loadstone.results.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
-from loadstone.target import Answer, Status
-from loadstone.trial import AUDIT_SETTINGS
+from loadstone.sdk.errors import explain
+from loadstone.trial.fault import Fault, Status
+from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
+from loadstone.trial.spec import AUDIT_SETTINGS
+from loadstone.trial.target import Answer
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _Response = loadgen.QuerySampleResponse
@@ -67,7 +68,7 @@ class LoadGenDriver(Recorder):
                 if type(reply) is not bytes:
                     reply = bytes(memoryview(reply))
             except Exception as error:
-                self.failed(row, Status.BAD_REPLY, explain(error), answer[2], answer[3])
+                self.failed(row, Fault(Status.BAD_REPLY, explain(error), answer[2]), answer[3])
                 continue
             good.append((answer, reply))
             responses.append(_Response(ids[row], id(reply) + _BYTES_OFFSET, len(reply)))

@@ -8,9 +8,10 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from loadstone.errors import explain
-from loadstone.results.records import CUT, ENDED, FAILED, HEADER_BYTES, ISSUED, ORIGIN
-from loadstone.target import Answer, Status
+from loadstone.sdk.errors import explain
+from loadstone.trial.fault import Fault, Status
+from loadstone.trial.records import CUT, ENDED, FAILED, HEADER_BYTES, ISSUED, ORIGIN
+from loadstone.trial.target import Answer
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _INDEX_CYCLE = 1 << 16
@@ -52,7 +53,7 @@ class PacedDriver(Recorder):
             try:
                 make_reply(self._indices[row % _INDEX_CYCLE], outputs)
             except Exception as error:
-                self.failed(row, Status.BAD_REPLY, explain(error), node, sent)
+                self.failed(row, Fault(Status.BAD_REPLY, explain(error), node), sent)
                 continue
             write_end(
                 memory, END_OFFSET + row * ROW_BYTES, OK, perf_counter_ns(), node, sent, queue, feed, compute, batch

@@ -4,14 +4,16 @@ import mmap
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter_ns
 
 import numpy as np
 
 from loadstone.dispatch.redaction import redact
-from loadstone.results.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ORIGIN, ROW
-from loadstone.target import UNKNOWN, Status, Target
-from loadstone.trial import Trial
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ORIGIN, ROW
+from loadstone.trial.spec import Trial
+from loadstone.trial.target import Target
 from loadstone.worker.library import Library
 
 ROW_BYTES = ROW.itemsize
@@ -27,7 +29,7 @@ class Recorder:
         library: Library,
         target: Target,
         records: int,
-        on_failure: Callable[[Status, int, str], None],
+        on_failure: Callable[[Fault], None],
     ) -> None:
         self._trial = trial
         self._library = library
@@ -38,11 +40,12 @@ class Recorder:
         self._counting = threading.Lock()
         self._reported: set[tuple[Status, int]] = set()
 
-    def failed(self, ticket: int, status: Status, message: str, node: int = UNKNOWN, sent: int = UNKNOWN) -> None:
-        if (status, node) not in self._reported:
-            self._reported.add((status, node))
+    def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
+        status, node = fault.status, fault.node
+        if fault.kind not in self._reported:
+            self._reported.add(fault.kind)
             # A data set that cannot read a reply may quote it.
-            self._on_failure(status, node, message if node == UNKNOWN else redact(message))
+            self._on_failure(fault if node == UNKNOWN else replace(fault, message=redact(fault.message)))
         write_end(self._memory, END_OFFSET + ticket * ROW_BYTES, status, perf_counter_ns(), node, sent, *[UNKNOWN] * 4)
         self._release(ticket)
         with self._counting:

@@ -1,0 +1,99 @@
+"""Judges the difference between two accuracy scores, by the metric's direction and the number of answers."""
+
+import math
+from dataclasses import dataclass
+
+from loadstone.sdk.metric import Direction
+from loadstone.trial.result import Result
+
+# The built-in metrics that are the share of answers that are right.
+_COUNTED = ("match", "agreement", "top1", "top5", "exact_match")
+# For results that do not say which way these go.
+_BUILT_IN: dict[str, Direction] = {"log_loss": "lower", **dict.fromkeys((*_COUNTED, "f1", "auc"), "higher")}
+# These are taken over a sample's items.
+_BY_ITEM = ("auc", "log_loss")
+# The normal quantile of a two-sided 95% interval.
+_NORMAL = 1.96
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    metric: str
+    score: float
+    answers: int
+    better: Direction | None
+
+    @property
+    def unit(self) -> str:
+        return "nats" if self.metric == "log_loss" else "%"
+
+
+@dataclass(frozen=True)
+class AccuracyChange:
+    verdict: str
+    fails: bool
+    # Both in percent of the baseline, so None if that is 0.
+    change_percent: float | None
+    noise_percent: float | None
+    note: str | None
+
+
+def accuracies(result: Result) -> list[Accuracy]:
+    samples = result.counts.ok if result.counts else 0
+    items = result.items.total if result.items else samples
+    return [
+        Accuracy(metric, score, items if metric in _BY_ITEM else samples, result.accuracy_better.get(metric))
+        for metric, score in (result.accuracy or {}).items()
+        if metric != "coverage"
+    ]
+
+
+def judge_accuracy(before: Accuracy, after: Accuracy, limit: float | None) -> AccuracyChange:
+    """The gate applies to the measured change: the same answers pass it, however few they are."""
+    difference, noise = after.score - before.score, _noise(before, after)
+    percent, noise_percent = (100 * part / abs(before.score) if before.score else None for part in (difference, noise))
+    if not difference:
+        return AccuracyChange("same", False, 0.0, noise_percent or 0.0, None)
+    better, real = _direction(before, after), abs(difference) > noise
+    gained = better == ("higher" if difference > 0 else "lower")
+    moved = math.inf if percent is None else abs(percent)
+    fails = limit is not None and not gained and moved > limit and not math.isclose(moved, limit)
+    if not real:
+        verdict = "too noisy to decide" if fails else "within noise"
+    elif not better:
+        verdict = "changed"
+    elif gained:
+        verdict = "better"
+    else:
+        verdict = "regression" if fails else "worse"
+    note = _tally(before, after) if better else "which way is better is unknown; a data set says so with a Metric"
+    return AccuracyChange(verdict, fails, percent, noise_percent, note)
+
+
+def _direction(before: Accuracy, after: Accuracy) -> Direction | None:
+    stated = {accuracy.better for accuracy in (before, after) if accuracy.better}
+    if len(stated) > 1:
+        return None
+    return stated.pop() if stated else _BUILT_IN.get(before.metric)
+
+
+def _noise(before: Accuracy, after: Accuracy) -> float:
+    """The reach of a 95% interval for the difference, in the metric's own unit."""
+    counts = max(1, before.answers), max(1, after.answers)
+    weight = 1 / counts[0] + 1 / counts[1]
+    pooled = (before.score * counts[0] + after.score * counts[1]) / sum(counts)
+    if before.unit == "%" and all(0 <= accuracy.score <= 100 for accuracy in (before, after)):
+        # A test of two proportions with Yates's correction. No mean of scores from 0 to 100 scatters more.
+        return _NORMAL * math.sqrt(max(0, pooled * (100 - pooled)) * weight) + 50 * weight
+    # With no upper end to go by, each answer's score is taken to scatter by as much as their mean.
+    return _NORMAL * abs(pooled) * math.sqrt(weight)
+
+
+def _tally(before: Accuracy, after: Accuracy) -> str | None:
+    count = abs(after.score - before.score) * before.answers / 100
+    whole = round(count)
+    if before.metric not in _COUNTED or before.answers != after.answers or not math.isclose(count, whole, rel_tol=1e-6):
+        return None
+    if whole == 1:
+        return f"on balance, one answer of {before.answers:,} differs"
+    return f"on balance, {whole:,} answers of {before.answers:,} differ"

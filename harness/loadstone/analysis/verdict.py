@@ -1,0 +1,281 @@
+"""Weighs all that is known about a trial into one result."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from loadstone.analysis import figures
+from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
+from loadstone.analysis.energy import joules_per_sample, telemetry_warnings
+from loadstone.analysis.limits import LimitFinder
+from loadstone.analysis.server_times import with_totals
+from loadstone.analysis.symptoms import symptoms
+from loadstone.sdk.metric import Direction
+from loadstone.toolkit.cache import fingerprint
+from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
+from loadstone.trial.fault import Fault, Status
+from loadstone.trial.loadgen_logs import DetailLog
+from loadstone.trial.messages import ServerTotals
+from loadstone.trial.records import Columns
+from loadstone.trial.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
+from loadstone.trial.spec import AUDIT_SETTINGS, Trial
+
+_TRACED = "This run was traced, which slows it, so it cannot be submitted."
+_FIXES = {
+    Status.MODEL_ERROR: "Mend the model, or the input that it fails on.",
+    Status.BAD_REPLY: "Check that the model gives the outputs that the data set reads; bind.outputs renames them.",
+    Status.TIMEOUT: "If the node is only slow, raise nodes.timeout or lower nodes.max_in_flight.",
+    Status.CONNECTION: "Check that the node is still running, and see its log.",
+    Status.HTTP_ERROR: "See the node's log.",
+    Status.OVERLOADED: "Lower nodes.max_in_flight, or raise the server's queue limit.",
+    Status.BAD_REQUEST: "Mend that sample, or choose a model and a protocol that can take it.",
+}
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What the procedure knew before the trial."""
+
+    # Why a trial that is not a result was run, such as "calibration".
+    purpose: str | None = None
+    floors: Mapping[str, float] = field(default_factory=dict)
+    # Calibrated samples a second.
+    capacity: float | None = None
+    # Saved with the trial's own settings.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    better: Mapping[str, Direction] = field(default_factory=dict)
+    # For each config key that a user.conf sets, its line there.
+    user_conf_lines: Mapping[str, str] = field(default_factory=dict)
+    # How many different layouts the loaded samples have.
+    shapes: int = 1
+
+
+@dataclass
+class Evidence:
+    trial: Trial
+    expectations: Expectations
+    fingerprints: Mapping[str, str | None]
+    status: TrialStatus = "complete"
+    stopped_by: Reason | None = None
+    failures: list[Fault] = field(default_factory=list)
+    log: DetailLog | None = None
+    accuracy: dict[str, float] | None = None
+    warnings: list[str] = field(default_factory=list)
+    worker_cores: float | None = None
+    workers: list[WorkerClock] = field(default_factory=list)
+    telemetry: list[Telemetry] = field(default_factory=list)
+    server_totals: ServerTotals | None = None
+
+
+def judge(evidence: Evidence, records: Columns) -> Result:
+    trial, expectations = evidence.trial, evidence.expectations
+    counts, duration = figures.counts(records), figures.duration(records)
+    clean = evidence.status == "complete" and not counts.failed
+    # LoadGen counts a failed sample as an answered one, so its figures hold only when there is none.
+    timed_log = evidence.log if clean and trial.mode == "performance" else None
+    per_query = trial.scenario == "MultiStream"
+
+    reasons = [evidence.stopped_by] if evidence.stopped_by else []
+    reasons += _failure_reasons(evidence, records)
+    reasons += retry_reasons(records)
+    if timed_log:
+        remedies = Remedies(trial.scenario, expectations.user_conf_lines)
+        reasons += performance_reasons(trial, timed_log, records, expectations.capacity, remedies)
+    if evidence.log:
+        reasons += _log_reasons(trial, evidence.log)
+    if evidence.accuracy:
+        reasons += accuracy_reasons(evidence.accuracy, expectations.floors, expectations.better)
+
+    split, server_warnings = with_totals(records, evidence.server_totals)
+    breakdown = figures.breakdown_ms(split, timed_log)
+    if timed_log:
+        latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
+    else:
+        latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
+    finder = (
+        LimitFinder(trial, split, breakdown, evidence.worker_cores)
+        if breakdown and trial.mode == "performance"
+        else None
+    )
+    # A schedule of n requests spans only n - 1 gaps, which would flatter a short point.
+    scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
+    throughput = counts.ok / max(duration, scheduled) if duration else None
+    score = figures.loadgen_score(trial, timed_log) if timed_log else None
+    if trial.pacing and clean and throughput and latency:
+        score = Score(name="answered rate", value=throughput, unit="samples/s")
+        reasons += point_reasons(trial, latency["p99"], records)
+    late = figures.late_share(records) if trial.pacing and trial.qps else None
+    settings = trial_settings(trial)
+    return Result(
+        scenario=trial.scenario,
+        mode=trial.mode,
+        purpose=expectations.purpose,
+        status=evidence.status,
+        valid=clean and not reasons,
+        reasons=reasons,
+        warnings=[
+            *expectations.warnings,
+            *evidence.warnings,
+            *server_warnings,
+            *symptoms(trial, records, expectations.shapes),
+            *telemetry_warnings(evidence.telemetry),
+            *([_TRACED] if trial.trace != "none" and not trial.pacing else ()),
+            *(finder.warnings() if finder and (timed_log or trial.pacing) else ()),
+        ],
+        settings={**settings, **expectations.settings},
+        fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
+        score=score,
+        counts=counts,
+        errors=figures.errors(records),
+        duration_s=duration,
+        throughput=throughput,
+        requested_qps=trial.qps if trial.pacing else None,
+        sent_qps=figures.sent_rate(records) if trial.pacing else None,
+        late_percent=None if late is None else 100 * late,
+        limit=finder.limit if finder else None,
+        workers=evidence.workers,
+        telemetry=evidence.telemetry,
+        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok)
+        if len(evidence.telemetry) >= len(_nodes(trial))
+        else None,
+        latency_ms=latency,
+        latency_source=None if latency is None else "loadgen" if timed_log else "records",
+        breakdown_ms=breakdown,
+        items=figures.items(records, _offload_above(trial)),
+        accuracy=evidence.accuracy,
+        accuracy_better=dict(expectations.better) if evidence.accuracy else {},
+        nodes=figures.per_node(split if len(_nodes(trial)) == 1 else records, _nodes(trial)),
+    )
+
+
+def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
+    reason = Reason(
+        code="unfinished",
+        message="The trial is still running, or Loadstone was killed before it could record the end.",
+        fix="Run it again to the end.",
+    )
+    return Result(
+        scenario=trial.scenario,
+        mode=trial.mode,
+        purpose=purpose,
+        status="crashed",
+        valid=False,
+        reasons=[reason],
+        settings=trial_settings(trial),
+    )
+
+
+def _nodes(trial: Trial) -> tuple[NodeSettings, ...]:
+    return trial.target.nodes if isinstance(trial.target, DispatchSettings) else ()
+
+
+def _offload_above(trial: Trial) -> int | None:
+    engines: list[Any] = [node.engine or {} for node in _nodes(trial)] or [trial.target.shown()]
+    thresholds = {engine.get("offload_above") for engine in engines}
+    return thresholds.pop() if len(thresholds) == 1 else None
+
+
+def trial_settings(trial: Trial) -> dict[str, Any]:
+    shared = {
+        "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
+        "percentile": trial.percentile,
+        "total_samples": trial.total_samples,
+        "performance_samples": trial.performance_samples,
+        "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
+        **({} if trial.trace == "none" else {"traced": trial.trace}),
+    }
+    if trial.pacing:
+        return {"qps": trial.qps, **trial.pacing.shown(), **shared}
+    return {
+        "min_duration_s": trial.min_duration,
+        "min_queries": trial.min_queries,
+        "qps" if trial.scenario == "Server" else "expected_qps": trial.qps,
+        "expected_latency_ms": trial.expected_latency and trial.expected_latency * 1000,
+        "samples_per_query": None if trial.scenario == "Offline" else trial.samples_per_query,
+        "seeds": asdict(trial.seeds),
+        **shared,
+    }
+
+
+def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
+    for failure in evidence.failures:
+        count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
+        node = _nodes(evidence.trial)[failure.node] if failure.node >= 0 else None
+        where = "" if node is None else f" on node {node.name}" + f" at {node.url}" * (node.name != node.url)
+        yield Reason(
+            code="failed_samples",
+            message=f"{count:,} of {len(records['status']):,} samples failed{where} ({failure.status.cause}), "
+            f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
+            fix=_FIXES[failure.status],
+        )
+
+
+def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
+    for error in dict.fromkeys(log.errors):
+        # Running out of queries also makes the run too short, which is reported with its fix.
+        if "Ran out of generated queries" not in error or log.values.get("result_min_duration_met"):
+            yield Reason(
+                code="loadgen_error",
+                message=f"LoadGen logged an error: {error}",
+                fix="See mlperf_log_detail.txt for the context, and run again.",
+            )
+    for key, requested in _requested(trial).items():
+        effective = log.values.get(f"effective_{key}")
+        # The log keeps six digits of a float.
+        near = isinstance(requested, float) and effective is not None and abs(effective / requested - 1) < 1e-4
+        if effective != requested and not near:
+            yield Reason(
+                code="settings_differ",
+                message=f"LoadGen ran with {key} = {effective}, but {requested} was requested.",
+                fix="Reinstall mlcommons-loadgen at the version in constraints.txt, and run again.",
+            )
+
+
+def _requested(trial: Trial) -> dict[str, Any]:
+    requested = {
+        "scenario": trial.scenario,
+        "test_mode": "AccuracyOnly" if trial.mode == "accuracy" else "PerformanceOnly",
+        "min_duration_ms": round(trial.min_duration * 1000),
+        "performance_sample_count": trial.performance_samples,
+        "target_qps": trial.qps and float(trial.qps),
+        "target_latency_ns": trial.latency_bound and round(trial.latency_bound * 1e9),
+        "target_latency_percentile": trial.percentile and trial.percentile / 100,
+        **asdict(trial.seeds),
+        **AUDIT_SETTINGS.get(trial.audit or "", {}),
+    }
+    if trial.scenario != "Offline":
+        requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
+    return {key: value for key, value in requested.items() if value is not None}
+
+
+def accuracy_reasons(
+    accuracy: Mapping[str, float], floors: Mapping[str, float], better: Mapping[str, Direction]
+) -> Iterator[Reason]:
+    if accuracy["coverage"] < 100:
+        yield Reason(
+            code="coverage",
+            message=f"The accuracy log covers {accuracy['coverage']:.5g}% of the samples, and must cover all.",
+            fix="See mlperf_log_detail.txt for why, and run again.",
+        )
+    # Any disagreement with a plain pass is a fault, unless the user allows some.
+    for metric, floor in {**({"agreement": 100} if "agreement" in accuracy else {}), **floors}.items():
+        if metric not in accuracy:
+            message = f"{metric} has a floor, but these answers could not be scored by it."
+            yield Reason(code="accuracy_floor", message=message, fix=f"See the warnings, or remove accuracy.{metric}.")
+        # Both comparisons are written so that a NaN score fails.
+        elif better.get(metric) == "lower":
+            if not (value := accuracy[metric]) <= floor:
+                yield Reason(
+                    code="accuracy_floor",
+                    message=f"{metric} is {value:.5g}. Lower is better, and it may be at most {floor:.7g}.",
+                    fix=f"Use a more accurate model or precision, or raise accuracy.{metric} to over {value:.5g}.",
+                )
+        elif not (value := accuracy[metric]) >= floor:
+            yield Reason(
+                code="accuracy_floor",
+                message=f"{metric} is {value:.5g}, under the floor of {floor:.7g}.",
+                fix=f"Use a more accurate model or precision, or lower accuracy.{metric} to under {value:.5g}."
+                if value > floor / 2
+                else "A score this low points to a mismatch: check the model, its tokenizer or labels, and `bind`.",
+            )

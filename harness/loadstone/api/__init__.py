@@ -1,0 +1,1 @@
+"""Offers a function for each command."""

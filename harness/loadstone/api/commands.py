@@ -1,0 +1,268 @@
+"""A function for each command."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from pydantic import TypeAdapter
+
+from loadstone.api.inventory import build_catalog
+from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
+from loadstone.config.presets import preset_text
+from loadstone.config.scenarios import scenario_name
+from loadstone.procedures.audit import audit_scenarios
+from loadstone.procedures.check import check_submission
+from loadstone.procedures.compare import compare_runs
+from loadstone.procedures.profile import profile_model
+from loadstone.procedures.run import run_scenarios
+from loadstone.procedures.scale import scale_out
+from loadstone.procedures.search import search_peak
+from loadstone.procedures.submit import submit_runs
+from loadstone.procedures.sweep import sweep_load
+from loadstone.procedures.tune import tune_engine
+from loadstone.reports.page import write_report
+from loadstone.sdk.download import Download
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import Percent
+from loadstone.supervisor.cluster.serving import serve_cluster
+from loadstone.supervisor.progress import WATCHER
+from loadstone.toolkit.registry import DATASETS
+from loadstone.trial.result import Summary
+
+
+class Common(TypedDict, total=False):
+    """The arguments of every function that measures. `overrides` is `--set`."""
+
+    nodes: Sequence[str]
+    protocol: str | None
+    model: str | None
+    overrides: Mapping[str, Any] | None
+    out: str | Path | None
+    overwrite: bool
+
+
+def run(
+    config: Source | None = None,
+    *,
+    scenarios: Sequence[str] = (),
+    mode: str | None = None,
+    qps: float | str | None = None,
+    duration: str | None = None,
+    repeats: int | None = None,
+    trace: str | None = None,
+    user_conf: str | Path | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Run MLPerf scenarios from a file, a preset's name or a dict.
+
+    Here and in the others, a failed verdict is returned, not raised. InputError, RunError and
+    KeyboardInterrupt are raised once any partial result has been saved.
+    """
+    keys = {"repeats": repeats, "trace": trace}
+    flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
+    return run_scenarios(load_run_config(config, flags), WATCHER.get())
+
+
+def search(
+    config: Source | None = None,
+    *,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
+    qps: float | None = None,
+    max_qps: float | None = None,
+    precision: float | str | None = None,
+    max_trials: int | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Find the highest Server rate within the bound. The summary has `peak_qps` and `lowest_failing_qps`."""
+    keys = _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
+    flags = Flags(scenarios=["Server"], mode="performance", qps=qps, duration=duration, keys=keys, **common)
+    return search_peak(load_run_config(config, flags), WATCHER.get())
+
+
+def sweep(
+    config: Source | None = None,
+    *,
+    qps: float | str | Sequence[float] | None = None,
+    concurrency: int | str | Sequence[int] | None = None,
+    arrivals: str | None = None,
+    timestamps: str | Path | None = None,
+    duration: str | None = None,
+    requests: int | None = None,
+    warmup: int | None = None,
+    warmup_pause: str | None = None,
+    workers: int | None = None,
+    goodput_p99: str | None = None,
+    busy_wait: bool | None = None,
+    stop_on_error: bool | None = None,
+    title: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Measure latency against load. Each result is a point."""
+    keys = _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
+    keys |= _keys("sweep", duration=duration, requests=requests, warmup=warmup, warmup_pause=warmup_pause)
+    keys |= _keys("sweep", workers=workers, goodput_p99=goodput_p99, busy_wait=busy_wait, stop_on_error=stop_on_error)
+    # A flag also beats the file's other way of saying the same thing.
+    rivals = {
+        "sweep.requests": duration and not requests,
+        "sweep.concurrency": qps and not concurrency,
+        "sweep.qps": concurrency and not qps,
+    }
+    flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **common)
+    return sweep_load(load_run_config(config, flags), WATCHER.get())
+
+
+def scale(
+    config: Source | None = None,
+    *,
+    counts: str | Sequence[int] | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Measure Offline throughput against the number of nodes. The summary has `scaling`."""
+    flags = Flags(scenarios=["Offline"], mode="performance", duration=duration, keys={"scale.counts": counts}, **common)
+    return scale_out(load_run_config(config, flags), WATCHER.get())
+
+
+def tune(
+    config: Source | None = None,
+    *,
+    scenario: str | None = None,
+    budget: str | None = None,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Find the best engine settings. The summary has `engine`, `best_qps` and `start_qps`."""
+    keys = _keys("tune", scenario=scenario and scenario_name(scenario), budget=budget)
+    keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    return tune_engine(load_run_config(config, Flags(mode="performance", keys=keys, **common)), WATCHER.get())
+
+
+def profile(
+    config: Source | None = None,
+    *,
+    level: str | None = None,
+    batch: int | None = None,
+    batches: int | None = None,
+    gpu_metrics: str | Sequence[str] | None = None,
+    batch_sizes: str | Sequence[int] | None = None,
+    epochs: int | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Show where the time goes. The summary has `levels`, `steps`, `layers` and the like, or `standalone`."""
+    keys = _keys("profile", level=level, batch=batch, batches=batches, gpu_metrics=gpu_metrics)
+    keys |= _keys("profile", batch_sizes=batch_sizes, epochs=epochs)
+    flags = Flags(mode="performance", keys=keys, without=["rules", "trace"], **common)
+    return profile_model(load_run_config(config, flags), WATCHER.get())
+
+
+def audit(
+    config: Source | None = None,
+    *,
+    tests: Sequence[str] | None = None,
+    scenarios: Sequence[str] = (),
+    qps: float | str | None = None,
+    duration: str | None = None,
+    **common: Unpack[Common],
+) -> Summary:
+    """Run MLPerf's compliance tests. Each is a result whose `purpose` is its name."""
+    flags = Flags(scenarios=scenarios, mode="both", qps=qps, duration=duration, keys={"audit.tests": tests}, **common)
+    return audit_scenarios(load_run_config(config, flags), WATCHER.get())
+
+
+def submit(
+    config: Source | None = None,
+    *,
+    tree: str | Path | None = None,
+    division: str | None = None,
+    scenarios: Sequence[str] | None = None,
+    adopt: Sequence[str | Path] | None = None,
+    rehearsal: bool | None = None,
+    duration: str | None = None,
+    dry_run: bool = False,
+    **common: Unpack[Common],
+) -> Summary:
+    """Make every run that a submission needs, or resume doing so, and write its tree."""
+    keys = _keys("submission", tree=tree, scenarios=scenarios, adopt=adopt, rehearsal=rehearsal)
+    flags = Flags(mode="both", duration=duration, keys=keys | {"rules.division": division}, submitting=True, **common)
+    return submit_runs(load_run_config(config, flags), WATCHER.get(), dry_run=dry_run)
+
+
+def check(tree: str | os.PathLike[str], *, round: str | None = None, checker: str | Path | None = None) -> Summary:
+    """Check a submission tree, with MLCommons' `checker` too if it is given. The summary has `findings`."""
+    return check_submission(Path(tree), round, Path(checker) if checker else None, WATCHER.get())
+
+
+def report(folder: str | os.PathLike[str], *, csv: bool = False) -> Path:
+    """Rebuild a result folder's page and return it. With `csv`, each result's records are exported too."""
+    return write_report(Path(folder), csv=csv)
+
+
+def compare(
+    *folders: str | os.PathLike[str],
+    max_regression: float | str | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Compare runs with the first. The summary has `differences` and `changes`. `max_regression` is in percent."""
+    try:
+        limit: float | None = TypeAdapter(Percent | None).validate_python(max_regression)
+    except ValueError:
+        raise InputError(f"--max-regression: '{max_regression}' is not a percentage. Write 5%, say.") from None
+    return compare_runs(list(map(Path, folders)), limit, Path(out) if out else None, overwrite, WATCHER.get())
+
+
+def serve(
+    config: Source,
+    *,
+    host: str | None = None,
+    port: int | None = None,
+    name: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> None:
+    """Serve the config's model as a node until SIGTERM or Ctrl-C. Progress goes to the `loadstone` logger."""
+    # Imported here so that other commands do not pay for Flask.
+    from loadstone.node.server import serve_node
+
+    settings = load_serve_config(config, overrides or {}, host=host, port=port, name=name)
+    if settings.cluster:
+        serve_cluster(settings)
+        return
+    serve_node(settings, lambda url: logging.getLogger("loadstone").info("Ready at %s", url))
+
+
+def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
+    """Write a preset to `path`, or to `PRESET.yaml`, as a config to edit."""
+    text, file = preset_text(preset), Path(path or f"{preset}.yaml")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("w" if overwrite else "x", encoding="utf-8") as stream:
+            stream.write(text)
+    except FileExistsError:
+        raise InputError(f"{file} already exists. Name another file, or add --overwrite.") from None
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}. Name another file.") from error
+    return file
+
+
+def catalog() -> dict[str, Any]:
+    """What `loadstone list` shows: `presets`, `models`, `datasets`, `protocols` and the `config` keys."""
+    return build_catalog()
+
+
+def data(name: str = "squad", folder: str | os.PathLike[str] = ".", *, url: str | None = None) -> Path:
+    """Download a data set into `folder` and verify it, or verify the copy that is there."""
+    download: Download | None = DATASETS.find(DATASETS.absolute(name)).download
+    if download is None:
+        offered = [other for other in DATASETS.names() if DATASETS.find(other).download]
+        raise InputError(f"the data set '{name}' has nothing to download. Choose from: {', '.join(offered)}.")
+    return download.fetch(Path(folder), url)
+
+
+def _keys(section: str, **values: Any) -> dict[str, Any]:
+    return {f"{section}.{key}": value for key, value in values.items()}

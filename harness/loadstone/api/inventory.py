@@ -1,0 +1,57 @@
+"""Presets, plugins and options, read from the same schemas that check a config."""
+
+from typing import Any, get_args
+
+from pydantic.fields import FieldInfo
+
+from loadstone.config.presets import preset_names, preset_summary
+from loadstone.config.schema import Config
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.options import Options
+from loadstone.toolkit.registry import DATASETS, MODELS, PROTOCOLS, Family
+
+
+def build_catalog() -> dict[str, Any]:
+    return {
+        "presets": {name: preset_summary(name) for name in preset_names()},
+        "models": _plugins(MODELS),
+        "datasets": _plugins(DATASETS),
+        "protocols": {name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
+        "config": _options(Config),
+    }
+
+
+def _plugins(family: Family) -> dict[str, Any]:
+    plugins = {}
+    for name in family.names():
+        try:
+            plugin = family.find(name)
+            plugins[name] = {
+                "summary": (plugin.__doc__ or "").strip().split("\n")[0],
+                "options": _options(getattr(plugin, "Options", Options)),
+            }
+        except InputError as error:
+            plugins[name] = {"summary": str(error), "options": {}}
+    return plugins
+
+
+def _options(schema: type[Options], prefix: str = "") -> dict[str, dict[str, str]]:
+    options: dict[str, dict[str, str]] = {}
+    for name, field in schema.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)), None)
+        if section and not field.description:
+            options |= _options(section, f"{prefix}{name}.")
+        else:
+            help_text = " ".join((field.description or "").split())
+            options[prefix + name] = {"default": _default(schema, name, field), "help": help_text}
+    return options
+
+
+def _default(schema: type[Options], name: str, field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = schema.model_construct().model_dump(mode="json", include={name}, warnings=False)[name]
+    if value is None:
+        return "auto" if "`auto`" in (field.description or "") else ""
+    return f"{value:g}" if isinstance(value, float) else "" if value in ({}, []) else str(value)

@@ -1,0 +1,145 @@
+"""Everything in flight to one node: its limit, its timeouts, its one retry, and the checking of its replies."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from http import HTTPStatus
+from time import perf_counter_ns
+from typing import Protocol, TypeAlias
+
+from loadstone.dispatch.http import HttpTransport
+from loadstone.dispatch.remote_node import RemoteNode
+from loadstone.dispatch.requests import Encoded
+from loadstone.dispatch.transport import Call, OnFailure, OnReply, Transport
+from loadstone.dispatch.windows import TimeoutGuard
+from loadstone.protocols.http_fields import decompress
+from loadstone.protocols.server_timing import parse_server_timing
+from loadstone.sdk.errors import explain
+from loadstone.sdk.signature import Arrays
+from loadstone.sdk.units import rough_duration
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.target import Answer, Sink
+
+# Iterators of tickets and samples, so that a huge query waits without an object for each sample.
+Backlog: TypeAlias = deque[Iterator[tuple[int, Arrays]]]
+
+_NO_TIMING = (UNKNOWN, UNKNOWN, UNKNOWN)
+_BUSY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class Owner(Protocol):
+    sink: Sink
+
+    def collect(self, answer: Answer, alone: bool) -> None:
+        """Must lead to a `fill`."""
+
+
+class NodeQueue:
+    def __init__(
+        self, number: int, peer: RemoteNode, check: Callable[[Arrays, Arrays], None], timeout: float, owner: Owner
+    ) -> None:
+        self.limit = self.connections = 1
+        self.guard: TimeoutGuard | None = None
+        self._answered = 0
+        self.backlog: Backlog = deque()
+        # In the order of sending, and so of deadlines.
+        self.in_flight: dict[Call, None] = {}
+        self.transport = _transport(peer, self._on_reply, self._on_failure)
+        self._number = number
+        self._peer = peer
+        self._encode, self._decode = peer.encode, peer.protocol.decode
+        self._statuses = peer.protocol.statuses
+        self._batched = peer.signature.batched
+        self._check = check
+        self._timeout = round(timeout * 1e9)
+        self._owner = owner
+
+    def fill(self, most: int = sys.maxsize) -> None:
+        """Send from the backlog, up to the limit."""
+        in_flight, backlog, send = self.in_flight, self.backlog, self.transport.send
+        while backlog and (room := min(most, self.limit - len(in_flight))) > 0:
+            for ticket, sample in backlog[0]:
+                try:
+                    request = sample.request if type(sample) is Encoded else self._encode(sample)
+                except Exception as error:
+                    self._owner.sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
+                    continue
+                call = Call(ticket, sample, perf_counter_ns() + self._timeout)
+                in_flight[call] = None
+                send(call, request)
+                most -= 1
+                room -= 1
+                if not room:
+                    break
+            else:
+                backlog.popleft()
+
+    def expire(self, now: int) -> None:
+        """Fail the requests that are past their deadline, and keep later ones from meeting theirs."""
+        if self.guard:
+            oldest_age = now - next(iter(self.in_flight)).deadline + self._timeout if self.in_flight else 0
+            self.limit = self.guard.size(now / 1e9, self._answered, oldest_age / 1e9)
+            self.fill()
+        while self.in_flight and (call := next(iter(self.in_flight))).deadline <= now:
+            self.transport.cancel(call)
+            awaited = "connection" if call.sent == UNKNOWN else "reply"
+            self._fail(call, Fault(Status.TIMEOUT, f"no {awaited} within {rough_duration(self._timeout / 1e9)}"))
+
+    def _on_reply(self, call: Call, status: int, headers: Mapping[bytes, bytes], body: bytes) -> None:
+        try:
+            if encoding := headers.get(b"content-encoding"):
+                body = decompress(encoding, body, self._peer.endpoint.nodes.max_message)
+            if succeeded := status in self._statuses:
+                outputs = self._decode(headers, body)
+                if not self._batched:
+                    outputs = _with_batch_axis(outputs)
+                self._check(call.sample, outputs)
+        except Exception as error:
+            self._fail(call, Fault(Status.BAD_REPLY, explain(error)))
+            return
+        if not succeeded:
+            text = " ".join(body[:1000].decode(errors="replace").split()) or "no body"
+            cause = Status.OVERLOADED if status in _BUSY else Status.HTTP_ERROR
+            self._fail(call, Fault(cause, f"HTTP {status}: {text}", code=str(status)))
+        elif perf_counter_ns() > call.deadline:
+            self._fail(call, Fault(Status.TIMEOUT, f"no reply within {rough_duration(self._timeout / 1e9)}"))
+        else:
+            timing = headers.get(b"server-timing")
+            queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
+            del self.in_flight[call]
+            self._answered += 1
+            self._owner.collect(
+                (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
+            )
+
+    def _on_failure(self, call: Call, fault: Fault, stale: bool) -> None:
+        # The retry's connection is new, so it cannot be stale in its turn.
+        if stale and isinstance(self.transport, HttpTransport):
+            self._owner.sink.retried(call.ticket)
+            self.transport.send_on_new_connection(call)
+        else:
+            self._fail(call, fault)
+
+    def _fail(self, call: Call, fault: Fault) -> None:
+        del self.in_flight[call]
+        placed = replace(fault, message=self._peer.endpoint.redact(fault.message), node=self._number)
+        self._owner.sink.failed(call.ticket, placed, call.sent)
+        self.fill()
+
+
+def _with_batch_axis(outputs: Arrays) -> Arrays:
+    # A comprehension costs twice as much on Python 3.11.
+    batched = {}
+    for name in outputs:
+        batched[name] = outputs[name][None]
+    return batched
+
+
+def _transport(peer: RemoteNode, on_reply: OnReply, on_failure: OnFailure) -> Transport:
+    if peer.protocol.transport == "http":
+        return HttpTransport(peer.endpoint, on_reply, on_failure)
+    from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
+
+    assert isinstance(peer.endpoint, GrpcEndpoint)
+    return GrpcTransport(peer.endpoint, on_reply, on_failure)

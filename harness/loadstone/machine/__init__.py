@@ -1,0 +1,1 @@
+"""Describes cores, memory and GPUs, and reads their telemetry."""

@@ -1,0 +1,69 @@
+"""The description of this machine, for `system.json`."""
+
+import platform
+import shutil
+import subprocess
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from loadstone.machine.resources import core_count
+
+_PACKAGES = ("loadstone", "mlcommons-loadgen", "numpy", "torch", "transformers", "tokenizers", "onnxruntime")
+
+
+def describe_system() -> dict[str, Any]:
+    return {
+        "hostname": platform.node(),
+        "os": platform.platform(),
+        "python": platform.python_version(),
+        "cpu": {
+            "model": _cpu_model(),
+            "architecture": platform.machine(),
+            "sockets": _sockets(),
+            "logical": psutil.cpu_count(),
+            "physical": psutil.cpu_count(logical=False),
+            "usable": core_count(),
+        },
+        "memory_bytes": psutil.virtual_memory().total,
+        "gpus": describe_gpus(),
+        "packages": {name: _version(name) for name in _PACKAGES},
+    }
+
+
+def _cpu_model() -> str | None:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return _output("sysctl", "-n", "machdep.cpu.brand_string") or None
+
+
+def _sockets() -> int | None:
+    packages = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/physical_package_id")
+    return len({file.read_text() for file in packages}) or None
+
+
+def describe_gpus() -> list[dict[str, str]]:
+    fields = ["uuid", "name", "memory.total", "driver_version"]
+    rows = _output("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader").splitlines()
+    return [dict(zip(["uuid", "name", "memory", "driver"], row.split(", "), strict=False)) for row in rows]
+
+
+def _output(program: str, *arguments: str) -> str:
+    if shutil.which(program):
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(
+                [program, *arguments], capture_output=True, text=True, timeout=10, check=True
+            ).stdout.strip()
+    return ""
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

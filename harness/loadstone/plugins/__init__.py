@@ -1,1 +1,0 @@
-"""What models and data sets implement, and the tools they share."""

@@ -1,1 +1,0 @@
-"""Records, verdicts and the result folder."""

@@ -1,0 +1,1 @@
+"""MLPerf's rounds and benchmarks, as data."""

@@ -1,0 +1,123 @@
+"""Fits a data set's arrays to a model's signature, and the model's outputs to the data set."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from loadstone.sdk.errors import InputError, suggest
+from loadstone.sdk.options import Options
+from loadstone.sdk.protocol import READY_MADE
+from loadstone.sdk.signature import Arrays, Signature
+
+# Names that mean the same array, and so bind unasked.
+_SYNONYMS = [
+    ("input_ids", "input_word_ids"),
+    ("attention_mask", "input_mask"),
+    ("token_type_ids", "segment_ids", "input_type_ids"),
+    ("start_logits", "output_start_logits"),
+    ("end_logits", "output_end_logits"),
+]
+
+
+class Bind(Options):
+    inputs: dict[str, str] = Field(default_factory=dict)
+    """For each model input that needs it, the data set's name for the same array."""
+    outputs: dict[str, str] = Field(default_factory=dict)
+    """For each output that the data set reads, the model's name for it."""
+
+
+class Binding:
+    def __init__(self, bind: Bind, signature: Signature, offered: Collection[str], read: Collection[str]) -> None:
+        """`offered` names the data set's arrays, and `read` the outputs that it looks for."""
+        self._signature = signature = Signature() if READY_MADE in offered else signature
+        self._sources = _input_sources(bind.inputs, signature, offered)
+        self.output_names = _output_names(bind.outputs, signature, read)
+
+    def renamed(self) -> str:
+        """A sentence on the inputs that the data set calls otherwise, if any."""
+        pairs = [f"'{source}' is fed as '{name}'" for name, source in self._sources.items() if source != name]
+        return f" The data set's {' and '.join(pairs)}." if pairs else ""
+
+    def inputs(self, sample: Arrays) -> Arrays:
+        bound = {}
+        for name, source in self._sources.items():
+            if source not in sample:
+                raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
+            tensor = self._signature.inputs.get(name)
+            array = np.asarray(sample[source])
+            if tensor and len(array.shape) == len(tensor.shape) + 2 and len(array) == 1:
+                # The data already had an item axis before the data set gave it one.
+                array = array[0]
+            elif tensor and not self._signature.batched and array.ndim == len(tensor.shape):
+                # The item axis doubles as the model's own first one, as in a fixed [1, 3, 224, 224].
+                array = array[None]
+            bound[name] = cast(name, array, tensor.dtype) if tensor else array
+        self._signature.check(bound)
+        return bound
+
+    def outputs(self, outputs: Arrays) -> Arrays:
+        return {self.output_names.get(name, name): array for name, array in outputs.items()}
+
+
+def _match(name: str, among: Collection[str]) -> str | None:
+    same = next((group for group in _SYNONYMS if name in group), ())
+    return next((other for other in (name, *same) if other in among), None)
+
+
+def _input_sources(asked: Mapping[str, str], signature: Signature, offered: Collection[str]) -> dict[str, str]:
+    for name, source in asked.items():
+        if signature.inputs and name not in signature.inputs:
+            raise InputError(f"bind.inputs: the model has no input '{name}'. {suggest(name, signature.inputs)}")
+        if source not in offered:
+            raise InputError(f"bind.inputs.{name}: the data set has no array '{source}'. {suggest(source, offered)}")
+    if not signature.inputs:
+        return {name: name for name in offered if name not in asked.values()} | dict(asked)
+    if len(signature.inputs) == len(offered) == 1:
+        return dict(zip(signature.inputs, offered, strict=True))
+    sources = {}
+    for name in signature.inputs:
+        found = asked.get(name) or _match(name, offered)
+        if found is None:
+            raise InputError(
+                f"the model needs the input '{name}', but the data set gives {list(offered)}. "
+                f"Say which to use with bind.inputs: {{{name}: NAME}}."
+            )
+        sources[name] = found
+    return sources
+
+
+def _output_names(asked: Mapping[str, str], signature: Signature, read: Collection[str]) -> dict[str, str]:
+    """From the model's name to the data set's, where they differ."""
+    given = signature.outputs
+    for name, source in asked.items():
+        if read and name not in read:
+            raise InputError(f"bind.outputs: the data set reads no output '{name}'. {suggest(name, read)}")
+        if given and source not in given:
+            raise InputError(f"bind.outputs.{name}: the model has no output '{source}'. {suggest(source, given)}")
+    names = {source: name for name, source in asked.items()}
+    for name in read:
+        if name in asked or len(given) <= 1:
+            continue
+        found = _match(name, given)
+        if found is None:
+            raise InputError(
+                f"the data set reads the output '{name}', but the model gives {list(given)}. "
+                f"Say which to use with bind.outputs: {{{name}: NAME}}."
+            )
+        names[found] = name
+    return {source: name for source, name in names.items() if source != name}
+
+
+def cast(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    if dtype == "bytes" or array.dtype == dtype or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    # Rounding to a narrower float is ordinary preprocessing; any other change is not.
+    kept = np.isinf(converted) == np.isinf(array) if converted.dtype.kind == "f" else converted == array
+    if not kept.all():
+        raise InputError(f"'{name}' holds {array[~kept][0]}, which {dtype} cannot hold.")
+    return converted

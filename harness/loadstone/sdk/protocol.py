@@ -1,0 +1,88 @@
+"""What a protocol plugin (a QDL) implements."""
+
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import ClassVar, Literal, TypeAlias
+
+from pydantic import Field
+
+from loadstone.sdk.options import Options
+from loadstone.sdk.signature import Arrays, Signature
+
+# A path, the headers as pairs, and the body. It is sent as a POST or, over gRPC, as a call of that method.
+Request: TypeAlias = tuple[str, tuple[tuple[str, str], ...], bytes]
+# A sample that is a ready-made request has one array, of this name, which holds its bytes.
+READY_MADE = "$request"
+JSON_HEADERS = (("Content-Type", "application/json"),)
+
+
+class Ask(typing.Protocol):
+    def __call__(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
+        """An untimed call to the node. Gives the HTTP status, or the nearest to a gRPC one, and the body."""
+
+
+class Expect(Options):
+    status: list[int] | int = 200
+    """For `http`: the status, or statuses, of a success."""
+    key: str | None = None
+    """For `http`: a key that a successful reply's JSON must hold, such as `result.label`."""
+
+
+class ServerOptions(Options):
+    """The keys of the `nodes` section that protocols read."""
+
+    model: str | None = None
+    """The model's name on the server; for Vertex, the endpoint's. Loadstone's own nodes supply it."""
+    version: str | None = None
+    """The model's version or, for TF Serving, a label."""
+    signature: str = "serving_default"
+    """TF Serving's signature."""
+    outputs: list[str] = Field(default_factory=list)
+    """Ask for only these outputs."""
+    binary: bool | None = None
+    """Whether `kserve-http` sends binary tensors. Without it, where the server is known to take them."""
+    layout: Literal["rows", "named-rows", "columns"] = "rows"
+    """For TF Serving's REST and Vertex: `rows`, `named-rows` (objects even for a lone input) or `columns`."""
+    raw_predict: bool = False
+    """Use Vertex's raw predict, with KServe v2 JSON or ready-made bodies."""
+    expect: Expect = Expect()
+
+
+class Protocol(ABC):
+    """One instance talks to one node. Override `encode` and `decode`; everything else is optional."""
+
+    transport: ClassVar[Literal["http", "grpc"]] = "http"
+    # False if `decode` gives no tensors, and so has to judge each reply itself.
+    tensors: ClassVar[bool] = True
+    # The HTTP statuses of a success.
+    statuses: Collection[int] = (200,)
+
+    def __init__(self, options: ServerOptions) -> None:
+        self.options = options
+
+    def ready(self, ask: Ask) -> bool:
+        """Asked until it is true. Raise InputError if the node will never be ready."""
+        return True
+
+    def name(self, ask: Ask) -> str | None:
+        return None
+
+    def signature(self, ask: Ask, described: Signature) -> Signature:
+        """What samples are bound to and replies are checked against. `described` is the model's own, or empty."""
+        return described
+
+    def statistics(self, ask: Ask) -> tuple[int, ...] | None:
+        """The server's totals: requests answered, nanoseconds of queueing and of compute, and optionally cache hits."""
+        return None
+
+    def ready_made(self, body: bytes) -> Request | None:
+        """A request from the `requests` data set. None if this protocol takes none."""
+        return None
+
+    @abstractmethod
+    def encode(self, sample: Arrays) -> Request: ...
+
+    @abstractmethod
+    def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
+        """The outputs in a successful reply, whose header names are lower case. Raising marks it as a bad reply."""

@@ -1,0 +1,1 @@
+"""Writes result folders so that none is lost, and reads them back."""

@@ -1,0 +1,70 @@
+"""Tells Loadstone's files in a result folder from the user's, by their names and places."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from loadstone.config.scenarios import NAMES
+from loadstone.toolkit.files import files_under
+from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
+
+SUMMARY, CONFIG, SYSTEM, RESERVE = "summary.json", "config.yaml", "system.json", ".reserve"
+
+_AT_THE_TOP = {SUMMARY, CONFIG, SYSTEM, RESERVE, "report.html"}
+_OF_COMMAND = {"sweep": {"sweep.csv", "sweep.png"}, "tune": {"tuned.yaml"}, "profile": {"trace.json"}}
+_OF_A_TRIAL = {
+    *("result.json", "queries.npz", "queries.csv", "stacks.txt", "predictions.json", "profile.json", "trace.json"),
+    *(DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, "mlperf_log_trace.json", "audit.config"),
+}
+_SCENARIO = f"({'|'.join(NAMES)})"
+_GROUP = re.compile(f"{_SCENARIO}|trials")
+_TRIAL = re.compile(rf"({_SCENARIO}/(performance|accuracy)|trials/\d{{3,}})(/baseline|/compliance)?")
+_DRAFT = re.compile(r"\.(.+?)(\.\d+)?\.partial")
+
+
+def written_summary(folder: Path) -> dict[str, Any]:
+    """The content of summary.json, or nothing if there is none that Loadstone could have written."""
+    with suppress(OSError, ValueError, RecursionError):
+        written = json.loads((folder / SUMMARY).read_bytes())
+        if isinstance(written, dict) and {"format_version", "command", "results"} <= written.keys():
+            return written
+    return {}
+
+
+def final_name(name: str) -> str:
+    """The name that a draft would have got, had its writer not been killed."""
+    return draft[1] if (draft := _DRAFT.fullmatch(name)) else name
+
+
+def own_files(folder: Path, command: object) -> list[Path]:
+    """The files that this command, or a report on it, writes. They are relative, and summary.json comes last."""
+    at_the_top = _AT_THE_TOP | _OF_COMMAND.get(str(command), set())
+
+    def is_own(file: Path) -> bool:
+        if file.parent == Path():
+            return final_name(file.name) in at_the_top
+        return final_name(file.name) in _OF_A_TRIAL and bool(_TRIAL.fullmatch(file.parent.as_posix()))
+
+    own = [file for file in files_under(folder) if is_own(file) and not (folder / file).is_symlink()]
+    return sorted(own, key=lambda file: file == Path(SUMMARY))
+
+
+def remove_result(folder: Path, command: object, but: Collection[Path] = ()) -> None:
+    """Delete Loadstone's files, and those of its folders that are then empty."""
+    for file in own_files(folder, command):
+        if file not in but:
+            (folder / file).unlink(missing_ok=True)
+    for parent, _, _ in os.walk(folder, topdown=False):
+        place = Path(parent).relative_to(folder).as_posix()
+        if _TRIAL.fullmatch(place) or _GROUP.fullmatch(place):
+            remove_if_empty(Path(parent))
+
+
+def remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

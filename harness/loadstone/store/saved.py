@@ -1,0 +1,131 @@
+"""Reads a result folder back."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from pydantic import ValidationError
+
+from loadstone.sdk.errors import InputError
+from loadstone.store.layout import CONFIG, SUMMARY, SYSTEM
+from loadstone.store.replacement import whole_copy
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
+from loadstone.trial.result import FORMAT_VERSION, Result, Summary
+
+# Every folder of format 1 has these. Later versions may add others.
+_COLUMNS = (
+    *("query", "index", "items", "status", "node", "batch", "retries"),
+    *("scheduled", "issued", "sent", "done", "queue", "feed", "compute"),
+)
+
+
+@dataclass(frozen=True)
+class Saved:
+    summary: Summary
+    # Each result's folder.
+    folders: list[Path]
+    config: str
+    system: dict[str, Any]
+
+    def each(self) -> list[tuple[Result, Path]]:
+        return list(zip(self.summary.results, self.folders, strict=True))
+
+
+def read_saved(folder: Path) -> Saved:
+    """Raises InputError, naming the file, if one is damaged."""
+    home = whole_copy(folder)
+    if not (home / SUMMARY).is_file():
+        raise InputError(
+            f"{folder} is not a result folder: it has no summary.json. Name the folder that a command wrote."
+        )
+    with _reading(home / SUMMARY) as file:
+        written = _mapping(json.loads(file.read_bytes()))
+        if (version := written.pop("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{file} is of format {version}, and this Loadstone reads {FORMAT_VERSION}. Upgrade it.")
+        files = [home / name for name in written["results"]]
+        results = [_read_result(file, home) for file in files]
+        summary = Summary(**written | {"folder": folder, "results": results})
+    system, config = {}, ""
+    if (home / SYSTEM).exists():
+        with _reading(home / SYSTEM) as file:
+            system = _mapping(json.loads(file.read_bytes()))
+    if (home / CONFIG).exists():
+        with _reading(home / CONFIG) as file:
+            config = file.read_text("utf-8")
+            _mapping(yaml.safe_load(config))
+    return Saved(summary, [file.parent for file in files], config, system)
+
+
+def read_records(folder: Path) -> Columns | None:
+    """None for a result that has none, such as one that never ran."""
+    with _reading(folder / "queries.npz") as file:
+        if not file.exists() and not _had_records(folder):
+            return None
+        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
+            columns: Columns = dict(archive)
+        _check_columns(columns)
+        return columns
+
+
+def _read_result(file: Path, home: Path) -> Result:
+    with _reading(file):
+        if not file.resolve().is_relative_to(home.resolve()):
+            raise ValueError("it lies outside the folder")
+        return Result.model_validate_json(file.read_bytes())
+
+
+def _had_records(folder: Path) -> bool:
+    if not (file := folder / "result.json").exists():
+        return False
+    result = _read_result(file, folder)
+    return result.counts is not None and all(reason.code != "disk_full" for reason in result.reasons)
+
+
+def _check_columns(columns: Columns) -> None:
+    for name in _COLUMNS:
+        if name not in columns:
+            raise ValueError(f"it has no column '{name}'")
+        if not isinstance(columns[name], np.ndarray) or columns[name].dtype.kind != "i" or columns[name].ndim != 1:
+            raise ValueError(f"the column '{name}' is not a list of signed whole numbers")
+    rows = len(columns["status"])
+    for name, column in columns.items():
+        if np.shape(column)[:1] != (rows,):
+            raise ValueError(f"the columns '{name}' and 'status' differ in length")
+    if not np.isin(columns["status"], list(Status)).all():
+        raise ValueError("the column 'status' holds a number that is no status")
+    if (columns["done"] < columns["issued"])[columns["status"] == Status.OK].any():
+        raise ValueError("the column 'done' has answers that come before their requests")
+
+
+def _mapping(content: object) -> dict[str, Any]:
+    if not isinstance(content, dict):
+        raise ValueError("it does not hold keys and values")
+    return content
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[Path]:
+    try:
+        yield file
+    except InputError:
+        raise
+    # Damaged bytes make zipfile, zlib and numpy's header parser raise errors of almost any type.
+    except Exception as error:
+        raise InputError(f"{file} cannot be read ({_cause(error)}). Copy the whole folder again.") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error).partition("\n")[0] or type(error).__name__

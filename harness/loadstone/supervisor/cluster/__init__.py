@@ -1,0 +1,1 @@
+"""Places nodes and workers on a Ray cluster."""

@@ -1,1 +1,0 @@
-"""CPU, memory and GPU readings, taken beside the model and off its path."""

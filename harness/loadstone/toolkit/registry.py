@@ -1,0 +1,80 @@
+"""Finds plugins: by entry point, or as `my_file.py:MyClass`."""
+
+import hashlib
+import sys
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.errors import InputError, explain, suggest
+from loadstone.sdk.model import Model
+from loadstone.sdk.options import resolve_path
+from loadstone.sdk.protocol import Protocol
+
+
+@dataclass(frozen=True)
+class Family:
+    noun: str
+    group: str
+    base: type
+
+    def names(self) -> list[str]:
+        return sorted(entry_points(group=self.group).names)
+
+    def absolute(self, kind: str) -> str:
+        """The kind in a form that means the same from any folder."""
+        file, colon, name = kind.rpartition(":")
+        return f"{resolve_path(kind).parent / Path(file).name}:{name}" if colon else kind.lower()
+
+    def find(self, kind: str) -> Any:
+        file, colon, name = kind.rpartition(":")
+        if kind.endswith(".py"):
+            raise InputError(f"'{kind}' names no class. Write {kind}:MyClass.")
+        if not colon and kind not in self.names():
+            raise InputError(f"unknown {self.noun} '{kind}'. {suggest(kind, self.names())}")
+        try:
+            found = _class_in_file(Path(file), name) if colon else entry_points(group=self.group)[kind].load()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{kind} could not be imported: {explain(error)}. Mend that first.") from error
+        if not (isinstance(found, type) and issubclass(found, self.base)):
+            raise InputError(f"{kind} is not a {self.noun}. Make it a subclass of loadstone.{self.base.__name__}.")
+        return found
+
+
+MODELS = Family("model", "loadstone.suts", Model)
+DATASETS = Family("data set", "loadstone.datasets", Dataset)
+PROTOCOLS = Family("protocol", "loadstone.protocols", Protocol)
+
+
+def _class_in_file(path: Path, name: str) -> Any:
+    module = _import_file(path)
+    if not hasattr(module, name):
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise InputError(f"{path} has no class '{name}'. {suggest(name, classes)}")
+    return getattr(module, name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"loadstone_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(
+            f"{path} is not a Python file. Correct the path; in a config it starts from that file's folder."
+        )
+    # Last, so that the file can import its neighbours without their hiding installed packages.
+    sys.path.append(str(path.parent))
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

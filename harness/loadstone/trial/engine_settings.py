@@ -1,0 +1,31 @@
+"""Holds the engine's settings, once every `auto` is a number."""
+
+from dataclasses import dataclass
+
+from loadstone.config.schema import WHOLE_SAMPLE
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    instances: int = 1
+    threads: int = 1
+    # 0 runs each sample whole and alone.
+    max_batch: int = 0
+    max_wait: float = 0.0
+    # Samples of more items than this go to the accelerator pool, if there is one.
+    offload_above: int | None = None
+    sample_items: int = 1
+
+    @property
+    def width(self) -> int:
+        """About how many samples it takes to keep every instance busy."""
+        return self.instances * max(1, min(self.max_batch // self.sample_items, 1024))
+
+    def shown(self) -> dict[str, object]:
+        return {
+            "instances": self.instances,
+            "threads": self.threads,
+            "max_batch": self.max_batch or WHOLE_SAMPLE,
+            "max_wait_ms": self.max_wait * 1000,
+            **({} if self.offload_above is None else {"offload_above": self.offload_above}),
+        }

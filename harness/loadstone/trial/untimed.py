@@ -1,0 +1,38 @@
+"""A sink for untimed samples, such as a warm-up, whose sender waits for them."""
+
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from time import perf_counter_ns
+
+from loadstone.sdk.errors import explain
+from loadstone.sdk.signature import Arrays
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.target import Answer
+
+
+class UntimedSink:
+    def __init__(self, check: Callable[[Arrays], object] = lambda outputs: None) -> None:
+        self._check = check
+        # Of the requests that were answered, in seconds.
+        self.round_trips: list[float] = []
+        self._faults: SimpleQueue[Fault | None] = SimpleQueue()
+
+    def first_fault(self, samples: int) -> Fault | None:
+        """Wait for this many samples to end."""
+        return next(filter(None, [self._faults.get() for _ in range(samples)]), None)
+
+    def answered(self, answers: Sequence[Answer]) -> None:
+        for answer in answers:
+            try:
+                self._check(answer[1])
+            except Exception as error:
+                self.failed(answer[0], Fault(Status.BAD_REPLY, explain(error)))
+            else:
+                self.round_trips.append((perf_counter_ns() - answer[3]) / 1e9)
+                self._faults.put(None)
+
+    def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
+        self._faults.put(fault)
+
+    def retried(self, ticket: int) -> None:
+        """Of no interest before timing."""

@@ -1,0 +1,108 @@
+"""What the worker keeps between trials: the data, and a target that a subclass supplies."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from loadstone.config.schema import Config
+from loadstone.engine.host import Host
+from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.metric import Metric
+from loadstone.sdk.model import Description, Resources
+from loadstone.sdk.signature import Arrays, Signature, type_name
+from loadstone.trial.loadgen_logs import accuracy_replies
+from loadstone.trial.messages import ServerTotals, Workload
+from loadstone.trial.result import Telemetry
+from loadstone.trial.target import Target
+from loadstone.worker.agreement import AGREEMENT, score_agreement
+from loadstone.worker.batched import Batched
+from loadstone.worker.json_replies import JsonReplies, needs_json_replies
+from loadstone.worker.library import Library
+
+
+class System(ABC):
+    workload: Workload
+
+    def __init__(
+        self, config: Config, description: Description, signature: Signature, check: Callable[[Arrays], None]
+    ) -> None:
+        """The data set is shown `description`, and its samples are bound to `signature`."""
+        assert config.dataset is not None
+        self._dataset_choice, self._model_name = config.dataset, description.name
+        dataset: Dataset = config.dataset.create()
+        for caveat in description.caveats:
+            logging.getLogger("loadstone").warning("%s", caveat)
+        dataset.open(description)
+        if config.over_network and config.nodes.batch > 1:
+            dataset = Batched(dataset, config.nodes.batch)
+        self.library = Library(dataset, config.bind, signature, check)
+        self._json_replies = JsonReplies(config, self.library) if needs_json_replies(config, dataset) else None
+        if self._json_replies:
+            self.library.reply = self._json_replies.reply
+        self._resident = min(dataset.resident or len(dataset), len(dataset))
+        self.library.load(range(self._resident))
+        logging.getLogger("loadstone").info("%s", self.library.request_shapes())
+
+    @abstractmethod
+    def load_model(self) -> str | None:
+        """Returns its fingerprint, if that can be known."""
+
+    @abstractmethod
+    def target(self, settings: Any) -> Target: ...
+
+    @abstractmethod
+    def reference_host(self) -> Host | None:
+        """The loaded model, for scoring agreement."""
+
+    def server_totals(self) -> ServerTotals | None:
+        return None
+
+    def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
+        return []
+
+    def name(self) -> str:
+        """The system's name for LoadGen's log."""
+        return self.workload.name
+
+    def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:
+        dataset = self.library.dataset
+        types = tuple(dict.fromkeys(type_name(array) for array in self.library.fetch(0).values()))
+        items = round(fmean(self.library.items.values()))
+        # Agreement is scored here, so its direction is ours to give.
+        metrics = [Metric(AGREEMENT, better="higher") if metric == AGREEMENT else metric for metric in dataset.metrics]
+        return Workload(
+            name,
+            self._model_name,
+            types,
+            len(dataset),
+            self._resident,
+            items,
+            dataset.generated,
+            tuple(metric.name if isinstance(metric, Metric) else metric for metric in metrics),
+            {metric.name: metric.better for metric in metrics if isinstance(metric, Metric)},
+            resources,
+            shapes=self.library.count_shapes(),
+            **network,
+        )
+
+    def load(self) -> dict[str, str | None]:
+        dataset = self.library.dataset.fingerprint() or self._dataset_choice.fingerprint()
+        return {"model": self.load_model(), "dataset": dataset}
+
+    def score(self, folder: Path) -> dict[str, float]:
+        dataset = self.library.dataset
+        seen: set[int] = set()
+        replies = accuracy_replies(folder, seen)
+        if self._json_replies:
+            replies = self._json_replies.for_scoring(replies)
+        if AGREEMENT in self.workload.metrics:
+            metrics = score_agreement(replies, self.library, self.reference_host())
+        else:
+            metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}
+        # Coverage needs the whole log, whether or not the scorer read it.
+        for _ in replies:
+            pass
+        return metrics | {"coverage": 100 * len(seen) / len(dataset)}

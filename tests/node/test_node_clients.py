@@ -1,0 +1,215 @@
+"""A node among clients that flood it, stall, never read or leave."""
+
+import gzip
+import socket
+import ssl
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import trustme
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.nodes import Wire, exchange, get, node, post
+from support.runs import wait_until
+
+INFER = "/v2/models/m/infer"
+MIB = 1 << 20
+MODEL = """
+import pathlib, time, loadstone, numpy
+
+class Logged(loadstone.Model):
+    '''Logs each first value. Waits while `hold` exists. Answers a negative number with that many bytes.'''
+
+    def predict(self, batch):
+        first = int(batch["x"].flat[0])
+        with open("seen", "a") as seen:
+            print(first, file=seen)
+        while pathlib.Path("hold").exists():
+            time.sleep(0.005)
+        return {"x": numpy.ones((1, -first), "u1")} if first < 0 else batch
+"""
+
+
+def start(folder, **serve):
+    Path(folder, "logged.py").write_text(MODEL)
+    serve = {"model": "m", "max_body": "16MiB", "max_buffered": "16MiB", **serve}
+    return node("logged.py:Logged", folder=folder, serve=serve, engine={"instances": 1, "max_batch": 1})
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with start(folder := tmp_path_factory.mktemp("node")) as process:
+        process.hold, process.seen = folder / "hold", folder / "seen"
+        yield process
+
+
+@pytest.fixture
+def served(running):
+    running.seen.write_text("")
+    yield running
+    running.hold.unlink(missing_ok=True)
+    wait_until(lambda: metric(running, "loadstone_buffered_bytes") == metric(running, "loadstone_in_flight") == 0)
+
+
+def metric(served, name, share=None):
+    families = text_string_to_metric_families(get(served.url, "/metrics").body.decode())
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if share is None or sample.labels["share"] == share)
+
+
+def payload(first, size=4):
+    return struct.pack("<i", first) * (size // 4)
+
+
+def request(first, size=4, *, items=1, path=INFER, gzipped=False):
+    head = (
+        b'{"inputs":[{"name":"x","datatype":"INT32","shape":[%d,%d],"parameters":{"binary_data_size":%d}}],'
+        b'"parameters":{"binary_data_output":true}}' % (items, size // 4 // items, size)
+    )
+    body, length = head + payload(first, size), f"Inference-Header-Content-Length: {len(head)}"
+    return post(path, gzip.compress(body), length, "Content-Encoding: gzip") if gzipped else post(path, body, length)
+
+
+def answer(reply):
+    assert reply.status == 200, reply.body
+    return reply.body[int(reply.headers["Inference-Header-Content-Length"]) :]
+
+
+def resident(served):
+    return psutil.Process(served.pid).memory_info().rss
+
+
+@pytest.mark.parametrize("reset", [True, False], ids=["reset", "close"])
+def test_queued_work_is_dropped_when_its_client_leaves_but_not_on_a_half_close(served, reset):
+    served.hold.touch()
+    with Wire(served.url) as first, Wire(served.url) as last:
+        first.send(request(1))
+        wait_until(served.seen.read_text)
+        node_process = psutil.Process(served.pid)
+        files = node_process.num_fds()
+        with ExitStack() as stack:
+            for number in range(10):
+                wire = stack.enter_context(Wire(served.url))
+                wire.send(request(100 + number, 12, items=3) + request(200 + number))
+                if reset:
+                    wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            wait_until(lambda: metric(served, "loadstone_in_flight") == 21)
+        wait_until(lambda: node_process.num_fds() <= files)
+        last.send(request(2))
+        last.socket.shutdown(socket.SHUT_WR)
+        assert last.socket.recv(1, socket.MSG_PEEK) == b"H"
+        served.hold.unlink()
+        assert (answer(first.reply()), last.file.readline()) == (payload(1), b"HTTP/1.1 200 OK\r\n")
+        assert last.file.read().endswith(payload(2))
+    assert served.seen.read_text().split() == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "gzipped"),
+    [
+        (MIB, 80, False),
+        pytest.param(6 * MIB, 14, False, marks=pytest.mark.full),
+        pytest.param(4 * MIB, 20, True, marks=pytest.mark.full),
+    ],
+)
+def test_honest_clients_past_the_total_wait_and_are_all_answered(served, size, count, gzipped):
+    served.hold.touch()
+    before, waits = resident(served), metric(served, "loadstone_buffer_waits_total")
+    sent = request(7, size, gzipped=gzipped)
+    with ThreadPoolExecutor(count) as clients:
+        right = [clients.submit(lambda: answer(exchange(served.url, sent)) == payload(7, size)) for _ in range(count)]
+        try:
+            wait_until(lambda: metric(served, "loadstone_buffered_bytes", "queued requests") >= 8 * MIB)
+            wait_until(lambda: gzipped or metric(served, "loadstone_buffer_waits_total") >= waits + count / 2)
+            assert get(served.url, "/v2/health/live").status == 200
+            assert resident(served) - before < 64 * MIB
+        finally:
+            served.hold.unlink()
+        assert all(client.result() for client in right)
+
+
+def test_stalled_uploads_and_a_client_that_never_reads_are_bounded_and_make_way(served):
+    before, all_but_a_byte = resident(served), request(1, 15 * MIB)[:-1]
+
+    def upload(wire):
+        with suppress(OSError):
+            wire.send(all_but_a_byte)
+
+    with ExitStack() as stack, ThreadPoolExecutor(10) as clients:
+        stalled, *others = [stack.enter_context(Wire(served.url)) for _ in range(10)]
+        upload(stalled)
+        for wire in others:
+            clients.submit(upload, wire)
+        try:
+            assert answer(exchange(served.url, request(2, MIB))) == payload(2, MIB)
+            stack.enter_context(Wire(served.url)).send(request(-4 * MIB) * 50)
+            wait_until(lambda: metric(served, "loadstone_buffered_bytes", "unread replies") >= 4 * MIB)
+            assert resident(served) - before < 64 * MIB
+            assert answer(exchange(served.url, request(3))) == payload(3)
+            assert len(served.seen.read_text().split()) < 20
+            refusal = stalled.reply()
+            assert (refusal.status, "serve.max_buffered" in refusal.json()["error"]) == (503, True)
+        finally:
+            for wire in others:
+                wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                wire.socket.shutdown(socket.SHUT_RDWR)
+
+
+def test_pipelined_large_replies_come_whole_and_in_order_after_a_half_close(served):
+    with Wire(served.url) as wire:
+        wire.send(b"".join(request(-3 * MIB - number) + b"GET /v2/health/live HTTP/1.1\r\n\r\n" for number in range(9)))
+        wire.socket.shutdown(socket.SHUT_WR)
+        for number in range(9):
+            assert answer(wire.reply()) == b"\1" * (3 * MIB + number) and wire.reply().json() == {"live": True}
+        assert wire.file.read() == b""
+
+
+def test_a_small_gzip_of_empty_lists_is_refused_unparsed(served):
+    bomb = gzip.compress(b'{"inputs":[' + b"[]," * 5_000_000, 1)
+    for path in (INFER, "/predict/"):
+        reply = exchange(served.url, post(path, bomb, "Content-Encoding: gzip"))
+        assert reply.status == 400 and "may hold" in reply.json()["error"]
+
+
+@pytest.mark.parametrize("path", [f"{INFER}/", f"http://127.0.0.1:1{INFER}?a=b", "/v2/models/m/versions/1/infer/"])
+def test_another_spelling_of_the_route_gets_the_inference(served, path):
+    assert answer(exchange(served.url, request(5, path=path))) == payload(5)
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        *[
+            (f"POST {path}", 404)
+            for path in (f"/{INFER}", f"//host{INFER}", f"{INFER}//", f"{INFER}%3F", f"{INFER}%0A")
+        ],
+        *[(f"GET {path}", 404) for path in ("/v2%23x", "/%2576%32", "//v2", "/v2//health/live", "/v2/models/m/x")],
+        ("POST /v2/models/m/versions/2/infer", 404),
+        ("OPTIONS *", 404),
+        *[(f"OPTIONS {path}", 405) for path in ("/", "/v2/health/live", "/v2/models/other/infer", INFER)],
+        ("POST /v2/health/ready", 405),
+        (f"GET {INFER}/", 405),
+    ],
+)
+def test_an_unknown_route_or_method_is_refused(served, line, status):
+    assert exchange(served.url, f"{line} HTTP/1.1\r\n\r\n".encode()).status == status
+
+
+@pytest.mark.full
+def test_uploads_and_replies_take_turns_under_tls(tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "node.pem")
+
+    def echoed(number):
+        with Wire(process.url) as wire, context.wrap_socket(wire.socket, server_hostname="127.0.0.1") as secure:
+            secure.sendall(request(number, 3 * MIB))
+            wire.file = secure.makefile("rb")
+            return answer(wire.reply()) == payload(number, 3 * MIB)
+
+    with start(tmp_path, tls={"cert": "node.pem"}) as process, ThreadPoolExecutor(20) as clients:
+        assert all(clients.map(echoed, range(60)))

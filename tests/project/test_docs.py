@@ -1,0 +1,89 @@
+"""The manual's examples run as written."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import onnx.parser
+import pytest
+
+from support.nodes import node, response, scripted
+from support.runs import ROOT, cli
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_config_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/config_reference.py"))
+    assert script["PAGE"].read_text() == script["render"](), "run scripts/config_reference.py"
+
+
+@pytest.fixture
+def examples():
+    for source in blocks("docs/plugins.md", "python"):
+        Path(source.split()[1]).write_text(source)
+    Path("c.yaml").write_text(blocks("docs/plugins.md", "yaml")[0])
+
+
+def test_the_plugin_examples(examples):
+    assert "right 100" in cli("run", "c.yaml").stdout
+    assert cli("run", "c.yaml", "--set", "model.modulus=3").returncode == 1
+    assert "right 100" in cli("run", "c.yaml", "--set", "model=remote.py:Remote", "--set", "engine.instances=4").stdout
+    with scripted(lambda request: response({"rests": [row % 2 for row in json.loads(request.body)["rows"]]})) as server:
+        assert "right 100" in cli("run", "c.yaml", "--node", server.url, "--protocol", "rows.py:Rows").stdout
+
+
+def test_the_same_plugins_from_an_installed_package(examples):
+    Path("extras-1.dist-info").mkdir()
+    Path("extras-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1\n")
+    groups = {"suts": "parity = parity:Parity", "datasets": "numbers = parity:Numbers", "protocols": "rows = rows:Rows"}
+    Path("extras-1.dist-info/entry_points.txt").write_text(
+        "".join(f"[loadstone.{group}]\n{entry}\n" for group, entry in groups.items())
+    )
+    installed = os.environ | {"PYTHONPATH": str(Path.cwd())}
+    assert {"parity", "numbers", "rows"} <= set(cli("list", env=installed).stdout.split())
+    assert (
+        "right 100" in cli("run", "c.yaml", "--set", "model=parity", "--set", "dataset=numbers", env=installed).stdout
+    )
+
+
+def test_the_model_file_example():
+    graph = '<ir_version: 9, opset_import: ["" : 17]> g (float[N,2] x) => (float[N,2] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(graph), "model.onnx")
+    Path("inputs.jsonl").write_text('{"x": [1, 2.5], "y_true": [-1, -2.5]}')
+    Path("c.yaml").write_text(blocks("docs/own-files.md", "yaml")[0])
+    assert cli("run", "c.yaml", "--out", "out").returncode == 0
+    assert cli("run", "model.onnx", "--duration=100ms").returncode == 0
+    assert "Nothing was scored" in cli("run", "model.onnx", "--set=dataset.path=inputs.jsonl", "--mode=accuracy").stdout
+    assert "match 100" in cli("run", "out/config.yaml", "--mode", "accuracy").stdout
+
+
+def test_the_config_example():
+    Path("c.yaml").write_text(blocks("docs/running.md", "yaml")[0])
+    assert cli("run", "c.yaml").returncode == 0
+
+
+def test_the_python_example(capsys):
+    exec(blocks("docs/running.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("Offline True")
+
+
+def test_the_node_examples():
+    Path("c.yaml").write_text(blocks("docs/nodes.md", "yaml")[0])
+    assert "local-2" in cli("run", "c.yaml").stdout
+    with node("synthetic") as server:
+        command = blocks("docs/nodes.md", "sh")[0].replace("http://127.0.0.1:8000", server.url)
+        assert '"data":[1.5,2.0]' in subprocess.check_output(command, shell=True, text=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", ["capacity", "reports", "profiling", "submission", "cluster"])
+def test_the_commands_on_a_page(page):
+    for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
+        assert cli(*shlex.split(line)[1:]).returncode == 0, line

@@ -1,0 +1,102 @@
+"""Hostile and mangled inputs are refused quickly, in little memory, and never with a traceback."""
+
+import gzip
+import resource
+import struct
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loadstone import InputError
+from loadstone.config.loading import Flags, load_run_config
+from loadstone.config.user_conf import read_user_conf
+from loadstone.procedures.arrivals import read_timestamps
+from support.recommendation import DIN, DLRM, NCF, ROW, opened
+from support.runs import cli, synthetic, write_config
+from support.tfrecords import masked_crc
+
+
+def png_header(side):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), b"IDAT"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+
+
+def aliases():
+    return "\n".join(
+        ["a0: &a0 [1, 1]", *(f"a{level}: &a{level} [{f'*a{level - 1}, ' * 9}1]" for level in range(1, 20))]
+    ).encode()
+
+
+HOSTILE = {
+    "aliases": (None, aliases, "100,000 values"),
+    "config size": (None, lambda: b"#" * 2_000_000, "over 1 MiB"),
+    "nesting": ({"kind": "jsonl"}, lambda: b'{"x": ' + b"[" * 100_000, "too deep"),
+    "line": ({"kind": "jsonl"}, lambda: gzip.compress(b"1" * (1 << 20)) * 4000, "over 256 MiB"),
+    "image": ({"kind": "imagenet", "preprocess": "mlperf-pytorch"}, lambda: png_header(60_000), "cannot be decoded"),
+    "record": (
+        {"kind": "tfrecord"},
+        lambda: (length := struct.pack("<Q", 2**40)) + masked_crc(length),
+        "a record may have",
+    ),
+}
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_an_input_past_its_limit_is_refused_under_a_cap(name, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    dataset, content, words = HOSTILE[name]
+    Path("input").write_bytes(content())
+    done = cli(
+        "run", write_config(synthetic(dataset={**dataset, "path": "input"})) if dataset else "input", preexec_fn=cap
+    )
+    assert done.returncode == 2 and words in done.stderr
+
+
+def first_sample(model, kind):
+    return lambda file: opened(model, kind=kind, path=file).sample(0)
+
+
+READERS = {
+    "config": (
+        lambda file: load_run_config(file, Flags()),
+        "model: {kind: synthetic, latency: 1ms}\nnodes: {urls: [a:1]}\nsweep: {qps: '1,9'}\n",
+    ),
+    "user.conf": (lambda file: read_user_conf(file, "bert", ["Server"]), "*.Server.target_qps = 5\n# note\n"),
+    "timestamps": (read_timestamps, "time\n1767225601.5\n2026-01-01T00:00:00Z\n"),
+    "jsonl": (first_sample("synthetic", "jsonl"), '{"x": [[1, 2.5]], "s": {"b64": "YQ=="}, "label": 1}\n'),
+    "criteo": (first_sample(DLRM, "criteo"), ROW),
+    "movielens": (first_sample(NCF, "movielens"), "1,2,3.5,4\n1,3,3,5\n"),
+    "behaviour": (first_sample(DIN, "behaviour"), "1 2;1 1;3;1;0\n1 5 4 3\n"),
+}
+EDITS = st.lists(
+    st.tuples(
+        st.integers(0, 200),
+        st.integers(0, 3),
+        st.binary(max_size=2) | st.sampled_from([bytes([byte]) for byte in b'019-.,;:e[]{}"\n\t *&']),
+    ),
+    max_size=3,
+)
+
+
+@pytest.mark.parametrize("name", READERS)
+@settings(max_examples=60)
+@given(EDITS)
+def test_a_mangled_file_is_read_or_refused(name, edits):
+    read, text = READERS[name]
+    content = bytearray(text.encode())
+    for place, length, inserted in edits:
+        content[place % len(content) : place % len(content) + length] = inserted
+    Path("mangled").write_bytes(content)
+    with suppress(*[InputError] * bool(edits)):
+        assert read(Path("mangled")) is not None
