@@ -17,6 +17,7 @@ from loadstone.analysis.figures import breakdown_ms
 from loadstone.analysis.limits import LimitFinder
 from loadstone.protocols.server_timing import parse_server_timing
 from loadstone.rules.rounds import LATEST_ROUND, SEEDS
+from loadstone.rules.scenarios import scenario_named
 from loadstone.store.saved import read_records, read_saved
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, Window, WindowOrigin
 from loadstone.trial.fault import UNKNOWN, Status
@@ -102,7 +103,9 @@ def limit_of(scenario, window, sent_ms, done_ms):
     """For a node that sizing took to be full at this window, and requests that were all issued at once."""
     sized = Window(window, WindowOrigin.SATURATES)
     node = NodeSettings("n", "", sized, sized, width=1, round_trip=0.05, payload=100, engine=None)
-    trial = Trial(scenario, "performance", DispatchSettings("", "", 30, (node,), {}), SEEDS[LATEST_ROUND], 1, 1)
+    trial = Trial(
+        scenario_named(scenario), "performance", DispatchSettings("", "", 30, (node,), {}), SEEDS[LATEST_ROUND], 1, 1
+    )
     fixed = dict.fromkeys((*ROW.names, "scheduled"), UNKNOWN) | {"status": Status.OK, "node": 0, "issued": 0}
     records = {name: np.full(len(sent_ms), value) for name, value in fixed.items()}
     records |= {"sent": np.array(sent_ms) * 10**6, "done": np.array(done_ms) * 10**6}

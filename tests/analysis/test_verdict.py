@@ -12,6 +12,7 @@ from loadstone.analysis.early_stopping import queries_needed, slow_allowed
 from loadstone.analysis.verdict import Evidence, Expectations, judge
 from loadstone.config.schema import Watchdog as Limits
 from loadstone.rules.rounds import SEEDS
+from loadstone.rules.scenarios import OFFLINE
 from loadstone.supervisor.watchdog import Stop, Watchdog
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.fault import Status
@@ -37,7 +38,7 @@ def real_trial():
     """The evidence of a valid run, for a test to spoil."""
     scenarios = {"Offline": {"min_duration": "0s", "min_queries": 100, "expected_qps": 10}}
     loadstone.run(synthetic(scenarios=scenarios), out="out")
-    trial = Trial("Offline", "performance", EngineSettings(), SEEDS["v6.1"], 50, 50, min_queries=100, qps=10)
+    trial = Trial(OFFLINE, "performance", EngineSettings(), SEEDS["v6.1"], 50, 50, min_queries=100, qps=10)
     evidence = Evidence(trial, Expectations(), {}, log=read_detail_log(Path("out/Offline/performance")))
     assert judge(evidence, saved_records()).valid
     return evidence, saved_records()

@@ -32,7 +32,7 @@ _FILLING_REPLIES = 4
 
 @dataclass(frozen=True)
 class Drain:
-    """The answers a second while a backlog stood, which is the most that the system can give."""
+    """Holds the answers a second while a backlog stood, which is the most that the system can give."""
 
     rate: float
     # The rate's standard error, as a share of it.
@@ -48,9 +48,10 @@ class Drain:
 
 
 def find_drain(trial: Trial, records: Columns) -> Drain | None:
-    """None if no backlog stood, or no rate was asked for. Under round robin, the slowest node sets the rate of all."""
+    """Measure the answers a second under a backlog. Gives None if none stood, or if no rate was asked for."""
     if not (qps := trial.qps):
         return None
+    # Under round robin, the slowest node sets the rate of all.
     round_robin = isinstance(trial.target, DispatchSettings) and trial.target.balance == "round-robin"
     answered = records["status"] == Status.OK
     done, latencies, nodes = records["done"][answered], figures.latencies(records), records["node"][answered]
@@ -64,7 +65,7 @@ def find_drain(trial: Trial, records: Columns) -> Drain | None:
 
 
 def drain_of(due: NDArray[Any], done: NDArray[Any], qps: float) -> Drain | None:
-    """For one queue, from times in seconds and in the order of issue."""
+    """Measure the drain of one queue, from times in seconds and in the order of issue."""
     count = len(due)
     if count < _FEWEST_ANSWERS or not _backlog_stood(done - due, qps):
         return None
@@ -85,7 +86,7 @@ def drain_of(due: NDArray[Any], done: NDArray[Any], qps: float) -> Drain | None:
 
 
 def blindness(latencies: NDArray[Any], qps: float) -> float:
-    """The overload, as a share of the rate, whose backlog would be lost in the scatter of these latencies."""
+    """Give the overload, as a share of the rate, whose backlog would be lost in the scatter of these latencies."""
     if len(latencies) < _FEWEST_ANSWERS:
         return 0
     # The later half is judged by its middle, which is three quarters of the way through.
@@ -93,7 +94,7 @@ def blindness(latencies: NDArray[Any], qps: float) -> float:
 
 
 def queries_to_show_overload(latencies: NDArray[Any], qps: float) -> int:
-    """The fewest queries in which an overload would stand out, going by these latencies in seconds."""
+    """Give the fewest queries in which an overload would stand out, going by these latencies in seconds."""
     count = len(latencies)
     filling = _FILLING_REPLIES * qps * float(latencies[: math.isqrt(count)].mean())
     # Blindness falls with the count and with the root of a block's size, so as the count to the power of 1.25.
@@ -102,7 +103,7 @@ def queries_to_show_overload(latencies: NDArray[Any], qps: float) -> int:
 
 
 def _backlog_stood(latencies: NDArray[Any], qps: float) -> bool:
-    """Whether many requests waited longer than others did, by more than answers vary from one to the next."""
+    """Tell whether many requests waited longer than others did, by more than answers vary from one to the next."""
     means, error = _block_means(latencies)
     least = _STANDING_REQUESTS * math.sqrt(len(latencies)) / qps
     rise = float(np.median(means[len(means) // 2 :])) - min(means[:2])
@@ -112,7 +113,7 @@ def _backlog_stood(latencies: NDArray[Any], qps: float) -> bool:
 
 
 def _block_means(latencies: NDArray[Any]) -> tuple[list[float], float]:
-    """The means of consecutive blocks, and their standard error if no queue linked one latency to the next."""
+    """Give the means of consecutive blocks, and their standard error were the latencies independent."""
     blocks = np.array_split(latencies, math.isqrt(len(latencies)))
     scatter = float(np.median([math.sqrt(np.mean(np.diff(block) ** 2) / 2) for block in blocks]))
     return [float(block.mean()) for block in blocks], scatter / math.sqrt(len(blocks[0]))

@@ -1,9 +1,26 @@
-"""Reads the bounds that a trial was held to from its saved result."""
+"""Measures a trial's samples against its bounds, whichever figures those are on."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadstone.analysis.figures import due_times
+from loadstone.config.bounds import BOUNDED_FIGURES
 from loadstone.sdk.bound import Bound
+from loadstone.sdk.units import rough_duration
+from loadstone.trial.fault import Status
+from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
 _SUFFIX = "_bound_ms"
+
+
+def bound_settings(bounds: Sequence[Bound]) -> dict[str, float | None]:
+    """Give the bounds as a result's settings hold them."""
+    limits = {bound.figure: bound.limit * 1000 for bound in bounds}
+    return {figure + _SUFFIX: limits.get(figure) for figure in BOUNDED_FIGURES}
 
 
 def saved_bounds(result: Result) -> tuple[Bound, ...]:
@@ -12,4 +29,47 @@ def saved_bounds(result: Result) -> tuple[Bound, ...]:
         Bound(key.removesuffix(_SUFFIX), settings.get("percentile") or 99, milliseconds / 1000)
         for key, milliseconds in settings.items()
         if key.endswith(_SUFFIX) and milliseconds
+    )
+
+
+def limits_text(bounds: Sequence[Bound]) -> str:
+    return " and ".join(rough_duration(bound.limit) for bound in bounds)
+
+
+def issue_lag(result: Result) -> float:
+    """Give the mean seconds from a query's due time to its issue, which LoadGen's records do not hold."""
+    return ((result.breakdown_ms or {}).get("issue_lag") or 0) / 1000
+
+
+def measured(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
+    """Give the bound's figure for each answered sample, in seconds and in the order of issue."""
+    figure = BOUNDED_FIGURES[bound.figure]
+    seconds = np.asarray(figure.measure(records, due_times(records))[records["status"] == Status.OK]) / 1e9
+    return seconds + lag if figure.includes_waiting else seconds
+
+
+def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
+    """Give what the bound's figure would have been for each answered sample, had it not waited."""
+    figure = BOUNDED_FIGURES[bound.figure]
+    if not figure.includes_waiting:
+        return measured(bound, records)
+    answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    began = np.maximum(answered["issued"], answered["sent"]) + answered["queue"].clip(0)
+    seconds = np.asarray(figure.measure(answered, began)) / 1e9 + lag
+    if (answered["queue"] >= 0).all():
+        return seconds
+    # A server that does not report its queue may have hidden one in all but the fastest answer.
+    return np.asarray(seconds.min(keepdims=True))
+
+
+def shares_of_limit(bounds: Sequence[Bound], records: Columns, lag: float = 0) -> NDArray[Any]:
+    """Give each answered sample's largest figure as a share of its limit. A sample over 1 missed a bound."""
+    return np.asarray(np.max([measured(bound, records, lag) / bound.limit for bound in bounds], axis=0))
+
+
+def misses_unloaded(bounds: Sequence[Bound], records: Columns) -> bool:
+    """Tell whether a bound would be missed even without queueing, so that no rate can help."""
+    return any(
+        (measured_unloaded(bound, records) > bound.limit).mean() > max(0.25, 1 - bound.percentile / 100)
+        for bound in bounds
     )

@@ -1,4 +1,4 @@
-"""Why a performance run that ended cleanly is not valid, and what to change."""
+"""Finds why a performance run that ended cleanly is not valid, and what to change."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,14 +8,18 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import Drain, find_drain, queries_to_show_overload
+from loadstone.analysis.bounds import limits_text, measured
 from loadstone.analysis.early_stopping import queries_needed
 from loadstone.analysis.tails import CAUTION, Tail, pool
+from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.rules.scenarios import Scenario, scenario_named
+from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import duration_text, figure, rough_duration
 from loadstone.trial.fault import Status
 from loadstone.trial.loadgen_logs import DetailLog
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Reason, Result
-from loadstone.trial.spec import SWEEP, Trial
+from loadstone.trial.spec import Trial
 
 _RETRY_SHARE, _FEWEST_RETRIES = 0.03, 3
 
@@ -24,12 +28,12 @@ _RETRY_SHARE, _FEWEST_RETRIES = 0.03, 3
 class Remedies:
     """Words the change that mends a run, for wherever the setting is really made."""
 
-    scenario: str
+    scenario: Scenario
     # For each config key that a user.conf sets, its line there.
     user_conf_lines: Mapping[str, str]
 
     def setting(self, key: str, value: float) -> str:
-        timed = key in ("expected_latency", "latency_bound")
+        timed = key == "expected_latency" or key.endswith("_bound")
         if line := self.user_conf_lines.get(name := f"scenarios.{self.scenario}.{key}"):
             return f"the value at {line} to {1000 * value if timed else value:.12g}"
         return f"{name}: {duration_text(value) if timed else format(value, '.12g')}"
@@ -42,36 +46,52 @@ class Remedies:
 def performance_reasons(
     trial: Trial, log: DetailLog, records: Columns, capacity: float | None, remedies: Remedies
 ) -> list[Reason]:
-    if trial.scenario == "Server":
-        reasons = list(_server(trial, log, records, capacity, remedies))
+    if trial.scenario.chosen_load:
+        reasons = list(_server_reasons(trial, log, records, capacity, remedies))
     else:
-        reasons = list(_closed(trial, log, records, remedies))
+        reasons = list(_self_paced_reasons(trial, log, records, remedies))
     if not reasons and log.values.get("result_validity") != "VALID":
         message = f"LoadGen found the run invalid: {log.values.get('result_invalid_reason', 'its log has no verdict')}"
         reasons.append(Reason(code="loadgen_invalid", message=message, fix="See mlperf_log_summary.txt."))
     return reasons
 
 
-def point_reasons(trial: Trial, p99_ms: float, records: Columns) -> Iterator[Reason]:
-    """For a sweep's point. With a bound, its rate may be quoted, so it must also be long enough to vouch for it."""
-    bound, qps, drain = trial.latency_bound, trial.qps or 0, find_drain(trial, records)
-    if bound and p99_ms / 1000 >= bound:
-        message = f"p99 latency was {rough_duration(p99_ms / 1000)}, not under {rough_duration(bound)}."
-        yield Reason(code="latency_bound", message=message, fix="Add lower loads, or raise sweep.goodput_p99.")
+def point_reasons(trial: Trial, records: Columns) -> Iterator[Reason]:
+    """Judge a sweep's point. With bounds its rate may be quoted, so it must also be long enough to vouch for them."""
+    qps, drain = trial.qps or 0, find_drain(trial, records)
+    tails = {bound: _tail(bound, records) for bound in trial.bounds}
+    if broken := [bound for bound, tail in tails.items() if tail >= bound.limit]:
+        for bound in broken:
+            message = f"{_tail_text(bound, tails[bound])}, not under {rough_duration(bound.limit)}."
+            yield Reason(code=bound.key, message=message, fix="Add lower loads, or raise sweep.goodput_p99.")
     elif drain and drain.rate < qps:
         yield Reason(code="overloaded", message=_falling_behind(qps, drain), fix="Add lower loads.")
     elif drain and drain.least < qps:
         yield _too_short(f"A backlog stood, and the point is too short to show that {figure(qps)} a second clears it.")
-    elif bound:
-        latencies = figures.latencies(records) / 1e9
-        tail = pool([Tail.of(qps, latencies, 99)], [1], 99)
-        if (most := tail.fastest + tail.wait_at(CAUTION)) >= bound:
-            yield _too_short(
-                f"p99 latency was {rough_duration(p99_ms / 1000)}, but the point is too short to vouch for "
-                f"{rough_duration(bound)}: over a long time it could be {rough_duration(most)}."
+    elif tails and (doubt := _doubt_about_point(qps, tails, records)):
+        yield _too_short(doubt)
+
+
+def _doubt_about_point(qps: float, tails: Mapping[Bound, float], records: Columns) -> str | None:
+    for bound, tail in tails.items():
+        lasting = pool([Tail.of(qps, measured(bound, records), bound.percentile)], [1], bound.percentile)
+        if (most := lasting.fastest + lasting.wait_at(CAUTION)) >= bound.limit:
+            return (
+                f"{_tail_text(bound, tail)}, but the point is too short to vouch for "
+                f"{rough_duration(bound.limit)}: over a long time it could be {rough_duration(most)}."
             )
-        elif qps and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
-            yield _too_short(f"It takes about {needed:,} requests to show whether the answers keep up with this rate.")
+    latencies = figures.latencies(records) / 1e9
+    if qps and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
+        return f"It takes about {needed:,} requests to show whether the answers keep up with this rate."
+    return None
+
+
+def _tail(bound: Bound, records: Columns) -> float:
+    return figures.percentile(np.sort(measured(bound, records)), bound.percentile)
+
+
+def _tail_text(bound: Bound, seconds: float) -> str:
+    return f"p{bound.percentile:g} {bound.figure} was {rough_duration(seconds)}"
 
 
 def _too_short(message: str) -> Reason:
@@ -79,9 +99,11 @@ def _too_short(message: str) -> Reason:
 
 
 def is_past_knee(result: Result) -> bool:
-    """Whether all that is wrong is that the answers were not seen to keep up. Its figures were truly measured."""
+    """Tell whether all that is wrong is that the answers were not seen to keep up. The figures are then still true."""
     codes = {reason.code for reason in result.reasons}
-    return not result.errors and (codes == {"overloaded"} or (codes == {"too_short"} and result.scenario == SWEEP))
+    if result.errors:
+        return False
+    return codes == {"overloaded"} or (codes == {"too_short"} and scenario_named(result.scenario).paced)
 
 
 def retry_reasons(records: Columns) -> Iterator[Reason]:
@@ -97,7 +119,7 @@ def retry_reasons(records: Columns) -> Iterator[Reason]:
 
 
 def round_down(value: float) -> float:
-    """To two significant digits, for a value that someone will type."""
+    """Round to two significant digits, for a value that someone will type."""
     return _two_digits(value, 0)
 
 
@@ -110,11 +132,11 @@ def _two_digits(value: float, extra: int) -> float:
     return float(f"{(math.floor(value / step + 1e-9) + extra) * step:.3g}")
 
 
-def _closed(trial: Trial, log: DetailLog, records: Columns, remedies: Remedies) -> Iterator[Reason]:
-    """Offline and the two stream scenarios, in which the system sets the pace."""
+def _self_paced_reasons(trial: Trial, log: DetailLog, records: Columns, remedies: Remedies) -> Iterator[Reason]:
+    """Judge Offline and the two stream scenarios, in which the system sets the pace."""
     seconds, queries = figures.duration(records) or 1e-9, log.values["result_query_count"]
     if not log.values["result_min_duration_met"]:
-        if trial.scenario == "Offline":
+        if trial.scenario.all_at_once:
             setting = remedies.setting("expected_qps", round_up(1.2 * len(records["status"]) / seconds))
         else:
             setting = remedies.setting("expected_latency", round_down(seconds / queries))
@@ -132,40 +154,41 @@ def _closed(trial: Trial, log: DetailLog, records: Columns, remedies: Remedies) 
         )
 
 
-def _server(
+def _server_reasons(
     trial: Trial, log: DetailLog, records: Columns, capacity: float | None, remedies: Remedies
 ) -> Iterator[Reason]:
-    assert trial.qps and trial.latency_bound and trial.percentile
+    assert trial.qps and trial.percentile
     queries, slow = log.values["result_query_count"], log.values["result_overlatency_query_count"]
-    waits = figures.latencies(records)
-    name, bound = f"p{trial.percentile:g}", rough_duration(trial.latency_bound)
-    sustained = min(len(waits) / (figures.duration(records) or 1e-9), trial.qps)
+    sustained = min(figures.counts(records).ok / (figures.duration(records) or 1e-9), trial.qps)
     lower_rate = remedies.lower_rate(min(sustained, capacity or math.inf) / 2)
 
     if not log.values["result_perf_constraints_met"]:
-        logged = log.values.get(f"result_{trial.percentile:.2f}_percentile_latency_ns")
-        measured = (logged or figures.percentile(np.sort(waits), trial.percentile)) / 1e9
-        looser = remedies.setting("latency_bound", round_up(1.25 * max(measured, trial.latency_bound)))
-        if figures.percentile(np.sort(records["compute"]), trial.percentile) / 1e9 > trial.latency_bound:
+        tails = {bound: _logged_tail(bound, log) or _tail(bound, records) for bound in trial.bounds}
+        bound = max(tails, key=lambda bound: tails[bound] / bound.limit)
+        looser = remedies.setting(bound.key, round_up(1.25 * max(tails[bound], bound.limit)))
+        if _model_alone(bound, records) > bound.limit:
             fix = f"The model alone takes longer than the bound, so no rate helps. Set {looser}."
         elif capacity and trial.qps > capacity:
             fix = f"The rate is above the calibrated capacity of {figure(capacity)} a second. Set {lower_rate}."
         else:
             fix = f"Set {lower_rate}, or {looser}."
         yield Reason(
-            code="latency_bound",
-            message=f"At {figure(trial.qps)} queries a second, {name} latency was {rough_duration(measured)}, over the "
-            f"bound of {bound}; {slow:,} of {queries:,} queries missed it.",
+            code=bound.key,
+            message=f"At {figure(trial.qps)} queries a second, {_tail_text(bound, tails[bound])}, over the "
+            f"bound of {rough_duration(bound.limit)}; {slow:,} of {queries:,} queries missed it.",
             fix=fix,
         )
     elif not log.values["early_stopping_met"]:
         needed = queries_needed(trial.percentile, slow)
+        if slow:
+            fix = f"Set {remedies.setting('min_queries', 2 * needed)}, or {lower_rate}."
+        else:
+            fix = f"Set {remedies.setting('min_queries', needed)}."
         yield Reason(
             code="too_few_queries",
-            message=f"{slow:,} of {queries:,} queries missed the bound of {bound}. With that many misses, "
-            f"it takes {needed:,} queries to vouch for {name}.",
-            fix=f"Set {remedies.setting('min_queries', 2 * needed if slow else needed)}"
-            + (f", or {lower_rate}." if slow else "."),
+            message=f"{slow:,} of {queries:,} queries missed the bound of {limits_text(trial.bounds)}. With that many "
+            f"misses, it takes {needed:,} queries to vouch for p{trial.percentile:g}.",
+            fix=fix,
         )
     if log.values["result_perf_constraints_met"] and (drain := find_drain(trial, records)) and drain.rate < trial.qps:
         yield Reason(
@@ -173,6 +196,18 @@ def _server(
             message=f"{_falling_behind(trial.qps, drain)} The bound held only because the run was short.",
             fix=f"Set {lower_rate}.",
         )
+
+
+def _logged_tail(bound: Bound, log: DetailLog) -> float:
+    """Give LoadGen's own figure in seconds, or 0 if it does not log that percentile."""
+    key = f"result_{bound.percentile:.2f}_percentile_{BOUNDED_FIGURES[bound.figure].logged_figure}"
+    return float(log.values.get(key) or 0) / 1e9
+
+
+def _model_alone(bound: Bound, records: Columns) -> float:
+    """Give the bound's percentile as if each sample had been due when the model began on it."""
+    nanoseconds = BOUNDED_FIGURES[bound.figure].measure(records, records["done"] - records["compute"])
+    return figures.percentile(np.sort(nanoseconds), bound.percentile) / 1e9
 
 
 def _falling_behind(qps: float, drain: Drain) -> str:

@@ -1,4 +1,4 @@
-"""What a trial's telemetry adds up to."""
+"""Adds up the GPUs' energy from a trial's telemetry, and warns of what looks wrong in it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ _SETTLED_SECONDS, _DISAGREEMENT = 5, 0.15
 
 
 def joules_per_sample(telemetry: Sequence[Telemetry], answered: int) -> float | None:
-    """GPUs only. One that several nodes share counts once."""
+    """Give the GPUs' energy for each sample. A GPU that several nodes share counts once."""
     energies = [gpu.energy_j for gpu in {gpu.uuid: gpu for host in telemetry for gpu in host.gpus}.values()]
     return sum(filter(None, energies)) / answered if answered and energies and all(energies) else None
 

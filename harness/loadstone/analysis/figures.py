@@ -1,4 +1,4 @@
-"""Figures from a trial's records and from LoadGen's log."""
+"""Works out figures from a trial's records and from LoadGen's log."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.rules.scenarios import MULTI_STREAM, OFFLINE, SERVER, SINGLE_STREAM
 from loadstone.trial.dispatch_settings import NodeSettings
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.loadgen_logs import DetailLog
@@ -17,10 +18,10 @@ PERCENTILES = (50, 90, 95, 99, 99.9)
 _SIZE_BANDS = 5
 # Each scenario's score in LoadGen's log, and what to divide it by.
 SCORE_KEYS = {
-    "Offline": ("result_samples_per_second", 1),
-    "Server": ("result_completed_samples_per_sec", 1),
-    "SingleStream": ("early_stopping_latency_ss", 10**6),
-    "MultiStream": ("early_stopping_latency_ms", 10**6),
+    OFFLINE.name: ("result_samples_per_second", 1),
+    SERVER.name: ("result_completed_samples_per_sec", 1),
+    SINGLE_STREAM.name: ("early_stopping_latency_ss", 10**6),
+    MULTI_STREAM.name: ("early_stopping_latency_ms", 10**6),
 }
 
 
@@ -39,12 +40,14 @@ def duration(records: Columns) -> float | None:
     return last / 1e9 if last else None
 
 
+def due_times(records: Columns) -> NDArray[Any]:
+    """Give the time from which each sample's latency counts. LoadGen does not say when a query was due."""
+    return records["scheduled" if _paced(records) else "issued"]
+
+
 def latencies(records: Columns, *, per_query: bool = False) -> NDArray[Any]:
-    """Of answered samples, or of wholly answered queries, in nanoseconds and in the order of issue."""
-    answered, waits = (
-        records["status"] == Status.OK,
-        records["done"] - records["scheduled" if _paced(records) else "issued"],
-    )
+    """Give the nanoseconds that each answered sample, or wholly answered query, took, in the order of issue."""
+    answered, waits = records["status"] == Status.OK, records["done"] - due_times(records)
     if per_query and len(waits):
         starts = np.flatnonzero(np.diff(records["query"], prepend=-1))
         answered, waits = np.logical_and.reduceat(answered, starts), np.maximum.reduceat(waits, starts)
@@ -52,7 +55,7 @@ def latencies(records: Columns, *, per_query: bool = False) -> NDArray[Any]:
 
 
 def percentile(ordered: NDArray[Any], percent: float) -> float:
-    """By LoadGen's rule: an observed value, never an interpolated one."""
+    """Pick an observed value, as LoadGen does, and never an interpolated one."""
     return float(ordered[min(len(ordered) - 1, int(len(ordered) * (percent / 100)))])
 
 
@@ -75,15 +78,18 @@ def loadgen_latency_ms(log: DetailLog, *, per_query: bool) -> dict[str, float]:
 
 
 def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
-    (key, scale), stream = SCORE_KEYS[trial.scenario], f"p{trial.percentile or 0:g} latency, early-stopping estimate"
-    name = {"Offline": "throughput", "Server": "completed rate"}.get(trial.scenario, stream)
-    unit = "ms" if name == stream else "samples/s"
+    key, scale = SCORE_KEYS[trial.scenario.name]
     # With too few queries for an estimate, LoadGen logs zero.
-    return Score(name=name, value=log.values[key] / scale, unit=unit) if log.values.get(key) else None
+    if not log.values.get(key):
+        return None
+    value = log.values[key] / scale
+    if trial.scenario.closed_loop:
+        return Score(name=f"p{trial.percentile or 0:g} latency, early-stopping estimate", value=value, unit="ms")
+    return Score(name="throughput" if trial.scenario.all_at_once else "completed rate", value=value, unit="samples/s")
 
 
 def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | None] | None:
-    """Where an answered sample's time went, on average. The known parts add up to its mean latency."""
+    """Say where an answered sample's time went, on average. The known parts add up to its mean latency."""
     answered = records["status"] == Status.OK
     if not answered.any():
         return None
@@ -113,18 +119,18 @@ def sent_rate(records: Columns) -> float | None:
 
 
 def late_share(records: Columns) -> float | None:
-    """Of the requests, those that left over a millisecond after they were due."""
+    """Give the share of the requests that left over a millisecond after they were due."""
     left = _left(records)
     return float((_send_times(records) - records["scheduled"][left] > 1e6).mean()) if left.any() else None
 
 
 def _send_times(records: Columns) -> NDArray[Any]:
-    """In process nothing is sent, and the time of issue stands in."""
+    """Give the time at which each request left. In process nothing is sent, and the time of issue stands in."""
     return np.asarray(np.maximum(records["sent"], records["issued"])[_left(records)])
 
 
 def _left(records: Columns) -> NDArray[Any]:
-    """All but the requests that failed before they could be sent to their node."""
+    """Select all but the requests that failed before they could be sent to their node."""
     return np.asarray((records["sent"] != UNKNOWN) | (records["node"] == UNKNOWN))
 
 

@@ -19,7 +19,7 @@ _REPORTED_QUEUE = 0.25
 
 @dataclass(frozen=True)
 class Flights:
-    """A node's answered requests. Times are means, in nanoseconds."""
+    """Sums up a node's answered requests. Times are means, in nanoseconds."""
 
     node: NodeSettings
     answered: int
@@ -53,7 +53,7 @@ class Flights:
 
 
 def flights_of(records: Columns, number: int, node: NodeSettings, concurrency: int | None) -> Flights | None:
-    """`concurrency` is the most that the trial has outstanding, if it is a closed loop."""
+    """Sum up one node's requests. `concurrency` is the most that the trial has outstanding, if it is a closed loop."""
     own = (records["node"] == number) & (records["status"] == Status.OK)
     if not own.any():
         return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.flights import Flights, flights_of
+from loadstone.rules.scenarios import SINGLE_STREAM
 from loadstone.sdk.units import figure
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.engine_settings import EngineSettings
@@ -28,6 +29,7 @@ _SMALL_PAYLOAD = 4096
 _BEHIND_SHARE = 0.05
 # A client with CPU to spare, and room in its window, sends within this many nanoseconds unless it must connect first.
 _LONGEST_HAND_OVER = 50e6
+_WINDOW_KEY = "nodes.max_in_flight"
 _PLACES = {"harness": "in the harness", "network": "on the network", "queue": "in a queue", "model": "in the model"}
 
 
@@ -42,7 +44,7 @@ class LimitFinder:
 
     @cached_property
     def limit(self) -> Limit:
-        if self.trial.scenario != "Offline":
+        if not self.trial.scenario.all_at_once:
             return self._latency_limit()
         if isinstance(self.trial.target, EngineSettings):
             return self._engine_limit(self.trial.target)
@@ -61,12 +63,12 @@ class LimitFinder:
             yield _connecting_warning(connecting)
         elif (share := limit.shares.get("harness", 0)) > _HARNESS_SHARE:
             whole = (
-                "the instances' time was spent idle or" if trial.scenario == "Offline" else "the mean latency was spent"
+                "the instances' time was spent idle or" if trial.scenario.all_at_once else "the mean latency was spent"
             )
             yield f"{figure(100 * share)}% of {whole} in the harness, so the model alone is faster than this."
-        elif trial.scenario == "Offline" and limit.by == "unknown" and "model" in limit.shares:
+        elif trial.scenario.all_at_once and limit.by == "unknown" and "model" in limit.shares:
             yield limit.message
-        elif trial.scenario != "Offline" and (held := self._held_share(self._flights)) > _HARNESS_SHARE:
+        elif not trial.scenario.all_at_once and (held := self._held_share(self._flights)) > _HARNESS_SHARE:
             yield (
                 f"{figure(100 * held)}% of the mean latency passed in the client, before the send: the server was "
                 "full, and nodes.max_in_flight requests were already waiting there."
@@ -87,7 +89,7 @@ class LimitFinder:
     @property
     def _client_saturated(self) -> bool:
         # A local model's CPU time is the worker's too, and a busy wait takes a core on purpose.
-        busy_wait = self.trial.pacing and self.trial.pacing.busy_wait
+        busy_wait = self.trial.pacing is not None and self.trial.pacing.busy_wait
         return bool(self._flights) and not busy_wait and (self.cores or 0) > _SATURATED_CORES
 
     @property
@@ -99,7 +101,7 @@ class LimitFinder:
     def _binding_window(self) -> Flights | None:
         """A node whose window held requests back, though the node was not seen to be full."""
         binding = [flights for flights in self._flights if flights.window_filled and not flights.node_was_full]
-        if self.trial.scenario == "Offline":
+        if self.trial.scenario.all_at_once:
             return self._slowest if self._slowest in binding and self.limit.by != "model" else None
         return binding[0] if self._held_share(binding) > _BEHIND_SHARE else None
 
@@ -115,8 +117,8 @@ class LimitFinder:
         held = sum(flights.send_wait * flights.answered for flights in nodes)
         return held / max(1, int(figures.latencies(self.records).sum()))
 
-    def _found(self, by: str, message: str, shares: dict[str, float] | None = None) -> Limit:
-        return Limit(by=by, message=message, shares=shares or {}, harness_cores=self.cores)
+    def _found(self, by: str, message: str, shares: dict[str, float] | None = None, key: str | None = None) -> Limit:
+        return Limit(by=by, message=message, shares=shares or {}, harness_cores=self.cores, key=key)
 
     def _engine_limit(self, engine: EngineSettings) -> Limit:
         busy = _busy_share(self.records, engine.instances)
@@ -126,7 +128,7 @@ class LimitFinder:
         return self._found("model" if busy > 0.5 else "harness", message, {"model": busy, "harness": 1 - busy})
 
     def _node_limit(self) -> Limit:
-        """The node that finishes last sets the rate, so only its requests are looked at."""
+        """Look only at the node that finishes last, since it sets the rate."""
         if self._client_saturated:
             return self._found("harness", f"The client used {self.cores:.2f} of its one core.")
         slowest = self._slowest
@@ -142,7 +144,9 @@ class LimitFinder:
         elif slowest.reported_queue:
             return self._found("model", f"By its own times, requests queued in {node.name}.")
         if slowest.window_filled and not slowest.node_was_full:
-            return self._found("harness" if slowest.had_room else "unknown", slowest.window_warning(), shares)
+            return self._found(
+                "harness" if slowest.had_room else "unknown", slowest.window_warning(), shares, _WINDOW_KEY
+            )
         if self._waited_to_connect(slowest):
             return self._found("unknown", _connecting_warning(slowest), shares)
         if slowest.node_was_full and self._client_spare and not timed and node.payload <= _SMALL_PAYLOAD:
@@ -167,7 +171,7 @@ class LimitFinder:
             return self._found("unknown", f"{message}requests waited outside the server's reported times.", shares)
         message = f"{figure(100 * shares[by])}% of the mean latency of {figure(total)} ms was spent {_PLACES[by]}."
         if by == "harness" and self._binding_window:
-            message += " Requests waited for nodes.max_in_flight."
+            return self._found(by, f"{message} Requests waited for {_WINDOW_KEY}.", shares, _WINDOW_KEY)
         return self._found(by, message, shares)
 
     def _part(self, *names: str) -> float:
@@ -175,13 +179,13 @@ class LimitFinder:
 
     def _engine_parts(self) -> dict[str, float]:
         harness, queue, target = self._part("issue_lag", "reply"), self._part("queue"), self.trial.target
-        if self.trial.scenario == "SingleStream" and isinstance(target, EngineSettings) and not target.max_wait:
+        if self.trial.scenario == SINGLE_STREAM and isinstance(target, EngineSettings) and not target.max_wait:
             # A lone query has nothing to queue behind, so its wait is the hand-over between threads.
             harness, queue = harness + queue, 0
         return {"harness": harness, "network": 0, "queue": queue, "model": self._part("feed", "compute")}
 
     def _node_parts(self) -> dict[str, float]:
-        """In ms. A part of which nothing is known is left out."""
+        """Split the mean latency, in ms. A part of which nothing is known is left out."""
         parts: defaultdict[str, float] = defaultdict(float, harness=self._part("issue_lag"))
         for name, place in (("queue", "queue"), ("compute", "model")):
             if self.breakdown.get(name) is not None:

@@ -34,7 +34,7 @@ def drop_impossible_times(records: Columns) -> list[str]:
 
 
 def with_totals(records: Columns, totals: ServerTotals | None) -> tuple[Columns, list[str]]:
-    """The records with the totals' means as every sample's times, if they can be true, and warnings."""
+    """Give every sample the totals' means as its times, if they can be true. Returns the records and warnings."""
     answered = records["status"] == Status.OK
     if totals is None or totals.requests <= 0 or not answered.any():
         return records, []

@@ -1,4 +1,4 @@
-"""Warnings about what a trial's records show of the system: stalls, limiters, slow nodes and the like."""
+"""Warns of what a trial's records show of the system: stalls, limiters, slow nodes and the like."""
 
 from collections.abc import Iterator
 
@@ -25,18 +25,18 @@ LIMITER = (
 
 
 def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
-    """`shapes` is how many different layouts the loaded samples have."""
+    """Give each warning. `shapes` is how many different layouts the loaded samples have."""
     if (records["status"] == Status.OVERLOADED).any():
         yield LIMITER
     answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
     if trial.mode != "performance" or not len(answered["status"]):
         return
-    if trial.scenario == "Offline" and len(records["status"]) < trial.filling_samples:
+    if trial.scenario.all_at_once and len(records["status"]) < trial.filling_samples:
         yield (
             f"Only {len(records['status']):,} samples ran, and it takes {trial.filling_samples:,} to fill every "
             "instance several times, so the throughput may read low. Set scenarios.Offline.min_queries: auto."
         )
-    if trial.qps and trial.scenario != "Offline":
+    if trial.qps and not trial.scenario.all_at_once:
         yield from _too_brief(trial, trial.qps, answered)
     yield from _stalls(answered)
     yield from _still_warming(answered)
@@ -73,7 +73,7 @@ def _stalls(answered: Columns) -> Iterator[str]:
 
 
 def _still_warming(answered: Columns) -> Iterator[str]:
-    """Samples differ in cost, so each is compared only with itself, in a batch of the same size."""
+    """Compare each sample only with itself, in a batch of the same size, since samples differ in cost."""
     first = np.unique(answered["index"], return_index=True)[1]
     last = len(answered["index"]) - 1 - np.unique(answered["index"][::-1], return_index=True)[1]
     alike = (first != last) & (answered["batch"][first] == answered["batch"][last])
@@ -107,11 +107,11 @@ def _unmerged(trial: Trial, answered: Columns, shapes: int) -> Iterator[str]:
 
 
 def _slow_node(trial: Trial, target: DispatchSettings, answered: Columns) -> Iterator[str]:
-    """Under round robin every node gets the same work, so the slowest sets the rate of all."""
+    """Name a node that holds the others back, as the slowest does when all get the same work."""
     # In Offline, a node's last answer tells how long its share took.
-    times = answered["done"] if trial.scenario == "Offline" else figures.latencies(answered)
+    times = answered["done"] if trial.scenario.all_at_once else figures.latencies(answered)
     typical = {
-        node.name: float(own.max() if trial.scenario == "Offline" else own.mean())
+        node.name: float(own.max() if trial.scenario.all_at_once else own.mean())
         for number, node in enumerate(target.nodes)
         if len(own := times[answered["node"] == number]) >= _FEWEST_TO_COMPARE
     }

@@ -22,7 +22,7 @@ _MOST_DOUBT = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Tail:
-    """The slow end of one trial's latencies, in seconds."""
+    """Holds the slow end of one trial's latencies, in any one unit."""
 
     qps: float
     count: int
@@ -33,7 +33,7 @@ class Tail:
 
     @classmethod
     def of(cls, qps: float, latencies: NDArray[Any], percentile: float) -> "Tail":
-        """`latencies` are in the order of issue."""
+        """Take the tail of latencies that are in the order of issue."""
         ordered, count = np.sort(latencies), len(latencies)
         kept = min(count, math.ceil(_KEPT_SHARES * count * (1 - percentile / 100)))
         return cls(qps, count, float(ordered[0]), ordered[count - kept :].copy(), _worth(latencies))
@@ -41,7 +41,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A percentile, as the fastest answer and the wait on top of it."""
+    """Holds a percentile, as the fastest answer and the wait on top of it."""
 
     fastest: float
     wait: float
@@ -49,12 +49,12 @@ class Estimate:
     error: float
 
     def wait_at(self, errors: float) -> float:
-        """The wait, moved up or down by this many standard errors."""
+        """Move the wait up or down by this many standard errors."""
         return self.wait * min(_MOST_DOUBT, max(1 / _MOST_DOUBT, math.exp(errors * self.error)))
 
 
 def pool(tails: Sequence[Tail], scales: Sequence[float], percentile: float) -> Estimate:
-    """The percentile of all the trials' queries together, with each trial's waits multiplied by its scale."""
+    """Estimate the percentile of all the trials' queries, with each trial's waits multiplied by its scale."""
     fastest, count, miss = min(tail.fastest for tail in tails), sum(tail.count for tail in tails), 1 - percentile / 100
     waits = np.concatenate([(tail.slowest - fastest) * scale for tail, scale in zip(tails, scales, strict=True)])
     slowest = np.sort(waits)[::-1].clip(1e-9)
@@ -67,7 +67,7 @@ def pool(tails: Sequence[Tail], scales: Sequence[float], percentile: float) -> E
 
 
 def _worth(latencies: NDArray[Any]) -> float:
-    """From how widely the means of blocks of queries scatter, and how slowly they move from one block to the next."""
+    """Count the independent queries, by how widely the means of blocks scatter and how slowly they move."""
     count = len(latencies)
     means = np.array([block.mean() for block in np.array_split(latencies, min(count, _BLOCKS))])
     if not np.ptp(means):

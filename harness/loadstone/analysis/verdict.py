@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from loadstone.analysis import figures
+from loadstone.analysis.bounds import bound_settings
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
 from loadstone.analysis.energy import joules_per_sample, telemetry_warnings
 from loadstone.analysis.limits import LimitFinder
@@ -13,12 +14,13 @@ from loadstone.analysis.symptoms import symptoms
 from loadstone.sdk.metric import Direction
 from loadstone.toolkit.cache import fingerprint
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
-from loadstone.trial.fault import Fault, Status
+from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.loadgen_logs import DetailLog
+from loadstone.trial.loadgen_settings import settings_to_be_logged
 from loadstone.trial.messages import ServerTotals
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
-from loadstone.trial.spec import AUDIT_SETTINGS, Trial
+from loadstone.trial.spec import Trial
 
 _TRACED = "This run was traced, which slows it, so it cannot be submitted."
 _FIXES = {
@@ -34,7 +36,7 @@ _FIXES = {
 
 @dataclass(frozen=True)
 class Expectations:
-    """What the procedure knew before the trial."""
+    """Holds what the procedure knew before the trial."""
 
     # Why a trial that is not a result was run, such as "calibration".
     purpose: str | None = None
@@ -42,7 +44,7 @@ class Expectations:
     # Calibrated samples a second.
     capacity: float | None = None
     # Saved with the trial's own settings.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     better: Mapping[str, Direction] = field(default_factory=dict)
     # For each config key that a user.conf sets, its line there.
@@ -74,7 +76,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     clean = evidence.status == "complete" and not counts.failed
     # LoadGen counts a failed sample as an answered one, so its figures hold only when there is none.
     timed_log = evidence.log if clean and trial.mode == "performance" else None
-    per_query = trial.scenario == "MultiStream"
+    per_query = trial.scenario.grouped
 
     reasons = [evidence.stopped_by] if evidence.stopped_by else []
     reasons += _failure_reasons(evidence, records)
@@ -89,10 +91,12 @@ def judge(evidence: Evidence, records: Columns) -> Result:
 
     split, server_warnings = with_totals(records, evidence.server_totals)
     breakdown = figures.breakdown_ms(split, timed_log)
+    latency: dict[str, float] | None
+    source: Literal["loadgen", "records"]
     if timed_log:
-        latency: dict[str, float] | None = figures.loadgen_latency_ms(timed_log, per_query=per_query)
+        latency, source = figures.loadgen_latency_ms(timed_log, per_query=per_query), "loadgen"
     else:
-        latency = figures.latency_ms(figures.latencies(records, per_query=per_query))
+        latency, source = figures.latency_ms(figures.latencies(records, per_query=per_query)), "records"
     finder = (
         LimitFinder(trial, split, breakdown, evidence.worker_cores)
         if breakdown and trial.mode == "performance"
@@ -104,25 +108,25 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     score = figures.loadgen_score(trial, timed_log) if timed_log else None
     if trial.pacing and clean and throughput and latency:
         score = Score(name="answered rate", value=throughput, unit="samples/s")
-        reasons += point_reasons(trial, latency["p99"], records)
+        reasons += point_reasons(trial, records)
     late = figures.late_share(records) if trial.pacing and trial.qps else None
+    warnings = [*expectations.warnings, *evidence.warnings, *server_warnings]
+    warnings += symptoms(trial, records, expectations.shapes)
+    warnings += telemetry_warnings(evidence.telemetry)
+    if trial.trace != "none" and not trial.pacing:
+        warnings.append(_TRACED)
+    if finder and (timed_log or trial.pacing):
+        warnings += finder.warnings()
+    every_node_read = len(evidence.telemetry) >= len(_nodes(trial))
     settings = trial_settings(trial)
     return Result(
-        scenario=trial.scenario,
+        scenario=trial.scenario.name,
         mode=trial.mode,
         purpose=expectations.purpose,
         status=evidence.status,
         valid=clean and not reasons,
         reasons=reasons,
-        warnings=[
-            *expectations.warnings,
-            *evidence.warnings,
-            *server_warnings,
-            *symptoms(trial, records, expectations.shapes),
-            *telemetry_warnings(evidence.telemetry),
-            *([_TRACED] if trial.trace != "none" and not trial.pacing else ()),
-            *(finder.warnings() if finder and (timed_log or trial.pacing) else ()),
-        ],
+        warnings=warnings,
         settings={**settings, **expectations.settings},
         fingerprints={**evidence.fingerprints, "settings": fingerprint(settings)},
         score=score,
@@ -136,11 +140,9 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         limit=finder.limit if finder else None,
         workers=evidence.workers,
         telemetry=evidence.telemetry,
-        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok)
-        if len(evidence.telemetry) >= len(_nodes(trial))
-        else None,
+        gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok) if every_node_read else None,
         latency_ms=latency,
-        latency_source=None if latency is None else "loadgen" if timed_log else "records",
+        latency_source=source if latency else None,
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
         accuracy=evidence.accuracy,
@@ -156,7 +158,7 @@ def unfinished_result(trial: Trial, purpose: str | None = None) -> Result:
         fix="Run it again to the end.",
     )
     return Result(
-        scenario=trial.scenario,
+        scenario=trial.scenario.name,
         mode=trial.mode,
         purpose=purpose,
         status="crashed",
@@ -176,23 +178,24 @@ def _offload_above(trial: Trial) -> int | None:
     return thresholds.pop() if len(thresholds) == 1 else None
 
 
-def trial_settings(trial: Trial) -> dict[str, Any]:
-    shared = {
-        "latency_bound_ms": trial.latency_bound and trial.latency_bound * 1000,
+def trial_settings(trial: Trial) -> dict[str, object]:
+    shared: dict[str, object] = {
+        **bound_settings(trial.bounds),
         "percentile": trial.percentile,
         "total_samples": trial.total_samples,
         "performance_samples": trial.performance_samples,
         "dispatch" if _nodes(trial) else "engine": trial.target.shown(),
-        **({} if trial.trace == "none" else {"traced": trial.trace}),
     }
+    if trial.trace != "none":
+        shared["traced"] = trial.trace
     if trial.pacing:
         return {"qps": trial.qps, **trial.pacing.shown(), **shared}
     return {
         "min_duration_s": trial.min_duration,
         "min_queries": trial.min_queries,
-        "qps" if trial.scenario == "Server" else "expected_qps": trial.qps,
-        "expected_latency_ms": trial.expected_latency and trial.expected_latency * 1000,
-        "samples_per_query": None if trial.scenario == "Offline" else trial.samples_per_query,
+        "qps" if trial.scenario.chosen_load else "expected_qps": trial.qps,
+        "expected_latency_ms": trial.expected_latency * 1000 if trial.expected_latency else None,
+        "samples_per_query": None if trial.scenario.all_at_once else trial.samples_per_query,
         "seeds": asdict(trial.seeds),
         **shared,
     }
@@ -201,14 +204,17 @@ def trial_settings(trial: Trial) -> dict[str, Any]:
 def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
     for failure in evidence.failures:
         count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
-        node = _nodes(evidence.trial)[failure.node] if failure.node >= 0 else None
-        where = "" if node is None else f" on node {node.name}" + f" at {node.url}" * (node.name != node.url)
+        where = "" if failure.node == UNKNOWN else _on_node(_nodes(evidence.trial)[failure.node])
         yield Reason(
             code="failed_samples",
             message=f"{count:,} of {len(records['status']):,} samples failed{where} ({failure.status.cause}), "
             f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
             fix=_FIXES[failure.status],
         )
+
+
+def _on_node(node: NodeSettings) -> str:
+    return f" on node {node.name}" if node.name == node.url else f" on node {node.name} at {node.url}"
 
 
 def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
@@ -220,7 +226,7 @@ def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
                 message=f"LoadGen logged an error: {error}",
                 fix="See mlperf_log_detail.txt for the context, and run again.",
             )
-    for key, requested in _requested(trial).items():
+    for key, requested in settings_to_be_logged(trial).items():
         effective = log.values.get(f"effective_{key}")
         # The log keeps six digits of a float.
         near = isinstance(requested, float) and effective is not None and abs(effective / requested - 1) < 1e-4
@@ -230,23 +236,6 @@ def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
                 message=f"LoadGen ran with {key} = {effective}, but {requested} was requested.",
                 fix="Reinstall mlcommons-loadgen at the version in constraints.txt, and run again.",
             )
-
-
-def _requested(trial: Trial) -> dict[str, Any]:
-    requested = {
-        "scenario": trial.scenario,
-        "test_mode": "AccuracyOnly" if trial.mode == "accuracy" else "PerformanceOnly",
-        "min_duration_ms": round(trial.min_duration * 1000),
-        "performance_sample_count": trial.performance_samples,
-        "target_qps": trial.qps and float(trial.qps),
-        "target_latency_ns": trial.latency_bound and round(trial.latency_bound * 1e9),
-        "target_latency_percentile": trial.percentile and trial.percentile / 100,
-        **asdict(trial.seeds),
-        **AUDIT_SETTINGS.get(trial.audit or "", {}),
-    }
-    if trial.scenario != "Offline":
-        requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
-    return {key: value for key, value in requested.items() if value is not None}
 
 
 def accuracy_reasons(
@@ -259,7 +248,9 @@ def accuracy_reasons(
             fix="See mlperf_log_detail.txt for why, and run again.",
         )
     # Any disagreement with a plain pass is a fault, unless the user allows some.
-    for metric, floor in {**({"agreement": 100} if "agreement" in accuracy else {}), **floors}.items():
+    if "agreement" in accuracy:
+        floors = {"agreement": 100, **floors}
+    for metric, floor in floors.items():
         if metric not in accuracy:
             message = f"{metric} has a floor, but these answers could not be scored by it."
             yield Reason(code="accuracy_floor", message=message, fix=f"See the warnings, or remove accuracy.{metric}.")

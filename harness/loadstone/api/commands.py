@@ -1,4 +1,4 @@
-"""A function for each command."""
+"""Offers a function for each command."""
 
 import logging
 import os
@@ -12,8 +12,10 @@ from loadstone.api.inventory import build_catalog
 from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
 from loadstone.config.scenarios import scenario_name
+from loadstone.procedures import plans
 from loadstone.procedures.audit import audit_scenarios
 from loadstone.procedures.check import check_submission
+from loadstone.procedures.command import Command
 from loadstone.procedures.compare import compare_runs
 from loadstone.procedures.profile import profile_model
 from loadstone.procedures.run import run_scenarios
@@ -23,6 +25,10 @@ from loadstone.procedures.submit import submit_runs
 from loadstone.procedures.sweep import sweep_load
 from loadstone.procedures.tune import tune_engine
 from loadstone.reports.page import write_report
+from loadstone.rules.scenarios import (
+    OFFLINE,
+    SERVER,
+)
 from loadstone.sdk.download import Download
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import Percent
@@ -33,7 +39,7 @@ from loadstone.trial.result import Summary
 
 
 class Common(TypedDict, total=False):
-    """The arguments of every function that measures. `overrides` is `--set`."""
+    """Lists the arguments of every function that measures. `overrides` is `--set`."""
 
     nodes: Sequence[str]
     protocol: str | None
@@ -62,7 +68,8 @@ def run(
     """
     keys = {"repeats": repeats, "trace": trace}
     flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
-    return run_scenarios(load_run_config(config, flags), WATCHER.get())
+    loaded = load_run_config(config, flags)
+    return run_scenarios(Command("run", loaded, WATCHER.get()), plans.plan_run(loaded.config))
 
 
 def search(
@@ -80,8 +87,9 @@ def search(
     """Find the highest Server rate within the bound. The summary has `peak_qps` and `lowest_failing_qps`."""
     keys = _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
-    flags = Flags(scenarios=["Server"], mode="performance", qps=qps, duration=duration, keys=keys, **common)
-    return search_peak(load_run_config(config, flags), WATCHER.get())
+    flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **common)
+    loaded = load_run_config(config, flags)
+    return search_peak(Command("search", loaded, WATCHER.get()), plans.plan_search(loaded.config))
 
 
 def sweep(
@@ -113,7 +121,8 @@ def sweep(
         "sweep.qps": concurrency and not qps,
     }
     flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **common)
-    return sweep_load(load_run_config(config, flags), WATCHER.get())
+    loaded = load_run_config(config, flags)
+    return sweep_load(Command("sweep", loaded, WATCHER.get()), plans.plan_sweep(loaded.config))
 
 
 def scale(
@@ -124,8 +133,11 @@ def scale(
     **common: Unpack[Common],
 ) -> Summary:
     """Measure Offline throughput against the number of nodes. The summary has `scaling`."""
-    flags = Flags(scenarios=["Offline"], mode="performance", duration=duration, keys={"scale.counts": counts}, **common)
-    return scale_out(load_run_config(config, flags), WATCHER.get())
+    flags = Flags(
+        scenarios=[OFFLINE.name], mode="performance", duration=duration, keys={"scale.counts": counts}, **common
+    )
+    loaded = load_run_config(config, flags)
+    return scale_out(Command("scale", loaded, WATCHER.get()), plans.plan_scale(loaded.config))
 
 
 def tune(
@@ -138,9 +150,10 @@ def tune(
     **common: Unpack[Common],
 ) -> Summary:
     """Find the best engine settings. The summary has `engine`, `best_qps` and `start_qps`."""
-    keys = _keys("tune", scenario=scenario and scenario_name(scenario), budget=budget)
+    keys = _keys("tune", scenario=scenario_name(scenario) if scenario else scenario, budget=budget)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
-    return tune_engine(load_run_config(config, Flags(mode="performance", keys=keys, **common)), WATCHER.get())
+    loaded = load_run_config(config, Flags(mode="performance", keys=keys, **common))
+    return tune_engine(Command("tune", loaded, WATCHER.get()), plans.plan_tune(loaded.config))
 
 
 def profile(
@@ -158,7 +171,8 @@ def profile(
     keys = _keys("profile", level=level, batch=batch, batches=batches, gpu_metrics=gpu_metrics)
     keys |= _keys("profile", batch_sizes=batch_sizes, epochs=epochs)
     flags = Flags(mode="performance", keys=keys, without=["rules", "trace"], **common)
-    return profile_model(load_run_config(config, flags), WATCHER.get())
+    loaded = load_run_config(config, flags)
+    return profile_model(Command("profile", loaded, WATCHER.get()), plans.plan_profile(loaded.config))
 
 
 def audit(
@@ -172,7 +186,8 @@ def audit(
 ) -> Summary:
     """Run MLPerf's compliance tests. Each is a result whose `purpose` is its name."""
     flags = Flags(scenarios=scenarios, mode="both", qps=qps, duration=duration, keys={"audit.tests": tests}, **common)
-    return audit_scenarios(load_run_config(config, flags), WATCHER.get())
+    loaded = load_run_config(config, flags)
+    return audit_scenarios(Command("audit", loaded, WATCHER.get()), plans.plan_audit(loaded.config))
 
 
 def submit(
@@ -190,7 +205,8 @@ def submit(
     """Make every run that a submission needs, or resume doing so, and write its tree."""
     keys = _keys("submission", tree=tree, scenarios=scenarios, adopt=adopt, rehearsal=rehearsal)
     flags = Flags(mode="both", duration=duration, keys=keys | {"rules.division": division}, submitting=True, **common)
-    return submit_runs(load_run_config(config, flags), WATCHER.get(), dry_run=dry_run)
+    loaded = load_run_config(config, flags)
+    return submit_runs(Command("submit", loaded, WATCHER.get()), plans.plan_submit(loaded), dry_run=dry_run)
 
 
 def check(tree: str | os.PathLike[str], *, round: str | None = None, checker: str | Path | None = None) -> Summary:
@@ -251,7 +267,7 @@ def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: 
 
 
 def catalog() -> dict[str, Any]:
-    """What `loadstone list` shows: `presets`, `models`, `datasets`, `protocols` and the `config` keys."""
+    """Give what `loadstone list` shows: `presets`, `models`, `datasets`, `protocols` and the `config` keys."""
     return build_catalog()
 
 
@@ -264,5 +280,5 @@ def data(name: str = "squad", folder: str | os.PathLike[str] = ".", *, url: str 
     return download.fetch(Path(folder), url)
 
 
-def _keys(section: str, **values: Any) -> dict[str, Any]:
+def _keys(section: str, **values: object) -> dict[str, object]:
     return {f"{section}.{key}": value for key, value in values.items()}

@@ -1,16 +1,18 @@
-"""The `scenarios` section."""
+"""Defines the `scenarios` section of a config."""
 
 import re
 from typing import Any, ClassVar
 
 from pydantic import model_validator
 
+from loadstone.config.bounds import BoundKeys
+from loadstone.rules.scenarios import LOADGEN_SCENARIOS, MULTI_STREAM, OFFLINE, SERVER, SINGLE_STREAM, Scenario
 from loadstone.sdk.options import Options, key_error
 from loadstone.sdk.units import Auto, Count, Duration, Percentile, PositiveDuration, Rate
 
 
-class Scenario(Options):
-    name: ClassVar[str]
+class ScenarioOptions(Options):
+    scenario: ClassVar[Scenario]
 
     min_duration: Duration = 10.0
     """The shortest performance run."""
@@ -21,29 +23,33 @@ class Scenario(Options):
     performance_samples: Auto[Count] = None
     """How many of the data set's samples a performance run draws from. `auto` is all that it keeps in memory."""
 
+    @property
+    def name(self) -> str:
+        return self.scenario.name
 
-class Offline(Scenario):
-    name = "Offline"
+
+class Offline(ScenarioOptions):
+    scenario = OFFLINE
 
     expected_qps: Auto[Rate] = None
     """The throughput that sizes the query. `auto` is calibrated."""
 
 
-class Stream(Scenario):
+class Stream(ScenarioOptions):
     percentile: Percentile
     expected_latency: Auto[PositiveDuration] = None
     """The latency that sizes the schedule. `auto` is calibrated."""
 
 
 class SingleStream(Stream):
-    name = "SingleStream"
+    scenario = SINGLE_STREAM
 
     percentile: Percentile = 90
     """The latency percentile that is the score."""
 
 
 class MultiStream(Stream):
-    name = "MultiStream"
+    scenario = MULTI_STREAM
 
     percentile: Percentile = 99
     """The percentile of whole-query latency that is the score."""
@@ -51,22 +57,20 @@ class MultiStream(Stream):
     """The samples in each query."""
 
 
-class Server(Scenario):
-    name = "Server"
+class Server(BoundKeys, ScenarioOptions):
+    scenario = SERVER
 
     qps: Auto[Rate] = None
     """The Poisson arrival rate. `auto` starts at half the calibrated capacity and halves until a probe passes."""
-    latency_bound: PositiveDuration = 0.1
-    """The latency that the percentile must stay within."""
     percentile: Percentile = 99
     """The share of queries that must meet the bound."""
 
 
-NAMES = (Offline.name, SingleStream.name, MultiStream.name, Server.name)
+NAMES = tuple(scenario.name for scenario in LOADGEN_SCENARIOS)
 
 
 def scenario_name(text: object) -> str:
-    """LoadGen's spelling of `offline`, `single-stream` and the like. Any other text is returned as it is."""
+    """Give LoadGen's spelling of `offline`, `single-stream` and the like. Any other text is returned as it is."""
     folded = re.sub(r"[-_ ]", "", str(text)).lower()
     return next((name for name in NAMES if name.lower() == folded), str(text))
 
@@ -94,5 +98,5 @@ class Scenarios(Options):
                 raise key_error(name, "cannot be false. To leave a scenario out, remove it or use --scenario.")
         return {name: {} if settings is None else settings for name, settings in value.items()}
 
-    def chosen(self) -> list[Scenario]:
+    def chosen(self) -> list[ScenarioOptions]:
         return [scenario for name in NAMES if (scenario := getattr(self, name))]

@@ -1,15 +1,14 @@
-"""Short trials that measure what LoadGen must be told in advance."""
+"""Runs short trials that measure what LoadGen must be told in advance."""
 
 import math
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loadstone.analysis import figures
+from loadstone.analysis.bounds import issue_lag, measured_unloaded, misses_unloaded, shares_of_limit
 from loadstone.analysis.conditions import round_down, round_up
 from loadstone.analysis.early_stopping import slow_allowed
 from loadstone.analysis.verdict import Expectations
@@ -19,8 +18,6 @@ from loadstone.store.folder import ResultFolder
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
-from loadstone.trial.fault import Status
-from loadstone.trial.records import Columns
 from loadstone.trial.result import Reason
 from loadstone.trial.spec import Trial
 
@@ -59,23 +56,23 @@ class Calibrator:
         self.warm_up = WarmUp(self._run_warm_up, progress, warnings, check_cache)
 
     def calibrate(self, trial: Trial) -> Calibration:
-        if trial.scenario == "Server" and trial.qps and is_restrained(trial):
+        if trial.scenario.chosen_load and trial.qps and is_restrained(trial):
             self.warm_up.ensure(trial)
             return Calibration(trial.qps, measured=False)
         return Calibration(self.measure(trial))
 
     def measure_unless_refused(self, trial: Trial) -> float | None:
-        """None if the server turns a burst away, as one with a rate limiter does."""
+        """Measure the rate, or give None if the server turns a burst away, as one with a rate limiter does."""
         self.warm_up.ensure(trial, EarlyStop())
         with suppress(_RefusedError):
             return self.measure(trial, early_stop=EarlyStop())
         return None
 
     def measure(self, trial: Trial, seconds: float | None = None, early_stop: EarlyStop | None = None) -> float:
-        """The rate at which the target answers when it sets the pace, from ever longer trials."""
+        """Measure the rate at which the target answers when it sets the pace, from ever longer trials."""
         self.warm_up.ensure(trial)
         wanted = seconds or _calibration_seconds(trial)
-        streamed = trial.scenario in ("SingleStream", "MultiStream")
+        streamed = trial.scenario.closed_loop
         count = 2 if streamed else max(2, trial.target.width)
         most = max(count, _MOST_SAMPLES // trial.samples_per_query)
         while True:
@@ -96,30 +93,21 @@ class Calibrator:
 
     def find_rate(self, trial: Trial, capacity: float) -> Calibration:
         """Halve from half the capacity until a short probe passes."""
-        assert trial.latency_bound and trial.percentile
         qps = round_down(capacity / 2)
+        cut_short_codes = {"loadgen_error", *(bound.key for bound in trial.bounds)}
         for halvings in range(_MOST_HALVINGS + 1):
             outcome = self._run(rate_probe(trial, qps, 2 * _calibration_seconds(trial)), "probe")
-            waits = figures.latencies(outcome.records) / 1e9
-            lag = ((outcome.result.breakdown_ms or {}).get("issue_lag") or 0) / 1000
+            missed = shares_of_limit(trial.bounds, outcome.records, issue_lag(outcome.result)) > 1
             # Half of what the full run may miss, because a probe is too short to see the whole tail.
             allowed = allowed_miss_share(trial, qps) / 2
-            cut_short = any(reason.code in ("latency_bound", "loadgen_error") for reason in outcome.result.reasons)
-            if not cut_short and np.mean(waits + lag > trial.latency_bound) <= allowed:
+            cut_short = any(reason.code in cut_short_codes for reason in outcome.result.reasons)
+            if not cut_short and missed.mean() <= allowed:
                 return Calibration(capacity, qps)
-            if halvings == _MOST_HALVINGS or misses_unloaded(trial, outcome.records):
+            if halvings == _MOST_HALVINGS or misses_unloaded(trial.bounds, outcome.records):
                 break
             self._progress.note(f"Server: {figure(qps)} queries a second misses the bound; halving.")
             qps = round_down(qps / 2)
-        tail = figures.percentile(np.sort(_without_queueing(outcome.records)), trial.percentile) + lag
-        hopeless = Reason(
-            code="no_rate_passes",
-            message=f"No rate passed, down to {figure(qps)} queries a second. Even without queueing, "
-            f"p{trial.percentile:g} latency was {rough_duration(tail)}, against a bound of "
-            f"{rough_duration(trial.latency_bound)}.",
-            fix=f"Set scenarios.Server.latency_bound: {duration_text(round_up(3 * max(tail, trial.latency_bound)))}.",
-        )
-        return Calibration(capacity, qps, hopeless)
+        return Calibration(capacity, qps, _no_rate_passes(trial, qps, outcome))
 
     def _run_warm_up(self, trial: Trial, early_stop: EarlyStop | None) -> Outcome:
         outcome = self._run(trial, "warm-up", early_stop)
@@ -132,24 +120,26 @@ class Calibrator:
 
 
 def allowed_miss_share(trial: Trial, qps: float) -> float:
-    """The share of queries that may miss the bound in the full-length run at this rate."""
+    """Give the share of queries that may miss the bound in the full-length run at this rate."""
     planned = max(trial.min_queries, round(qps * trial.min_duration))
     return max(0, slow_allowed(trial.percentile or 99, planned)) / planned
 
 
-def misses_unloaded(trial: Trial, records: Columns) -> bool:
-    """Whether the bound would be missed even without queueing, so that no rate can help."""
-    slow = _without_queueing(records) > (trial.latency_bound or 0)
-    return bool(slow.mean() > max(0.25, 1 - (trial.percentile or 99) / 100))
-
-
-def _without_queueing(records: Columns) -> NDArray[Any]:
-    """Each answered sample's latency in seconds, less its waiting."""
-    records = {name: column[records["status"] == Status.OK] for name, column in records.items()}
-    began = np.maximum(records["issued"], records["sent"])
-    seconds = (records["done"] - began - records["queue"].clip(0)) / 1e9
-    # A server that does not report its queue may have hidden one in all but the fastest answer.
-    return np.asarray(seconds if (records["queue"] >= 0).all() else seconds.min(keepdims=True))
+def _no_rate_passes(trial: Trial, qps: float, probe: Outcome) -> Reason:
+    lag = issue_lag(probe.result)
+    tails = {
+        bound: figures.percentile(np.sort(measured_unloaded(bound, probe.records, lag)), bound.percentile)
+        for bound in trial.bounds
+    }
+    bound = max(tails, key=lambda bound: tails[bound] / bound.limit)
+    looser = duration_text(round_up(3 * max(tails[bound], bound.limit)))
+    return Reason(
+        code="no_rate_passes",
+        message=f"No rate passed, down to {figure(qps)} queries a second. Even without queueing, "
+        f"p{bound.percentile:g} {bound.figure} was {rough_duration(tails[bound])}, against a bound of "
+        f"{rough_duration(bound.limit)}.",
+        fix=f"Set scenarios.{trial.scenario}.{bound.key}: {looser}.",
+    )
 
 
 def _calibration_seconds(trial: Trial) -> float:
@@ -157,8 +147,8 @@ def _calibration_seconds(trial: Trial) -> float:
 
 
 def rate_probe(trial: Trial, qps: float, seconds: float) -> Trial:
-    assert trial.latency_bound
+    longest = max(bound.limit for bound in trial.bounds)
     queries = min(_MOST_SAMPLES, max(_FEWEST_PROBE_QUERIES, math.ceil(qps * seconds)))
     # By Little's law a backlog this deep is far past the bound, so the probe can end there.
-    backlog = min(2**30, max(_FEWEST_PROBE_QUERIES, math.ceil(4 * qps * trial.latency_bound)))
+    backlog = min(2**30, max(_FEWEST_PROBE_QUERIES, math.ceil(4 * qps * longest)))
     return replace(trial, mode="performance", qps=qps, min_duration=0, min_queries=queries, max_outstanding=backlog)

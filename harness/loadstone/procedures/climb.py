@@ -1,4 +1,4 @@
-"""Climbs to the best combination of some settings, on noisy scores. Pure."""
+"""Climbs to the best combination of some settings, on noisy scores."""
 
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
@@ -23,7 +23,7 @@ class Climb:
         return median_low(self._scores[tuple(point.values())] or [0])
 
     def steps(self) -> Generator[Point, float, None]:
-        """Gives each point to measure, and is sent its score. It may be dropped at any step."""
+        """Yield each point to measure, and receive its score. The climb may be dropped at any step."""
         for number in range(_MOST_PASSES):
             before = self.best
             # Again in each pass, so that a lucky score does not stand for ever.
@@ -49,7 +49,8 @@ class Climb:
                     self.best, misses = point, 0
                     continue
                 # A tie is no reason to turn back.
-                misses += score * MARGIN < self.score(self.best)
+                if score * MARGIN < self.score(self.best):
+                    misses += 1
                 if misses == _PATIENCE:
                     break
 

@@ -1,4 +1,4 @@
-"""Works out, from a search's attempts, between which rates the peak lies. Pure."""
+"""Works out, from a search's attempts, between which rates the peak lies. It has no clock and no I/O."""
 
 import math
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ class Goal:
     start: float
     precision: float
     max_trials: int
+    # In the unit of the attempts' tails.
     bound: float
     percentile: float
     max_qps: float = math.inf
@@ -41,7 +42,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Support:
-    """What the trials around one rate say of the peak."""
+    """Holds what the trials around one rate say of the peak."""
 
     low: float
     estimate: float
@@ -50,7 +51,7 @@ class Support:
     trials: int
 
 
-class Findings:
+class PeakEvidence:
     def __init__(self, attempts: Sequence[Attempt], goal: Goal) -> None:
         self._attempts, self._goal = attempts, goal
         self._tails = [attempt.tail for attempt in attempts if attempt.tail]
@@ -62,7 +63,7 @@ class Findings:
         self.capacity = max(self._drain_rate() or goal.capacity or math.inf, self.best_pass)
 
     def support(self, around: float) -> Support | None:
-        """Scales the waits of each nearby trial to this rate, pools them, and sees where they meet the bound."""
+        """Scale the waits of each nearby trial to this rate, pool them, and see where they meet the bound."""
         tails = [tail for tail in self._tails if 1 / _NEAR <= tail.qps / around <= _NEAR]
         if not tails:
             return None
@@ -74,7 +75,7 @@ class Findings:
         return Support(min(low, settled), min(estimate, self.capacity), improvable=low < settled, trials=len(tails))
 
     def upper_limit(self, above: float) -> float:
-        """The lowest rate over `above` that the trials show to be too high, beyond their noise."""
+        """Find the lowest rate over `above` that the trials show to be too high, beyond their noise."""
         overloads = [
             max(attempt.qps, attempt.drain.most) if attempt.drain else attempt.qps
             for attempt in self._attempts
@@ -88,11 +89,12 @@ class Findings:
         return limit
 
     def _surely_misses(self, qps: float) -> bool:
-        """Waits are scaled only down here, since they may grow less with the load than a plain queue's."""
+        """Tell whether the rate misses the bound beyond doubt."""
         tails = [tail for tail in self._tails if 1 / _STEP**2 <= tail.qps / qps <= _NEAR]
         if not tails:
             return False
         queue = self._queue(tails)
+        # Waits are scaled only down here, since they may grow less with the load than a plain queue's.
         scales = [min(1, queue.growth(qps) / queue.growth(tail.qps)) for tail in tails]
         pooled = pool(tails, scales, self._goal.percentile)
         return pooled.fastest + pooled.wait_at(-_CERTAINTY) > self._goal.bound
@@ -110,7 +112,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class _Queue:
-    """Waits grow as load / (1 - load), except that in a trial of limited length they stay finite at the capacity."""
+    """Models waits as load / (1 - load), except that in a trial of limited length they stay finite at the capacity."""
 
     capacity: float
     # The share by which a trial's own rate may stray from the mean.

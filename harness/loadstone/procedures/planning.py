@@ -1,18 +1,17 @@
-"""From a config and a calibration to trials, with their predicted cost. Nothing here runs anything."""
+"""Makes trials from a scenario and a calibration, and predicts their cost. Nothing here runs anything."""
 
 import math
 from dataclasses import replace
 
 from loadstone.analysis.conditions import round_down, round_up
 from loadstone.analysis.early_stopping import queries_needed
-from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server, Stream
-from loadstone.config.schema import Config, Mode
+from loadstone.config.scenarios import MultiStream, Offline, ScenarioOptions, Server, Stream
+from loadstone.config.schema import EngineOptions, Mode
 from loadstone.engine.sizing import size_engine
 from loadstone.machine.resources import core_count
 from loadstone.procedures.calibration import Calibration
-from loadstone.rules.benchmarks import BENCHMARKS
-from loadstone.rules.rounds import LATEST_ROUND, SEEDS
-from loadstone.sdk.errors import InputError, suggest
+from loadstone.rules.rounds import Seeds
+from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import byte_size, duration_text, rough_duration
 from loadstone.trial.messages import Workload
 from loadstone.trial.records import ROW
@@ -28,72 +27,36 @@ _BYTES_PER_QUERY = 320
 _BYTES_PER_SAMPLE = 400
 
 
-def check_workload(config: Config, workload: Workload) -> None:
-    """Refuse a config that this data set cannot satisfy."""
-    for metric in config.accuracy:
-        if metric not in workload.metrics:
-            raise InputError(f"accuracy.{metric}: the data set has no such metric. {suggest(metric, workload.metrics)}")
-    if config.rules and config.rules.benchmark and not config.submission.rehearsal:
-        needed = BENCHMARKS[config.rules.benchmark].samples
-        if workload.samples != needed:
-            raise InputError(
-                f"under MLPerf's rules, {config.rules.benchmark} needs its whole data set of {needed:,} samples, but "
-                f"this one has {workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit. "
-                "For less, `submit` needs --rehearsal, and other commands a config without `rules`."
-            )
-    for scenario in config.scenarios.chosen():
-        if (scenario.performance_samples or 0) > workload.samples:
-            raise InputError(
-                f"scenarios.{scenario.name}.performance_samples is {scenario.performance_samples:,}, but the data "
-                f"set has {workload.samples:,} samples. Set it to auto."
-            )
-
-
-def saturates(command: str, config: Config) -> bool:
-    """Whether the command is to find out how much the nodes can take. If not, the user has stated the load."""
-    if command == "sweep":
-        return not (config.sweep.qps or config.sweep.concurrency or config.sweep.timestamps)
-    if config.scenarios.Offline:
-        return True
-    if command == "search":
-        # Server's rate is only where a search starts.
-        return not config.search.max_qps
-    if (server := config.scenarios.Server) is None or server.qps:
-        return False
-    return not (command == "submit" and config.search.max_qps)
-
-
-def outline(config: Config, scenario: Scenario, workload: Workload) -> Trial:
-    """The scenario's performance trial, with only what the config says."""
+def outline(options: ScenarioOptions, workload: Workload, engine: EngineOptions, seeds: Seeds) -> Trial:
+    """Make the scenario's performance trial, with only what the config says."""
     trial = Trial(
-        scenario=scenario.name,
+        scenario=options.scenario,
         mode="performance",
-        target=workload.dispatch
-        or size_engine(config.engine, workload.resources, core_count(), scenario, workload.items),
-        seeds=SEEDS[config.rules.round if config.rules else LATEST_ROUND],
+        target=workload.dispatch or size_engine(engine, workload.resources, core_count(), options, workload.items),
+        seeds=seeds,
         total_samples=workload.samples,
-        performance_samples=scenario.performance_samples or workload.resident,
-        min_duration=scenario.min_duration,
-        min_queries=scenario.min_queries or 1,
+        performance_samples=options.performance_samples or workload.resident,
+        min_duration=options.min_duration,
+        min_queries=options.min_queries or 1,
     )
-    if isinstance(scenario, Offline):
-        return replace(trial, qps=scenario.expected_qps, min_queries=scenario.min_queries or trial.filling_samples)
-    assert isinstance(scenario, Stream | Server)
+    if isinstance(options, Offline):
+        return replace(trial, qps=options.expected_qps, min_queries=options.min_queries or trial.filling_samples)
+    assert isinstance(options, Stream | Server)
     # One slow query is allowed for: the streams need that, and in Server one hiccup then spoils nothing.
-    min_queries = scenario.min_queries or queries_needed(scenario.percentile, 1)
-    trial = replace(trial, percentile=scenario.percentile, min_queries=min_queries)
-    if isinstance(scenario, Server):
-        return replace(trial, qps=scenario.qps, latency_bound=scenario.latency_bound)
-    per_query = scenario.samples_per_query if isinstance(scenario, MultiStream) else 1
-    return replace(trial, expected_latency=scenario.expected_latency, samples_per_query=per_query)
+    min_queries = options.min_queries or queries_needed(options.percentile, 1)
+    trial = replace(trial, percentile=options.percentile, min_queries=min_queries)
+    if isinstance(options, Server):
+        return replace(trial, qps=options.qps, bounds=options.bounds_at(options.percentile))
+    per_query = options.samples_per_query if isinstance(options, MultiStream) else 1
+    return replace(trial, expected_latency=options.expected_latency, samples_per_query=per_query)
 
 
 def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:
     """Fill in what the outline left on auto."""
     trial = replace(trial, mode=mode)
-    if trial.scenario == "Offline":
+    if trial.scenario.all_at_once:
         return replace(trial, qps=trial.qps or _expected_qps(trial, calibration.rate))
-    if trial.scenario == "Server":
+    if trial.scenario.chosen_load:
         # Latency is not judged in accuracy mode, so there the rate is as high as the target allows.
         found = calibration.qps if mode == "performance" else round_down(calibration.rate)
         return replace(trial, qps=trial.qps or found)
@@ -101,7 +64,7 @@ def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:
 
 
 def _expected_qps(trial: Trial, rate: float) -> float:
-    """Rounded up to whole rounds of the instances, since some would be idle during a last, partial one."""
+    """Round the rate up to whole rounds of the instances, since some would be idle during a last, partial one."""
     qps, seconds, width = rate * _OFFLINE_MARGIN, OFFLINE_SLACK * trial.min_duration, trial.target.width
     if seconds * qps <= trial.min_queries:
         return round(qps, 6)
@@ -109,7 +72,7 @@ def _expected_qps(trial: Trial, rate: float) -> float:
 
 
 def predicted_seconds(trial: Trial, rate: float) -> float:
-    if trial.scenario == "Server":
+    if trial.scenario.chosen_load:
         assert trial.qps
         queries = (
             trial.total_samples if trial.mode == "accuracy" else max(trial.min_queries, trial.qps * trial.min_duration)
@@ -117,7 +80,7 @@ def predicted_seconds(trial: Trial, rate: float) -> float:
         return queries / min(trial.qps, rate)
     if trial.mode == "accuracy":
         return trial.total_samples / trial.samples_per_query / rate
-    if trial.scenario == "Offline":
+    if trial.scenario.all_at_once:
         return max(trial.min_queries, OFFLINE_SLACK * trial.min_duration * (trial.qps or 0)) / rate
     return max(trial.min_duration, trial.min_queries / rate)
 
@@ -125,7 +88,7 @@ def predicted_seconds(trial: Trial, rate: float) -> float:
 def check_fit(trial: Trial, seconds: float | None, max_duration: float | None, memory: int, disk: int) -> None:
     """Refuse a trial that cannot fit in the memory, on the disk or in its time limit."""
     section, samples = f"scenarios.{trial.scenario}", trial.scheduled_samples()
-    queries = 1 if trial.scenario == "Offline" else samples // trial.samples_per_query
+    queries = 1 if trial.scenario.all_at_once else samples // trial.samples_per_query
     needs = [
         ("memory", queries * _BYTES_PER_QUERY + samples * _BYTES_PER_SAMPLE, memory),
         ("disk space", samples * (ROW.itemsize + 8), disk),
@@ -136,8 +99,7 @@ def check_fit(trial: Trial, seconds: float | None, max_duration: float | None, m
             if trial.min_queries * trial.samples_per_query > samples * share:
                 remedy = f"Lower {section}.min_queries and min_duration"
             elif trial.min_duration * share < 1:
-                key = {"Offline": "expected_qps", "Server": "qps"}.get(trial.scenario, "expected_latency")
-                remedy = f"Set {section}.{key}: auto"
+                remedy = f"Set {section}.{trial.scenario.pace_key}: auto"
             else:
                 remedy = f"Set {section}.min_duration: {duration_text(round_down(trial.min_duration * share))}"
             raise InputError(

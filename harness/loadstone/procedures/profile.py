@@ -1,4 +1,4 @@
-"""`profile`: the same requests at each level in turn, since tracing one level slows those above it."""
+"""Carries out `profile`: sends the same requests at each level in turn, since tracing slows the levels above."""
 
 import json
 import math
@@ -7,20 +7,20 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.loading import Loaded
+from loadstone.config.procedures import Profile
 from loadstone.config.scenarios import SingleStream
-from loadstone.procedures import planning
-from loadstone.procedures.session import Session, conduct
+from loadstone.procedures.command import Command
+from loadstone.procedures.session import Basis, Session
 from loadstone.profiling.capture import PROFILE, TRACE
+from loadstone.rules.scenarios import SWEEP
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.tracing import HARDWARE, LEVELS, Level
 from loadstone.sdk.units import figure
-from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Job
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.messages import Standalone, Survey, Workload
 from loadstone.trial.result import Result, Summary
-from loadstone.trial.spec import SWEEP, Pacing
+from loadstone.trial.spec import Pacing
 
 _WARM_UP_BATCHES = 3
 _ROWS = 20
@@ -30,12 +30,8 @@ _GAIN = 1.05
 _STEPS = ("load", "read", "preprocess", "queue", "batch", "copy in", "predict", "read outputs", "post-process")
 
 
-def profile_model(loaded: Loaded, progress: Progress) -> Summary:
-    options = loaded.config.profile
-    if loaded.config.over_network:
-        raise InputError("`profile` traces the model in process. Remove `nodes`, and run it on a node's machine.")
-
-    def check(workload: Workload) -> None:
+def profile_model(command: Command, options: Profile) -> Summary:
+    def check(basis: Basis, workload: Workload) -> None:
         if max([options.batch, *(options.batch_sizes or ())]) > (limit := workload.resources.batch_limit or math.inf):
             raise InputError(f"with these options the model takes at most {limit} a batch. Profile smaller batches.")
 
@@ -43,16 +39,17 @@ def profile_model(loaded: Loaded, progress: Progress) -> Summary:
         session.results.commit()
         sentences = []
         if options.level or not options.batch_sizes:
-            sentences.append(_Levels(session).run(options.level or "framework"))
+            sentences.append(_Levels(session, options).run(options.level or "framework"))
         if options.batch_sizes:
-            sentences.append(_standalone(session, sorted(set(options.batch_sizes))))
-        session.answer.conclusion = " ".join(sentences)
+            sentences.append(_standalone(session, options, sorted(set(options.batch_sizes))))
+        session.draft.conclusion = " ".join(sentences)
 
-    return conduct("profile", loaded, progress, body, check=check)
+    return command.conduct(body, check=check)
 
 
-def _standalone(session: Session, sizes: list[int]) -> str:
-    options, rows = session.config.profile, session.answer.figures.setdefault("standalone", [])
+def _standalone(session: Session, options: Profile, sizes: list[int]) -> str:
+    rows: list[Any] = []
+    session.draft.figures["standalone"] = rows
     for size in sizes:
         session.progress.note(f"Batches of {size}.")
         rows.append(
@@ -67,7 +64,7 @@ def _standalone(session: Session, sizes: list[int]) -> str:
             if later["batch_size"] > row["batch_size"]
         )
     )
-    best = session.answer.figures["best_batch_size"] = next(levelled, None)
+    best = session.draft.figures["best_batch_size"] = next(levelled, None)
     return (
         f"Throughput stops growing past a batch of {best}."
         if best
@@ -76,9 +73,9 @@ def _standalone(session: Session, sizes: list[int]) -> str:
 
 
 class _Levels:
-    def __init__(self, session: Session) -> None:
-        self._session, self._options, self._figures = session, session.config.profile, session.answer.figures
-        outline = planning.outline(session.config, SingleStream(), session.workload)
+    def __init__(self, session: Session, options: Profile) -> None:
+        self._session, self._options, self._figures = session, options, session.draft.figures
+        outline = session.outline(SingleStream())
         assert isinstance(outline.target, EngineSettings)
         batch = self._options.batch
         # Room for the whole batch, however its samples vary in size.

@@ -1,4 +1,4 @@
-"""Server trials at chosen rates, judged as attempts. `search`, `tune` and `submit` share them."""
+"""Runs Server trials at chosen rates, and judges them as attempts, for `search`, `tune` and `submit`."""
 
 import math
 import time
@@ -9,9 +9,10 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import find_drain, queries_to_show_overload
+from loadstone.analysis.bounds import issue_lag, misses_unloaded, shares_of_limit
 from loadstone.analysis.tails import Tail
 from loadstone.procedures.bracket import Peak, Search, Stage
-from loadstone.procedures.calibration import allowed_miss_share, misses_unloaded, rate_probe
+from loadstone.procedures.calibration import allowed_miss_share, rate_probe
 from loadstone.procedures.peak import Attempt, Goal
 from loadstone.procedures.session import Session
 from loadstone.sdk.units import figure, rough_duration
@@ -43,19 +44,19 @@ class RateTrials:
     _least_seconds: float = 0
 
     def goal(self, start: float, precision: float, max_trials: int, max_qps: float | None = None) -> Goal:
-        bound, percentile = self.outline.latency_bound, self.outline.percentile
-        assert bound and percentile
-        return Goal(start, precision, max_trials, bound, percentile, max_qps or math.inf, self.capacity)
+        assert self.outline.percentile
+        # The attempts' tails are shares of the limits, so that several bounds are one bound of 1.
+        return Goal(start, precision, max_trials, 1.0, self.outline.percentile, max_qps or math.inf, self.capacity)
 
     def search(self, goal: Goal, deadline: float = math.inf) -> Peak:
         return Search(goal, self._telling_attempt, lambda: time.monotonic() > deadline).find()
 
     def attempt(self, qps: float) -> Attempt:
-        """One rough probe, for an estimate that will not be quoted."""
+        """Run one rough probe, for an estimate that will not be quoted."""
         return self._keep(*self._run(qps, Stage.ROUGH))
 
     def _telling_attempt(self, qps: float, stage: Stage) -> Attempt:
-        """A pass that was too brief for an overload to show is run again for longer, and only that run counts."""
+        """Try a rate. A pass too brief for an overload to show is run again for longer, and only that run counts."""
         attempt, outcome = self._run(qps, stage)
         latencies = figures.latencies(outcome.records) / 1e9
         if attempt.passed and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
@@ -102,22 +103,22 @@ class RateTrials:
             # Too short for LoadGen to vouch for, so it is held to the share of misses that the full length may have.
             allowed = allowed_miss_share(self.outline, qps) * log.values["result_query_count"]
             passed = log.values["result_overlatency_query_count"] <= allowed
-        lag = ((result.breakdown_ms or {}).get("issue_lag") or 0) / 1000
-        latencies, drain = figures.latencies(outcome.records) / 1e9 + lag, find_drain(trial, outcome.records)
-        too_fast = result.errors or not len(latencies) or (drain and drain.rate < qps)
+        shares = shares_of_limit(trial.bounds, outcome.records, issue_lag(result))
+        drain = find_drain(trial, outcome.records)
+        too_fast = result.errors or not len(shares) or (drain and drain.rate < qps)
         futile = _failed_alone(outcome.records) or any(reason.code == "retries" for reason in result.reasons)
         return Attempt(
             qps,
             passed and not too_fast,
             full_length,
-            tail=None if too_fast else Tail.of(qps, latencies, trial.percentile or 99),
+            tail=None if too_fast else Tail.of(qps, shares, trial.percentile or 99),
             drain=None if result.errors else drain,
-            hopeless=not passed and (futile or not len(latencies) or misses_unloaded(self.outline, outcome.records)),
+            hopeless=not passed and (futile or not len(shares) or misses_unloaded(trial.bounds, outcome.records)),
         )
 
 
 def _failed_alone(records: Columns) -> bool:
-    """Whether a request failed while no other was out. Load was then not the cause, unless a limiter refused it."""
+    """Tell whether a request failed with no other out. Load was then not the cause, unless a limiter refused it."""
     issued, done = records["issued"], records["done"]
     apart = np.maximum.accumulate(done)[:-1] <= issued[1:]
     alone = np.append(True, apart) & np.append(apart, True)

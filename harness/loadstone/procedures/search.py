@@ -1,67 +1,75 @@
-"""`search`: the highest Server rate that keeps its percentile within the bound."""
+"""Carries out `search`: finds the highest Server rate that keeps its percentile within the bounds."""
 
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.symptoms import LIMITER
-from loadstone.config.loading import Loaded
-from loadstone.config.scenarios import Server
-from loadstone.procedures import planning
 from loadstone.procedures.bracket import Peak
+from loadstone.procedures.command import Command
 from loadstone.procedures.peak import Attempt, Goal
+from loadstone.procedures.plans import SearchPlan
 from loadstone.procedures.rate_trials import RateTrials
-from loadstone.procedures.session import Session, conduct
+from loadstone.procedures.session import Session
 from loadstone.sdk.units import figure, rough_duration
 from loadstone.supervisor.early_stop import EarlyStop
-from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Outcome
+from loadstone.trial.fault import Status
 from loadstone.trial.result import Result, Summary
-from loadstone.trial.spec import Trial
 
 # Queries a second, for a server that could not be calibrated.
 _CAUTIOUS_START = 16.0
 
 
-def search_peak(loaded: Loaded, progress: Progress) -> Summary:
-    def body(session: Session) -> None:
-        session.answer.valid = PeakSearch(session).find() is not None
+class PathStep(TypedDict):
+    qps: float
+    passed: bool
+    full_length: bool
+    latency_ms: float | None
 
-    return conduct("search", loaded, progress, body)
+
+def search_peak(command: Command, plan: SearchPlan) -> Summary:
+    def body(session: Session) -> None:
+        session.draft.valid = PeakSearch(session, plan).find() is not None
+
+    return command.conduct(body)
 
 
 class PeakSearch:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._outline = planning.outline(session.config, session.config.scenarios.Server or Server(), session.workload)
+    def __init__(self, session: Session, plan: SearchPlan) -> None:
+        self._session, self._options = session, plan.options
+        self._outline = session.outline(plan.server)
+        self._bounds = " and ".join(map(str, self._outline.bounds))
+        self._path: list[PathStep] = []
         self._latest: dict[float, tuple[Result, Path]] = {}
-        self._figures = session.answer.figures
-        self._figures |= {"peak_qps": None, "peak_interval_qps": None, "lowest_failing_qps": None, "path": []}
+        self._figures = session.draft.figures
+        self._figures |= {"peak_qps": None, "peak_interval_qps": None, "lowest_failing_qps": None, "path": self._path}
 
     def find(self, capacity: float | None = None) -> Result | None:
-        """The confirmed run, which is also filed as the Server scenario's."""
-        session, outline, options = self._session, self._outline, self._session.config.search
+        """Search, and give the confirmed run, which is also filed as the Server scenario's."""
+        session, outline, options = self._session, self._outline, self._options
         start, capacity = self._prepare(capacity)
         probe = options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
         trials = RateTrials(session, outline, capacity, probe, self._note)
         goal = trials.goal(start, options.precision / 100, options.max_trials, options.max_qps)
         session.results.commit()
         session.announce(
-            f"Searching for the peak with {_bound(outline)}, "
+            f"Searching for the peak with {self._bounds}, "
             f"in up to {goal.max_trials} trials of {rough_duration(probe)} or more."
         )
         peak = trials.search(goal)
         self._figures |= peak.figures()
         if peak.confirmed is None:
-            session.answer.conclusion = self._why_none(trials.attempts)
+            session.draft.conclusion = self._why_none(trials.attempts)
             return None
         self._figures["peak_qps"] = peak.confirmed.qps
-        session.answer.conclusion = self._conclusion(peak, goal, len(trials.attempts))
+        session.draft.conclusion = self._conclusion(peak, goal, len(trials.attempts))
         result, folder = self._latest[peak.confirmed.qps]
-        if any(LIMITER in other.warnings for other, _ in self._latest.values()):
+        if any(Status.OVERLOADED.cause in other.errors for other, _ in self._latest.values()):
             # Only the confirmed run's warnings are shown, and it was the faster ones that were refused.
             result = result.model_copy(update={"warnings": [*result.warnings, f"At higher rates: {LIMITER}"]})
             session.results.add(result, folder)
@@ -69,8 +77,8 @@ class PeakSearch:
         return result
 
     def _prepare(self, capacity: float | None) -> tuple[float, float | None]:
-        """Warms up and, unless the rate has a cap, calibrates. Gives the first rate to try, and the capacity."""
-        session, outline, cap = self._session, self._outline, self._session.config.search.max_qps
+        """Warm up and, unless the rate has a cap, calibrate. Gives the first rate to try, and the capacity."""
+        session, outline, cap = self._session, self._outline, self._options.max_qps
         if cap:
             start = min(cap, outline.qps or cap)
             session.calibrator.warm_up.ensure(replace(outline, qps=start), EarlyStop())
@@ -87,7 +95,7 @@ class PeakSearch:
     def _note(self, attempt: Attempt, outcome: Outcome) -> None:
         self._latest[attempt.qps] = outcome.result, outcome.folder
         latencies = np.sort(figures.latencies(outcome.records)) / 1e6
-        self._figures["path"].append(
+        self._path.append(
             {
                 "qps": attempt.qps,
                 "passed": attempt.passed,
@@ -104,7 +112,7 @@ class PeakSearch:
         reasons = self._latest[lowest][0].reasons
         cause = reasons[0] if reasons else "The trials are too short to support one. Raise --duration or --max-trials."
         return (
-            f"No rate was confirmed for {self._name()} with {_bound(self._outline)} on {self._inputs()}, in "
+            f"No rate was confirmed for {self._name()} with {self._bounds} on {self._inputs()}, in "
             f"{len(attempts)} trials down to {figure(lowest)} queries a second. {cause}"
         )
 
@@ -112,7 +120,7 @@ class PeakSearch:
         assert peak.confirmed
         qps, failed = peak.confirmed.qps, self._latest.get(peak.lowest_failure)
         clauses = [
-            f"{self._name()} held {figure(qps)} queries a second with {_bound(self._outline)}, "
+            f"{self._name()} held {figure(qps)} queries a second with {self._bounds}, "
             f"confirmed over {rough_duration(self._latest[qps][0].duration_s or 0)} on {self._inputs()}"
         ]
         if peak.high < math.inf:
@@ -125,7 +133,7 @@ class PeakSearch:
             )
             clauses.append(remedy if peak.high < math.inf else "no trial shows a limit, so the peak may be higher")
         if failed and failed[0].limit and failed[0].limit.by == "harness":
-            key = ", by nodes.max_in_flight" if "nodes.max_in_flight" in failed[0].limit.message else ""
+            key = f", by {failed[0].limit.key}" if failed[0].limit.key else ""
             clauses.append(f"the harness set that limit{key}, so the system may hold more")
         elif failed and failed[0].errors:
             clauses.append(f"{figure(peak.lowest_failure)} failed with errors ({', '.join(failed[0].errors)})")
@@ -137,7 +145,3 @@ class PeakSearch:
 
     def _inputs(self) -> str:
         return "generated inputs" if self._session.workload.generated else "real inputs"
-
-
-def _bound(outline: Trial) -> str:
-    return f"p{outline.percentile:g} latency within {rough_duration(outline.latency_bound or 0)}"

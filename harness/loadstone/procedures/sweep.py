@@ -1,23 +1,25 @@
-"""`sweep`: latency against load, on the paced driver."""
+"""Carries out `sweep`: measures latency against load, on the paced driver."""
 
 import math
 import time
 from dataclasses import replace
 
 from loadstone.analysis.conditions import is_past_knee
-from loadstone.config.loading import Loaded
+from loadstone.config.procedures import Sweep
 from loadstone.config.scenarios import Server
 from loadstone.machine.resources import available_memory
-from loadstone.procedures import arrivals, planning
-from loadstone.procedures.session import Session, conduct
+from loadstone.procedures import arrivals
+from loadstone.procedures.command import Command
+from loadstone.procedures.session import Session
+from loadstone.rules.scenarios import SWEEP
+from loadstone.sdk.bound import Bound
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import byte_size, figure, rough_duration
 from loadstone.supervisor.early_stop import EarlyStop
-from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Job
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.result import Result, Summary
-from loadstone.trial.spec import SWEEP, Pacing, Trial
+from loadstone.trial.spec import Pacing, Trial
 
 # Shares of the capacity, closer together where the curve bends.
 _AROUND_THE_KNEE = (0.25, 0.5, 0.7, 0.8, 0.9, 1.0, 1.1)
@@ -27,21 +29,13 @@ _BYTES_PER_REQUEST = 300
 _DRAIN_SECONDS = 30.0
 
 
-def sweep_load(loaded: Loaded, progress: Progress) -> Summary:
-    options = loaded.config.sweep
-    if options.workers > 1 and not loaded.config.over_network:
-        raise InputError("sweep.workers: several workers need nodes to share. Add --node URL, or set nodes.local: 1.")
-    if (most := loaded.config.nodes.max_in_flight) and most < options.workers:
-        raise InputError(
-            f"sweep.workers is {options.workers}, and each needs a share of nodes.max_in_flight, which is {most}. "
-            "Lower the one, or raise the other."
-        )
+def sweep_load(command: Command, options: Sweep) -> Summary:
     recorded = arrivals.read_timestamps(options.timestamps)[: options.requests] if options.timestamps else None
     if recorded is not None and not recorded[-1]:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
         _check_memory(options.requests or qps * options.duration)
-    return conduct("sweep", loaded, progress, lambda session: _Sweep(session, recorded).run())
+    return command.conduct(lambda session: _Sweep(session, options, recorded).run())
 
 
 def _check_memory(requests: float) -> None:
@@ -53,26 +47,24 @@ def _check_memory(requests: float) -> None:
 
 
 class _Sweep:
-    def __init__(self, session: Session, recorded: arrivals.Offsets | None) -> None:
+    def __init__(self, session: Session, options: Sweep, recorded: arrivals.Offsets | None) -> None:
         self._session = session
-        self._options = session.config.sweep
+        self._options = options
         self._recorded = recorded
-        outline = planning.outline(session.config, Server(), session.workload)
-        self._outline = replace(
-            outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, latency_bound=None
-        )
+        outline = session.outline(Server())
+        self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
         self._capacity: float | None = None
 
     def run(self) -> None:
-        session, options, answer = self._session, self._options, self._session.answer
-        answer.figures["title"] = options.title
+        session, options, draft = self._session, self._options, self._session.draft
+        draft.figures["title"] = options.title
         self._warm_up()
         loads = self._loads()
         session.results.commit()
         if options.goodput_p99:
             loads.sort(key=lambda load: -(load or 0))
-            answer.valid, answer.figures["goodput_qps"] = False, None
-            answer.conclusion = (
+            draft.valid, draft.figures["goodput_qps"] = False, None
+            draft.conclusion = (
                 f"No load was shown to hold with a p99 under {rough_duration(options.goodput_p99)} and no errors."
             )
         self._announce(loads)
@@ -85,11 +77,11 @@ class _Sweep:
                 self._conclude(result, options.goodput_p99)
                 return
             if result.errors and options.stop_on_error:
-                answer.conclusion = "The sweep stopped at its first error."
+                draft.conclusion = "The sweep stopped at its first error."
                 return
         # Going past the knee is what a plain sweep is for.
         if points and not options.goodput_p99:
-            answer.valid = all(point.valid or is_past_knee(point) for point in points)
+            draft.valid = all(point.valid or is_past_knee(point) for point in points)
 
     def _announce(self, loads: list[float | None]) -> None:
         points = "1 point" if len(loads) == 1 else f"{len(loads)} points"
@@ -108,7 +100,7 @@ class _Sweep:
             time.sleep(options.warmup_pause)
 
     def _at(self, load: float | None) -> Trial:
-        """A trial that says only what its load is."""
+        """Make a trial that says only what its load is."""
         if self._options.concurrency:
             return self._trial(Pacing(concurrency=int(load or 1)))
         recorded_rate = None if self._recorded is None else arrivals.mean_rate(self._recorded)
@@ -147,7 +139,7 @@ class _Sweep:
         trial = replace(
             self._trial(pacing),
             qps=qps,
-            latency_bound=options.goodput_p99,
+            bounds=(Bound("latency", 99, options.goodput_p99),) if options.goodput_p99 else (),
             percentile=99 if options.goodput_p99 else None,
         )
         seconds = self._seconds(load)
@@ -169,7 +161,7 @@ class _Sweep:
         return replace(self._outline, pacing=pacing)
 
     def _seconds(self, load: float | None) -> float:
-        """Zero when it cannot be told."""
+        """Predict a point's length, or give zero if it cannot be told."""
         options = self._options
         if self._recorded is not None:
             return float(arrivals.replay(self._recorded, load)[-1]) / 1e9
@@ -178,9 +170,9 @@ class _Sweep:
         return options.duration
 
     def _conclude(self, result: Result, bound: float) -> None:
-        answer, qps = self._session.answer, result.requested_qps or result.throughput or 0
-        answer.valid, answer.figures["goodput_qps"] = True, qps
-        answer.conclusion = (
+        findings, qps = self._session.draft, result.requested_qps or result.throughput or 0
+        draft.valid, draft.figures["goodput_qps"] = True, qps
+        draft.conclusion = (
             f"The highest load tried with no errors and a p99 under {rough_duration(bound)} "
             f"was {figure(qps)} requests a second."
         )

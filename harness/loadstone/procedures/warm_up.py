@@ -1,4 +1,4 @@
-"""The untimed requests that come before timing: they warm the target up, look for a cache, and wait for recovery."""
+"""Sends the untimed requests that warm the target up, look for a cache, and wait for recovery."""
 
 import math
 import time
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loadstone.rules.scenarios import OFFLINE
 from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
@@ -33,7 +34,7 @@ class WarmUp:
         warnings: list[str],
         check_cache: bool,
     ) -> None:
-        """What the cache check finds is added to `warnings`."""
+        # What the cache check finds is added to these warnings.
         self._run, self._progress, self._warnings = run, progress, warnings
         self._check_cache = check_cache
         self._warm: object = None
@@ -66,7 +67,7 @@ class WarmUp:
             pause = min(1.0, 2 * pause)
 
     def _look_for_cache(self, trial: Trial, early_stop: EarlyStop | None) -> None:
-        """Sends unused samples twice each. The first is left out, since the nodes' check has used it."""
+        """Send unused samples twice each. The first is left out, since the nodes' check has used it."""
         fresh = list(range(trial.performance_samples - 1, 0, -1))[: 1 + _CACHE_PAIRS]
         if len(fresh) < _CACHE_PAIRS:
             return
@@ -92,12 +93,12 @@ class WarmUp:
 
 def burst(trial: Trial, samples: int) -> Trial:
     return Trial(
-        "Offline", "performance", trial.target, trial.seeds, trial.total_samples, trial.performance_samples, 0, samples
+        OFFLINE, "performance", trial.target, trial.seeds, trial.total_samples, trial.performance_samples, 0, samples
     )
 
 
 def is_restrained(trial: Trial) -> bool:
-    """Whether the user stated the load on a server, so that no untimed request may go beyond it."""
+    """Tell whether the user stated the load on a server, so that no untimed request may go beyond it."""
     return isinstance(trial.target, DispatchSettings) and not trial.target.may_saturate
 
 
@@ -126,7 +127,7 @@ def _one_by_one(trial: Trial, indices: list[int]) -> Trial:
 
 
 def _spaced(trial: Trial, pacing: Pacing, gap: float) -> Trial:
-    """The first request waits too, since another may have gone just before."""
+    """Space the requests evenly. The first waits too, since another may have gone just before."""
     offsets = np.rint(np.arange(1, pacing.requests + 1) * gap * 1e9).astype(np.int64)
     return replace(_paced(trial, replace(pacing, offsets=offsets)), qps=1 / gap)
 
@@ -136,7 +137,7 @@ def _paced(trial: Trial, pacing: Pacing) -> Trial:
 
 
 def _service_times(records: Columns) -> np.ndarray:
-    """In nanoseconds. None at all if any sample failed."""
+    """Give each sample's service time in nanoseconds, or none at all if any sample failed."""
     if (records["status"] != Status.OK).any():
         return np.zeros(0)
     return records["compute"] if (records["compute"] >= 0).all() else records["done"] - records["sent"]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from loadstone.analysis.bounds import limits_text
 from loadstone.sdk.units import figure, rough_duration
 from loadstone.trial.records import Counters
 from loadstone.trial.result import Reason
@@ -13,7 +14,7 @@ _SETTLING_SECONDS = 0.5
 @dataclass(frozen=True)
 class EarlyStop:
     on_failure: bool = True
-    # Samples over the latency bound.
+    # The most samples that may miss a bound.
     most_slow: int | None = None
     # The longest that the backlog may need to clear, at the rate answered so far.
     longest_drain: float | None = None
@@ -34,9 +35,10 @@ class EarlyStop:
 
 
 def hopeless(trial: Trial, sign: str) -> Reason:
+    keys = " and ".join(f"scenarios.{trial.scenario}.{bound.key}" for bound in trial.bounds)
     return Reason(
-        code="latency_bound",
+        code=trial.bounds[0].key,
         message=f"At {figure(trial.qps or 0)} queries a second, p{trial.percentile:g} could not stay within "
-        f"{rough_duration(trial.latency_bound or 0)}: {sign}, so the trial was cut short.",
-        fix="Lower the rate, or raise scenarios.Server.latency_bound.",
+        f"{limits_text(trial.bounds)}: {sign}, so the trial was cut short.",
+        fix=f"Lower the rate, or raise {keys}.",
     )

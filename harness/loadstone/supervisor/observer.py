@@ -51,7 +51,7 @@ class Observer:
             raise Stop(disk_full_reason(self._folder))
 
     def worker_cores(self) -> float | None:
-        """The busiest worker's use of the CPU. The last look is left out, since the trial may have ended before it."""
+        """Give the busiest worker's use of the CPU, less the last look, which may have come after the trial."""
         if len(self._looks) < 3:
             return None
         (began, before), (ended, after) = self._looks[0], self._looks[-2]
@@ -59,8 +59,8 @@ class Observer:
         return used / (ended - began) if ended - began > _SHORTEST_CPU_WINDOW else None
 
     def _consider_cutting(self, early_stop: EarlyStop, counters: Counters, elapsed: float) -> None:
-        bound = self._trial.latency_bound
-        slow = self._group.workers[0].count_slower(bound) if bound and early_stop.most_slow is not None else 0
+        bounds = self._trial.bounds
+        slow = self._group.workers[0].count_slower(bounds) if bounds and early_stop.most_slow is not None else 0
         self.cut_by = early_stop.reason(self._trial, counters, slow, elapsed)
         if self.cut_by or (counters.failed and early_stop.on_failure):
             self.cut = True

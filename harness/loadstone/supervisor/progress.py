@@ -1,4 +1,4 @@
-"""What a procedure tells whoever is watching it."""
+"""Lets a procedure tell whoever is watching how it is going."""
 
 from contextvars import ContextVar
 
@@ -16,7 +16,7 @@ class Progress:
         pass
 
     def begin(self, title: str, seconds: float | None) -> None:
-        """A trial starts, predicted to take this long. Calibration has no prediction."""
+        """Say that a trial starts, and how long it should take. Calibration has no prediction."""
 
     def advance(self, counters: Counters) -> None:
         pass
@@ -25,10 +25,10 @@ class Progress:
         pass
 
     def result(self, result: Result, line: str | None = None) -> None:
-        """`line` says how it went, in place of its verdict."""
+        """Show a trial's result. `line` says how it went, in place of its verdict."""
 
     def summary(self, summary: Summary) -> None:
-        """Called last, even when the procedure was stopped."""
+        """Show the summary. This is called last, even when the procedure was stopped."""
 
 
 WATCHER: ContextVar[Progress] = ContextVar("watcher", default=Progress())  # noqa: B039

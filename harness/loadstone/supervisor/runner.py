@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
 from loadstone.analysis.server_times import drop_impossible_times
 from loadstone.analysis.verdict import Evidence, Expectations, judge, unfinished_result
-from loadstone.config.schema import Config
+from loadstone.config.schema import Watchdog as Limits
 from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
 from loadstone.machine.other_work import OtherWork, remote_warnings
 from loadstone.machine.sampler import Sampler
@@ -20,21 +20,24 @@ from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
 from loadstone.supervisor.worker_group import Worker, WorkerGroup
+from loadstone.supervisor.worker_process import WorkerKilledError
 from loadstone.toolkit.interrupts import uninterrupted
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
 from loadstone.trial.fault import Status
 from loadstone.trial.loadgen_logs import DetailLog, read_detail_log
-from loadstone.trial.messages import Load, Prepare, ScoreAccuracy, Sized, SizeWindows, WorkerRequest, Workload
+from loadstone.trial.messages import Load, Prepare, ScoreAccuracy, SizeWindows, WorkerRequest, Workload
 from loadstone.trial.records import Columns, Counters
 from loadstone.trial.result import Reason, Result
 from loadstone.trial.spec import Trial
+
+_Value = TypeVar("_Value")
 
 _INTERRUPTED = Reason(code="interrupted", message="The run was interrupted.", fix="Run it again to the end.")
 
 
 @dataclass(frozen=True)
 class Job:
-    """A trial, with what the supervisor needs to watch, judge and file it."""
+    """Holds a trial, with what the supervisor needs to watch, judge and file it."""
 
     trial: Trial
     expectations: Expectations = field(default_factory=Expectations)
@@ -58,7 +61,7 @@ class Outcome:
 
 @dataclass
 class Halt(Exception):  # noqa: N818
-    """No further trial makes sense. `error` is what the procedure should raise once it has filed its results."""
+    """Says that no further trial makes sense. The procedure raises `error` once it has filed its results."""
 
     result: Result
     folder: Path | None
@@ -67,15 +70,25 @@ class Halt(Exception):  # noqa: N818
     untimed: bool = False
 
 
+@dataclass(frozen=True)
+class Supervision:
+    """Says how trials are watched."""
+
+    limits: Limits
+    telemetry: bool
+    node_urls: Sequence[str]
+    # Of one request, or None in process.
+    request_timeout: float | None
+
+
 class Runner:
-    def __init__(
-        self, config: Config, workers: Sequence[Worker], progress: Progress, *, sweeping: bool = False
-    ) -> None:
-        self._config = config
-        self._sweeping = sweeping
-        # A request's own timeout must come first, because only that can name the node.
-        patience = config.nodes.timeout + 2 * FAILURE_GRACE if config.over_network else 0
-        self._limits = config.watchdog.model_copy(update={"no_progress": max(config.watchdog.no_progress, patience)})
+    def __init__(self, supervision: Supervision, workers: Sequence[Worker], progress: Progress) -> None:
+        self._supervision = supervision
+        self._limits = limits = supervision.limits
+        if supervision.request_timeout is not None:
+            # A request's own timeout must come first, because only that can name the node.
+            patience = supervision.request_timeout + 2 * FAILURE_GRACE
+            self._limits = limits.model_copy(update={"no_progress": max(limits.no_progress, patience)})
         self._progress = progress
         self._group = WorkerGroup(workers, progress.note)
         self._sampler: Sampler | None = None
@@ -92,21 +105,21 @@ class Runner:
         if self._sampler:
             self._sampler.close()
 
-    def prepare(self) -> Workload:
-        workload: Workload = self.ask(Prepare(self._config, self._sweeping), "The run could not be prepared")
+    def prepare(self, request: Prepare) -> Workload:
+        workload = self.ask(request, "The run could not be prepared")
         for warning in self._group.warnings:
             self._progress.warn(warning)
-        if self._config.telemetry and not workload.dispatch:
+        if self._supervision.telemetry and not workload.dispatch:
             self._sampler = Sampler(self._group.workers[0].pid, workload.gpus)
-        if self._config.telemetry:
-            self._other_work = OtherWork(self._config.nodes.urls)
+        if self._supervision.telemetry:
+            self._other_work = OtherWork(self._supervision.node_urls)
         if workload.dispatch:
             self.untimed_requests += len(workload.dispatch.nodes) * len(self._group.workers)
         return workload
 
     def size_windows(self, workload: Workload) -> Workload:
-        """This loads each node to its limit, so it is only for commands that are to do so anyway."""
-        sized: Sized = self.ask(SizeWindows(), "The nodes could not be sized", first_only=True)
+        """Find each node's window. This loads it to its limit, so it is only for commands that do so anyway."""
+        sized = self.ask(SizeWindows(), "The nodes could not be sized", first_only=True)
         self.untimed_requests += sized.requests
         return replace(workload, dispatch=sized.dispatch)
 
@@ -114,14 +127,14 @@ class Runner:
         self.fingerprints = self.ask(Load(), "The model could not be loaded")
 
     def score(self, folder: Path) -> dict[str, float]:
-        """The accuracy log in any folder."""
+        """Score the accuracy log in any folder."""
         known = list(self._group.warnings)
-        scores: dict[str, float] = self.ask(ScoreAccuracy(folder), "The replies could not be scored")
+        scores = self.ask(ScoreAccuracy(folder), "The replies could not be scored")
         self._group.warnings = known
         return scores
 
     def run(self, job: Job, results: ResultFolder, folder: Path) -> Outcome:
-        """Raises Halt if the trial was stopped, or if any sample failed and the job has no early stop."""
+        """Run a trial and file it. Raises Halt if it was stopped, or if a sample failed and it has no early stop."""
         job = replace(job, trial=self._with_windows(job.trial))
         evidence = Evidence(job.trial, job.expectations, self.fingerprints)
         error: BaseException | None = None
@@ -138,10 +151,10 @@ class Runner:
             error = RunError(str(stop.reason)) if stop.reason else None
         except KeyboardInterrupt as interrupt:
             evidence.status, evidence.stopped_by, error = "interrupted", _INTERRUPTED, interrupt
-        except (LoadstoneError, OSError) as fault:
+        except (LoadstoneError, OSError) as crash:
             evidence.status = "crashed"
-            evidence.stopped_by = disk_full_reason(folder) if is_full(folder) else _crashed(fault)
-            kind = type(fault) if isinstance(fault, LoadstoneError) else RunError
+            evidence.stopped_by = disk_full_reason(folder) if is_full(folder) else _crashed(crash)
+            kind = type(crash) if isinstance(crash, LoadstoneError) else RunError
             error = kind(str(evidence.stopped_by))
         finally:
             self._progress.end()
@@ -166,13 +179,13 @@ class Runner:
         return Outcome(result, records, folder, evidence.log)
 
     def _with_windows(self, trial: Trial) -> Trial:
-        """With each `auto` window fitted to the trial's load. Offline keeps the sized ones."""
+        """Fit each `auto` window to the trial's load. Offline keeps the sized ones."""
         target, concurrency, qps = trial.target, trial.concurrency, trial.qps
         if not isinstance(target, DispatchSettings):
             return trial
         if concurrency:
             return replace(trial, target=target.with_nodes(lambda node: fitted_to_concurrency(node, concurrency)))
-        if not qps or (trial.scenario == "Offline" and not trial.pacing):
+        if not qps or (trial.scenario.all_at_once and not trial.pacing):
             return trial
 
         def fit(node: NodeSettings) -> NodeSettings:
@@ -193,7 +206,7 @@ class Runner:
     def _run_to_end(self, job: Job, folder: Path, evidence: Evidence) -> None:
         workers, trial = self._group, job.trial
         watchdog = Watchdog(
-            self._limits, time.monotonic(), trial.scenario, job.max_duration, tolerant=bool(job.early_stop)
+            self._limits, time.monotonic(), trial.scenario.name, job.max_duration, tolerant=bool(job.early_stop)
         )
         observer = Observer(workers, trial, job.early_stop, watchdog, self._progress, folder)
         timed = trial.mode == "performance" and job.expectations.purpose != "warm-up"
@@ -237,8 +250,8 @@ class Runner:
                 (folder / "stacks.txt").write_text(stacks, "utf-8")
                 self._progress.note(f"{folder / 'stacks.txt'} shows where each thread was.")
 
-    def ask(self, request: WorkerRequest, failure: str, *, first_only: bool = False) -> Any:
-        """For anything untimed. `failure` starts any error's message."""
+    def ask(self, request: WorkerRequest[_Value], failure: str, *, first_only: bool = False) -> _Value:
+        """Ask the workers for anything untimed. `failure` starts any error's message."""
         try:
             return (self._group.ask_first if first_only else self._group.ask)(request, self._setup_watch())
         except Stop as stop:
@@ -251,12 +264,11 @@ class Runner:
         return lambda: watchdog.check(Counters(0, 0, 0), time.monotonic())
 
 
-def _crashed(fault: Exception) -> Reason:
-    out_of_memory = "SIGKILL" in str(fault)
+def _crashed(crash: Exception) -> Reason:
     return Reason(
         code="crashed",
-        message=f"The trial broke off: {str(fault).rstrip('.')}.",
+        message=f"The trial broke off: {str(crash).rstrip('.')}.",
         fix="That signal often means that memory ran out; try a smaller engine.max_batch."
-        if out_of_memory
+        if isinstance(crash, WorkerKilledError)
         else "Mend that fault, then run again.",
     )

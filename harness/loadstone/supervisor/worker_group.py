@@ -1,18 +1,21 @@
-"""One or more workers, handled as one."""
+"""Handles one or more workers as one."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from loadstone.sdk.bound import Bound
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.messages import Arm, Done, Go, Note, Ran, RunTrial, WorkerRequest
 from loadstone.trial.records import Columns, Counters
 from loadstone.trial.result import WorkerClock
 from loadstone.trial.spec import Trial
+
+_Value = TypeVar("_Value")
 
 _POLL_SECONDS = 0.2
 # Long enough for every worker to hear of the start before it comes.
@@ -20,16 +23,16 @@ _LEAD_SECONDS = 0.05
 
 
 class Worker(Protocol):
-    """A worker process and its records, on this machine or another."""
+    """Reaches a worker process and its records, on this machine or another."""
 
     name: str
     pid: int
 
-    def send(self, request: WorkerRequest) -> None: ...
+    def send(self, request: WorkerRequest[Any]) -> None: ...
     def receive(self, seconds: float) -> Done | Note | Fault | None: ...
     def reset(self, rows: int) -> None: ...
     def counters(self) -> Counters: ...
-    def count_slower(self, seconds: float) -> int: ...
+    def count_slower(self, bounds: Sequence[Bound]) -> int: ...
     def cut(self) -> None: ...
     def columns(self, unfinished: Status) -> Columns: ...
     def cpu_seconds(self) -> float: ...
@@ -37,7 +40,7 @@ class Worker(Protocol):
     def kill(self) -> None: ...
 
     def clock_offset(self) -> tuple[int, int]:
-        """How far its clock is ahead of ours, and by how much that may be wrong, in nanoseconds."""
+        """Say how far its clock is ahead of ours, and by how much that may be wrong, in nanoseconds."""
 
 
 class WorkerGroup:
@@ -49,12 +52,13 @@ class WorkerGroup:
         self._on_note = on_note
         self._shares: list[Trial] = []
 
-    def ask(self, request: WorkerRequest, watch: Callable[[], None]) -> Any:
-        """The first worker's answer. `watch` is called a few times a second, and raises to give up."""
+    def ask(self, request: WorkerRequest[_Value], watch: Callable[[], None]) -> _Value:
+        """Ask all, and give the first's answer. `watch` is called a few times a second, and raises to give up."""
         # One at a time, since setting up may probe the nodes.
-        return [self._ask_each({worker: request}, watch)[worker] for worker in self.workers][0]  # noqa: RUF015
+        answers = [self._ask_each({worker: request}, watch)[worker] for worker in self.workers]
+        return answers[0]
 
-    def ask_first(self, request: WorkerRequest, watch: Callable[[], None]) -> Any:
+    def ask_first(self, request: WorkerRequest[_Value], watch: Callable[[], None]) -> _Value:
         return self._ask_each({self.workers[0]: request}, watch)[self.workers[0]]
 
     def reset(self, trial: Trial) -> None:
@@ -64,10 +68,10 @@ class WorkerGroup:
             worker.reset(share.scheduled_samples())
 
     def run(self, folder: Path, watch: Callable[[], None]) -> Ran:
-        """The report of the worker that ended last."""
+        """Run the trial, and give the report of the worker that ended last."""
         shares = dict(zip(self.workers, self._shares, strict=True))
         if self._shares[0].pacing is None:
-            return cast(Ran, self.ask(RunTrial(self._shares[0], folder), watch))
+            return self.ask(RunTrial(self._shares[0], folder), watch)
         self._ask_each({worker: Arm(share) for worker, share in shares.items()}, watch)
         ahead = {worker: worker.clock_offset() for worker in shares}
         self.clocks = [
@@ -77,7 +81,7 @@ class WorkerGroup:
         ]
         start = time.perf_counter_ns() + round(_LEAD_SECONDS * len(shares) * 1e9)
         answers = self._ask_each({worker: Go(start + ahead[worker][0], folder) for worker in shares}, watch)
-        return cast(Ran, answers.popitem()[1])
+        return answers.popitem()[1]
 
     def counters(self) -> Counters:
         return Counters(*map(sum, zip(*(astuple(worker.counters()) for worker in self.workers), strict=True)))
@@ -87,7 +91,7 @@ class WorkerGroup:
             worker.cut()
 
     def columns(self, unfinished: Status) -> Columns:
-        """The raw records, pooled in the order in which they were due."""
+        """Pool the workers' records, in the order in which they were due."""
         parts = [worker.columns(unfinished) for worker in self.workers]
         for part, share in zip(parts, self._shares, strict=True):
             if share.pacing:
@@ -99,8 +103,10 @@ class WorkerGroup:
         pooled = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pooled | {"query": np.arange(len(order), dtype=np.int32)}
 
-    def _ask_each(self, requests: dict[Worker, WorkerRequest], watch: Callable[[], None]) -> dict[Worker, Any]:
-        answers: dict[Worker, Any] = {}
+    def _ask_each(
+        self, requests: Mapping[Worker, WorkerRequest[_Value]], watch: Callable[[], None]
+    ) -> dict[Worker, _Value]:
+        answers: dict[Worker, _Value] = {}
         for worker, request in requests.items():
             worker.send(request)
         while waiting := [worker for worker in requests if worker not in answers]:

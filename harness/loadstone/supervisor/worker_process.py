@@ -1,4 +1,4 @@
-"""The supervisor's handle on one worker."""
+"""Starts one worker on this machine, and talks to it."""
 
 import os
 import signal
@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
+from typing import Any
 
 import psutil
 
@@ -15,6 +16,10 @@ from loadstone.toolkit.processes import Child
 from loadstone.trial.fault import Fault
 from loadstone.trial.messages import Done, Note, Refused, WorkerRequest
 from loadstone.trial.records import RecordFile
+
+
+class WorkerKilledError(RunError):
+    """Says that the worker was ended by SIGKILL, as it is when memory runs out."""
 
 
 class WorkerProcess(RecordFile):
@@ -30,7 +35,7 @@ class WorkerProcess(RecordFile):
             )
         self.pid = self._child.process.pid
 
-    def send(self, request: WorkerRequest) -> None:
+    def send(self, request: WorkerRequest[Any]) -> None:
         # If it has died, `receive` says how.
         with suppress(ConnectionError):
             self._connection.send(request)
@@ -45,10 +50,13 @@ class WorkerProcess(RecordFile):
             # The model's own children may keep the connection open after the worker has died.
             if not self._child.ending():
                 return None
-        raise RunError(f"the worker process {self._child.await_ending()}")
+        ending = f"the worker process {self._child.await_ending()}"
+        if self._child.process.returncode == -signal.SIGKILL:
+            raise WorkerKilledError(ending)
+        raise RunError(ending)
 
     def clock_offset(self) -> tuple[int, int]:
-        """Processes on one machine share their clock."""
+        """Give no offset, since processes on one machine share their clock."""
         return 0, 0
 
     def cpu_seconds(self) -> float:
@@ -57,7 +65,7 @@ class WorkerProcess(RecordFile):
         return 0
 
     def stacks(self) -> str:
-        """Where each of the worker's threads is now, or was when it crashed."""
+        """Show where each of the worker's threads is now, or was when it crashed."""
         if not self._child.ending():
             os.kill(self.pid, signal.SIGUSR1)
             time.sleep(0.2)

@@ -1,8 +1,8 @@
-"""What the supervisor and the worker say to each other. A request gets one Done or Refused."""
+"""Defines what the supervisor and a worker say to each other. A request gets one Done or Refused."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from loadstone.config.schema import Config
 from loadstone.sdk.errors import LoadstoneError
@@ -12,100 +12,17 @@ from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.result import Telemetry
 from loadstone.trial.spec import Trial
 
-
-@dataclass(frozen=True)
-class Prepare:
-    """Check all that can be checked without loading weights. Gives a Workload."""
-
-    config: Config
-    # A sweep measures a failing server too, so a first sample that fails there is only a warning.
-    sweeping: bool = False
+_Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
-class SizeWindows:
-    """Load each node until its rate stops growing. Gives a Sized."""
-
-
-@dataclass(frozen=True)
-class Sized:
-    dispatch: DispatchSettings
-    requests: int
-
-
-@dataclass(frozen=True)
-class Load:
-    """Load the weights. Gives the fingerprints."""
-
-
-@dataclass(frozen=True)
-class RunTrial:
-    trial: Trial
-    folder: Path
-
-
-@dataclass(frozen=True)
-class Arm:
-    """Get ready for a paced trial."""
-
-    trial: Trial
-
-
-@dataclass(frozen=True)
-class Go:
-    """Run it, from this time on the worker's own clock."""
-
-    start: int
-    folder: Path
-
-
-class ServerTotals(NamedTuple):
-    """By the servers' own statistics. Times are in nanoseconds."""
-
-    requests: int
-    queue: int
-    compute: int
-    cache_hits: int = 0
-
-
-@dataclass(frozen=True)
-class Ran:
-    """The answer to RunTrial and Go."""
-
-    # The timed window, on the worker's clock.
-    began: int
-    ended: int
-    server_totals: ServerTotals | None
-    node_telemetry: list[Telemetry]
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Time the untimed steps on this many samples and, with `peak`, a matrix product."""
-
-    samples: int
-    peak: bool
-
-
-@dataclass(frozen=True)
-class Standalone:
-    size: int
-    batches: int
-    epochs: int
-
-
-@dataclass(frozen=True)
-class ScoreAccuracy:
-    """Score the accuracy log in the folder. Gives the metrics and the coverage."""
-
-    folder: Path
-
-
-WorkerRequest = Prepare | SizeWindows | Load | RunTrial | Arm | Go | Survey | Standalone | ScoreAccuracy
+class WorkerRequest(Generic[_Value]):
+    """Asks a worker to do something. The type argument is that of the value in its Done."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """Describes the data set and the target, as the worker found them."""
+
     name: str
     model: str
     input_types: tuple[str, ...]
@@ -126,6 +43,96 @@ class Workload:
     dispatch: DispatchSettings | None = None
     node_systems: tuple[dict[str, Any] | None, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prepare(WorkerRequest[Workload]):
+    """Check all that can be checked without loading weights."""
+
+    config: Config
+    # A sweep measures a failing server too, so a first sample that fails there is only a warning.
+    sweeping: bool = False
+
+
+@dataclass(frozen=True)
+class Sized:
+    dispatch: DispatchSettings
+    requests: int
+
+
+@dataclass(frozen=True)
+class SizeWindows(WorkerRequest[Sized]):
+    """Load each node until its rate stops growing."""
+
+
+@dataclass(frozen=True)
+class Load(WorkerRequest[dict[str, str | None]]):
+    """Load the weights, and give the fingerprints."""
+
+
+class ServerTotals(NamedTuple):
+    """Sums up the servers' own statistics. Times are in nanoseconds."""
+
+    requests: int
+    queue: int
+    compute: int
+    cache_hits: int = 0
+
+
+@dataclass(frozen=True)
+class Ran:
+    # The timed window, on the worker's clock.
+    began: int
+    ended: int
+    server_totals: ServerTotals | None
+    node_telemetry: list[Telemetry]
+
+
+@dataclass(frozen=True)
+class RunTrial(WorkerRequest[Ran]):
+    """Run a trial on LoadGen."""
+
+    trial: Trial
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Arm(WorkerRequest[None]):
+    """Get ready for a paced trial."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Go(WorkerRequest[Ran]):
+    """Run the paced trial, from this time on the worker's own clock."""
+
+    start: int
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Survey(WorkerRequest[Any]):
+    """Time the untimed steps on this many samples and, with `peak`, a matrix product."""
+
+    samples: int
+    peak: bool
+
+
+@dataclass(frozen=True)
+class Standalone(WorkerRequest[Any]):
+    """Time batches of one size, with no load generator."""
+
+    size: int
+    batches: int
+    epochs: int
+
+
+@dataclass(frozen=True)
+class ScoreAccuracy(WorkerRequest[dict[str, float]]):
+    """Score the accuracy log in the folder, and give the metrics and the coverage."""
+
+    folder: Path
 
 
 @dataclass(frozen=True)

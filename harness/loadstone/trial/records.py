@@ -1,15 +1,18 @@
-"""A fixed-width row for each sample, in memory that the worker writes and the supervisor reads."""
+"""Keeps a fixed-width row for each sample, in memory that the worker writes and the supervisor reads."""
 
 import mmap
 import os
 import struct
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.sdk.bound import Bound
 from loadstone.trial.fault import UNKNOWN, Status
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
@@ -35,7 +38,7 @@ class Counters:
 
 
 class RecordFile:
-    """The supervisor's side. The file has no name and, on Linux, never touches a disk."""
+    """Gives the supervisor the rows. The file has no name and, on Linux, never touches a disk."""
 
     def __init__(self) -> None:
         if hasattr(os, "memfd_create"):
@@ -56,17 +59,21 @@ class RecordFile:
     def cut(self) -> None:
         os.pwrite(self.descriptor, struct.pack("=q", 1), 8 * CUT)
 
-    def count_slower(self, seconds: float) -> int:
-        """Of the samples before the first that is still out. Each call reads on from the last."""
+    def count_slower(self, bounds: Sequence[Bound]) -> int:
+        """Count the samples that missed a bound, up to the first still out. Each call reads on from the last."""
         fresh = (self.counters().issued - self._counted) * ROW.itemsize
         rows = np.frombuffer(os.pread(self.descriptor, fresh, HEADER_BYTES + self._counted * ROW.itemsize), ROW)
         rows = rows[: np.append(rows["done"], 0).argmin()]
         self._counted += len(rows)
-        self._slow += int((rows["done"] - rows["issued"] > seconds * 1e9).sum())
+        columns = {name: rows[name] for name in ROW.names or ()}
+        missed = np.zeros(len(rows), bool)
+        for bound in bounds:
+            missed |= BOUNDED_FIGURES[bound.figure].measure(columns, rows["issued"]) > bound.limit * 1e9
+        self._slow += int(missed.sum())
         return self._slow
 
     def columns(self, unfinished: Status) -> Columns:
-        """The rows so far, with times from the start. Samples that never ended get `unfinished`."""
+        """Copy the rows so far, with times from the start. Samples that never ended get `unfinished`."""
         with mmap.mmap(self.descriptor, 0) as memory:
             rows = np.frombuffer(memory, ROW, self.counters().issued, HEADER_BYTES)
             columns = {name: rows[name].copy() for name in ROW.names or ()}

@@ -1,4 +1,4 @@
-"""The content of `result.json` and `summary.json`, format 1."""
+"""Defines the content of `result.json` and `summary.json`, format 1."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -50,7 +50,7 @@ class SizeBand(BaseModel, frozen=True):
 
 
 class Items(BaseModel, frozen=True):
-    """Of the answered samples, when they hold several items."""
+    """Counts the items in the answered samples, when they hold several."""
 
     total: int
     per_second: float
@@ -59,13 +59,15 @@ class Items(BaseModel, frozen=True):
 
 
 class Limit(BaseModel, frozen=True):
-    """What set the result's limit: the harness, the network, the queue or the model, or else `unknown`."""
+    """Names what set the result's limit: the harness, the network, the queue or the model, or else `unknown`."""
 
     by: str
     message: str
     # Of the mean latency or, in Offline, of the instances' time.
     shares: dict[str, float] = Field(default_factory=dict)
     harness_cores: float | None = None
+    # The config key of ours that held requests back, if one did.
+    key: str | None = None
 
 
 class GpuTelemetry(BaseModel, frozen=True):
@@ -83,7 +85,7 @@ class GpuTelemetry(BaseModel, frozen=True):
 
 
 class Telemetry(BaseModel, frozen=True):
-    """Of one process that runs the model, over the timed window."""
+    """Says what one process that runs the model used over the timed window."""
 
     host: str
     node: str | None = None
@@ -103,7 +105,7 @@ class WorkerClock(BaseModel, frozen=True):
 
 
 class Result(BaseModel, frozen=True):
-    """One trial. Whatever is unknown is None."""
+    """Holds one trial's figures and verdict. Whatever is unknown is None."""
 
     format_version: int = FORMAT_VERSION
     scenario: str
@@ -139,7 +141,7 @@ class Result(BaseModel, frozen=True):
 
 
 class Summary(BaseModel, frozen=True, extra="allow"):
-    """One command's outcome. In `summary.json`, `results` holds the relative path of each `result.json`."""
+    """Holds one command's outcome. In `summary.json`, `results` holds the relative path of each `result.json`."""
 
     command: str
     valid: bool

@@ -1,14 +1,15 @@
-"""One timed test, as plain data."""
+"""Describes one timed window under one driver, as plain data."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.config.schema import Mode
 from loadstone.rules.rounds import Seeds
+from loadstone.rules.scenarios import Scenario
+from loadstone.sdk.bound import Bound
 from loadstone.sdk.tracing import Level
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.engine_settings import EngineSettings
@@ -17,8 +18,6 @@ from loadstone.trial.engine_settings import EngineSettings
 OFFLINE_SLACK = 1.1
 # How many times over Offline fills every instance, so that its start and its end count for little.
 _FILLS = 4
-# The scenario of a trial on the paced driver.
-SWEEP = "Sweep"
 # What each compliance test's audit.config sets, beyond performance mode.
 AUDIT_SETTINGS = {
     "TEST01": {"accuracy_log_rng_seed": 720381539243781796, "accuracy_log_sampling_target": 4096},
@@ -28,7 +27,7 @@ AUDIT_SETTINGS = {
 
 @dataclass(frozen=True, eq=False)
 class Pacing:
-    """When the paced driver issues: at `offsets`, in nanoseconds, or else whenever under `concurrency` are out."""
+    """Tells the paced driver when to issue: at `offsets`, in nanoseconds, or else when under `concurrency` are out."""
 
     arrivals: str = "concurrency"
     offsets: NDArray[np.int64] | None = None
@@ -41,7 +40,7 @@ class Pacing:
     # The samples to send, in this order. Without them, samples are drawn.
     indices: tuple[int, ...] = ()
 
-    def shown(self) -> dict[str, Any]:
+    def shown(self) -> dict[str, object]:
         length = {"requests": self.requests} if self.seconds == math.inf else {"seconds": self.seconds}
         settings = {"concurrency": self.concurrency or None, "seed": self.seed, "busy_wait": self.busy_wait}
         return {"arrivals": self.arrivals, **length, **settings}
@@ -49,7 +48,7 @@ class Pacing:
 
 @dataclass(frozen=True)
 class Trial:
-    scenario: str
+    scenario: Scenario
     mode: Mode
     target: EngineSettings | DispatchSettings
     seeds: Seeds
@@ -60,7 +59,8 @@ class Trial:
     # Server's arrival rate, or Offline's expected throughput.
     qps: float | None = None
     expected_latency: float | None = None
-    latency_bound: float | None = None
+    bounds: tuple[Bound, ...] = ()
+    # The percentile that is the score, or that the bounds are on.
     percentile: float | None = None
     samples_per_query: int = 1
     # Server stops issuing when more queries than this are outstanding.
@@ -80,10 +80,10 @@ class Trial:
         """The most samples outstanding, if the trial is a closed loop."""
         if self.pacing:
             return self.pacing.concurrency or None
-        return self.samples_per_query if self.scenario in ("SingleStream", "MultiStream") else None
+        return self.samples_per_query if self.scenario.closed_loop else None
 
     def share(self, number: int, workers: int) -> "Trial":
-        """One worker's part: every so-manyth request of the one schedule."""
+        """Give one worker its part of the trial. The workers take the requests of one schedule in turn."""
         pacing, target = self.pacing, self.target
         if workers == 1 or pacing is None or not isinstance(target, DispatchSettings):
             return self
@@ -93,48 +93,22 @@ class Trial:
             pacing,
             offsets=None if pacing.offsets is None else pacing.offsets[number::workers],
             concurrency=len(range(number, pacing.concurrency, workers)),
-            requests=len(range(number, pacing.requests, active)) * (number < active),
+            requests=len(range(number, pacing.requests, active)) if number < active else 0,
             seed=pacing.seed + number,
             indices=pacing.indices[number::active],
         )
         return replace(self, pacing=own, target=target.with_nodes(lambda node: node.share(number, workers)))
 
-    def loadgen_settings(self) -> dict[str, Any]:
-        """The fields of LoadGen's TestSettings, less the scenario and mode."""
-        settings: dict[str, Any] = {
-            **asdict(self.seeds),
-            "min_duration_ms": round(self.min_duration * 1000),
-            "min_query_count": self.min_queries,
-            "performance_sample_count_override": self.performance_samples,
-        }
-        if self.scenario == "Offline":
-            return settings | {"offline_expected_qps": self.qps or 1}
-        fraction = (self.percentile or 99) / 100
-        if self.scenario == "Server":
-            return settings | {
-                "server_target_qps": self.qps,
-                "server_target_latency_ns": round((self.latency_bound or 0) * 1e9),
-                "server_target_latency_percentile": fraction,
-                "server_max_async_queries": self.max_outstanding,
-                "server_coalesce_queries": True,
-            }
-        stream = "single_stream" if self.scenario == "SingleStream" else "multi_stream"
-        return settings | {
-            f"{stream}_expected_latency_ns": max(1, round((self.expected_latency or 1) * 1e9)),
-            f"{stream}_target_latency_percentile": fraction,
-            "multi_stream_samples_per_query": self.samples_per_query,
-        }
-
     def scheduled_samples(self) -> int:
-        """An upper bound on the samples that LoadGen generates before it starts."""
+        """Give an upper limit on the samples that LoadGen generates before it starts."""
         if self.pacing:
             return self.pacing.requests
         if self.mode == "accuracy":
             chunks = math.ceil(self.total_samples / self.performance_samples)
             return self.total_samples + chunks * self.samples_per_query
-        if self.scenario == "Offline":
+        if self.scenario.all_at_once:
             return max(self.min_queries, math.ceil(OFFLINE_SLACK * (self.min_duration + 0.001) * (self.qps or 1)))
-        if self.scenario == "Server":
+        if self.scenario.chosen_load:
             mean = self.min_duration * (self.qps or 0)
             return max(self.min_queries, math.ceil(mean * 1.001 + 10 * math.sqrt(mean))) + 50
         queries = 2.01 * (self.min_duration + 0.001) / (self.expected_latency or 1)

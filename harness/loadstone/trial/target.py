@@ -1,4 +1,4 @@
-"""The seam between a driver, which says when samples are due, and whatever answers them."""
+"""Defines the seam between a driver, which says when samples are due, and whatever answers them."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
@@ -22,7 +22,7 @@ class Sink(Protocol):
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None: ...
 
     def retried(self, ticket: int) -> None:
-        """The sample is being sent again, and has not ended."""
+        """Note that the sample is being sent again. It has not ended."""
 
 
 class Target(Protocol):

@@ -1,4 +1,4 @@
-"""A sink for untimed samples, such as a warm-up, whose sender waits for them."""
+"""Collects the outcomes of untimed samples, such as a warm-up, for a sender that waits for them."""
 
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
@@ -18,21 +18,21 @@ class UntimedSink:
         self._faults: SimpleQueue[Fault | None] = SimpleQueue()
 
     def first_fault(self, samples: int) -> Fault | None:
-        """Wait for this many samples to end."""
+        """Wait for this many samples to end, and give the first fault among them."""
         return next(filter(None, [self._faults.get() for _ in range(samples)]), None)
 
     def answered(self, answers: Sequence[Answer]) -> None:
-        for answer in answers:
+        for ticket, outputs, _, sent, *_ in answers:
             try:
-                self._check(answer[1])
+                self._check(outputs)
             except Exception as error:
-                self.failed(answer[0], Fault(Status.BAD_REPLY, explain(error)))
+                self.failed(ticket, Fault(Status.BAD_REPLY, explain(error)))
             else:
-                self.round_trips.append((perf_counter_ns() - answer[3]) / 1e9)
+                self.round_trips.append((perf_counter_ns() - sent) / 1e9)
                 self._faults.put(None)
 
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
         self._faults.put(fault)
 
     def retried(self, ticket: int) -> None:
-        """Of no interest before timing."""
+        """Do nothing, since retries count only in timed trials."""

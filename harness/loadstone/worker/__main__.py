@@ -1,4 +1,4 @@
-"""The worker process: answers the supervisor's requests, one at a time."""
+"""Runs the worker process, which answers the supervisor's requests one at a time."""
 
 import faulthandler
 import logging
@@ -73,7 +73,7 @@ class Worker(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._send(Note(record.getMessage(), record.levelno >= logging.WARNING))
 
-    def _answer(self, request: WorkerRequest) -> Any:
+    def _answer(self, request: WorkerRequest[Any]) -> object:
         match request:
             case Prepare(config, sweeping):
                 self._config = config
@@ -105,11 +105,14 @@ class Worker(logging.Handler):
         return None
 
     def _run(self, driver: Recorder, run: Callable[[], None], folder: Path) -> Ran:
-        with capture(self._trial.trace, self._config.profile.gpu_metrics, self._trial.scenario, folder):
+        with capture(self._trial.trace, self._config.profile.gpu_metrics, self._trial.scenario.name, folder):
             run()
-        window, after = driver.window(), self._totals and self._system.server_totals()
-        times = ServerTotals(*map(operator.sub, after, self._totals)) if after and self._totals else None
-        return Ran(*window, times, self._system.node_telemetry(*window) if self._config.telemetry and window[1] else [])
+        began, ended = driver.window()
+        totals = None
+        if self._totals and (after := self._system.server_totals()):
+            totals = ServerTotals(*map(operator.sub, after, self._totals))
+        telemetry = self._system.node_telemetry(began, ended) if self._config.telemetry and ended else []
+        return Ran(began, ended, totals, telemetry)
 
     def _host(self) -> Host:
         host = self._system.reference_host()

@@ -1,4 +1,4 @@
-"""Accuracy without labels: whether each reply matches a plain pass over the same sample."""
+"""Scores accuracy without labels, by whether each reply matches a plain pass over the same sample."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ AGREEMENT = "agreement"
 
 
 def score_agreement(replies: Iterator[tuple[int, bytes]], library: Library, host: Host | None) -> dict[str, float]:
-    log, reference = logging.getLogger("loadstone"), host and host.model.reference()
+    log, reference = logging.getLogger("loadstone"), host.model.reference() if host else None
     if not host or not reference:
         log.warning("Agreement was not scored, because that needs a `model` section that has a reference pass.")
         return {}

@@ -1,4 +1,4 @@
-"""`nodes.batch`: a data set whose every sample is several of another's."""
+"""Makes a data set whose every sample is several of another's, for `nodes.batch`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ class Batched(Dataset):
         self._items: dict[int, list[int]] = {}
         self.metrics, self.outputs, self.generated = inner.metrics, inner.outputs, inner.generated
         self.json_outputs = inner.json_outputs
-        self.resident = inner.resident and max(1, inner.resident // size)
+        self.resident = max(1, inner.resident // size) if inner.resident else None
         self.warn(
             f"Each request holds {size} of the data set's samples, and counts as one sample in rates and latencies."
         )
@@ -63,5 +63,5 @@ class Batched(Dataset):
         return self._inner.fingerprint()
 
     def _members(self, index: int) -> list[int]:
-        """The last batch is filled from the start, so that all are of one size."""
+        """List a batch's samples. The last batch is filled from the start, so that all are of one size."""
         return [member % len(self._inner) for member in range(index * self._size, (index + 1) * self._size)]

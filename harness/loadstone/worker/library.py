@@ -1,4 +1,4 @@
-"""The data set as a driver sees it: bound samples in memory, and reply bytes."""
+"""Offers a driver the data set, as bound samples in memory and reply bytes."""
 
 from collections.abc import Callable, Sequence
 
@@ -42,11 +42,11 @@ class Library:
             self.samples[index] = self.bind(index, sample, bound=True)
 
     def fetch(self, index: int) -> Arrays:
-        """One sample, whether or not it is loaded."""
+        """Give one sample, whether or not it is loaded."""
         return self.samples.get(index) or self.bind(index, self.dataset.sample(index))
 
     def count_shapes(self) -> int:
-        """How many layouts the loaded samples have, whatever their item counts."""
+        """Count the layouts of the loaded samples, whatever their item counts."""
         return len(
             {tuple((name, array.shape[1:]) for name, array in sample.items()) for sample in self.samples.values()}
         )
@@ -54,7 +54,7 @@ class Library:
     def request_shapes(self) -> str:
         if READY_MADE in self.fetch(0):
             return "The requests are ready-made."
-        skipped = not self._signature.batched
+        skipped = 0 if self._signature.batched else 1
         layouts = {
             ", ".join(
                 f"{name} {type_name(array)} {list(array.shape[skipped:])}" for name, array in sample.items()

@@ -13,6 +13,7 @@ import numpy as np
 
 from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
+from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings
 from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
 from loadstone.trial.spec import AUDIT_SETTINGS
 from loadstone.trial.target import Answer
@@ -27,7 +28,7 @@ _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 
 
 class LoadGenDriver(Recorder):
     def run(self, name: str, folder: Path, abort: Callable[[BaseException], NoReturn]) -> None:
-        """`abort` must end the process: an exception that reaches LoadGen crashes it with no explanation."""
+        """Run the trial. `abort` must end the process, since an exception that reaches LoadGen crashes it."""
         self._abort = abort
         self._ids = array("Q")
         self._indices = array("i")
@@ -35,16 +36,15 @@ class LoadGenDriver(Recorder):
         self._withheld: list[Any] = []
         trial = self._trial
         settings = loadgen.TestSettings()
-        settings.scenario = getattr(loadgen.TestScenario, trial.scenario)
-        modes = loadgen.TestMode
-        settings.mode = modes.AccuracyOnly if trial.mode == "accuracy" else modes.PerformanceOnly
-        for key, value in trial.loadgen_settings().items():
+        settings.scenario = getattr(loadgen.TestScenario, trial.scenario.name)
+        settings.mode = getattr(loadgen.TestMode, loadgen_mode(trial))
+        for key, value in loadgen_settings(trial).items():
             setattr(settings, key, value)
         logs = loadgen.LogSettings()
         logs.enable_trace = False
         logs.log_output.outdir = str(folder)
         # LoadGen writes the name into its JSON log unescaped.
-        safe_name = "".join(char if char.isprintable() and char not in '"\\' else "_" for char in name)
+        safe_name = "".join(letter if letter.isprintable() and letter not in '"\\' else "_" for letter in name)
 
         self._target.start(self)
         sut = loadgen.ConstructQDL(self._issue, self._flush, lambda: safe_name)
@@ -124,7 +124,7 @@ class LoadGenDriver(Recorder):
         self._indices.fromlist(indices)
         rows = np.frombuffer(self._memory, ROW, len(query), HEADER_BYTES + row * ROW_BYTES)
         # In Server, overdue queries of one sample each arrive together.
-        queries = len(query) if self._trial.scenario == "Server" else 1
+        queries = len(query) if self._trial.scenario.chosen_load else 1
         rows["query"] = np.arange(self._queries, self._queries + queries)
         rows["index"] = self._indices[row:]
         rows["items"] = list(map(self._library.items.__getitem__, indices))

@@ -1,4 +1,4 @@
-"""The worker's set-up when the model runs in the worker itself."""
+"""Sets a worker up to run the model itself."""
 
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host

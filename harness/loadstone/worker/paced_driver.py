@@ -21,7 +21,7 @@ _NAP = 0.05
 
 class PacedDriver(Recorder):
     def arm(self) -> None:
-        """Everything that takes time, so that several workers can then start together."""
+        """Do everything that takes time, so that several workers can then start together."""
         assert self._trial.pacing is not None
         self._pacing = pacing = self._trial.pacing
         self._library.load(range(self._trial.performance_samples))
@@ -69,7 +69,7 @@ class PacedDriver(Recorder):
             self._replace(1)
 
     def _follow(self, due: Sequence[int]) -> None:
-        """Times are absolute, so a late wake-up delays nothing after it. All that is due goes out together."""
+        """Issue all that is due together. Times are absolute, so a late wake-up delays nothing after it."""
         row = 0
         while row < len(due) and (now := self._wait_until(due[row])):
             stop = row + 1
@@ -79,7 +79,7 @@ class PacedDriver(Recorder):
             row = stop
 
     def _wait_until(self, moment: int) -> int | None:
-        """The time, or None if the trial has been cut."""
+        """Sleep until the moment. Gives the time, or None if the trial has been cut."""
         while not self._stopped():
             if (now := perf_counter_ns()) >= moment:
                 return now
@@ -91,9 +91,9 @@ class PacedDriver(Recorder):
         return bool(self._counters[CUT] or (self._pacing.stop_on_error and self._counters[FAILED]))
 
     def _room(self) -> int:
-        return (
-            0 if self._stopped() or perf_counter_ns() >= self._end else self._pacing.requests - self._counters[ISSUED]
-        )
+        if self._stopped() or perf_counter_ns() >= self._end:
+            return 0
+        return self._pacing.requests - self._counters[ISSUED]
 
     def _replace(self, ended: int) -> None:
         with self._issuing:

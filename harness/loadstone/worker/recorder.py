@@ -1,4 +1,4 @@
-"""The part of a driver that writes how samples end. A sample's ticket is its row in the records."""
+"""Writes how samples end, for both drivers. A sample's ticket is its row in the records."""
 
 import mmap
 import threading

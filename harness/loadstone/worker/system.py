@@ -1,4 +1,4 @@
-"""What the worker keeps between trials: the data, and a target that a subclass supplies."""
+"""Keeps the data between trials, with a target that a subclass supplies."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class System(ABC):
     def __init__(
         self, config: Config, description: Description, signature: Signature, check: Callable[[Arrays], None]
     ) -> None:
-        """The data set is shown `description`, and its samples are bound to `signature`."""
+        """Open the data set. It is shown `description`, and its samples are bound to `signature`."""
         assert config.dataset is not None
         self._dataset_choice, self._model_name = config.dataset, description.name
         dataset: Dataset = config.dataset.create()
@@ -48,14 +48,14 @@ class System(ABC):
 
     @abstractmethod
     def load_model(self) -> str | None:
-        """Returns its fingerprint, if that can be known."""
+        """Load the model, and give its fingerprint, if that can be known."""
 
     @abstractmethod
     def target(self, settings: Any) -> Target: ...
 
     @abstractmethod
     def reference_host(self) -> Host | None:
-        """The loaded model, for scoring agreement."""
+        """Give the loaded model, for scoring agreement."""
 
     def server_totals(self) -> ServerTotals | None:
         return None
@@ -64,7 +64,7 @@ class System(ABC):
         return []
 
     def name(self) -> str:
-        """The system's name for LoadGen's log."""
+        """Give the system's name for LoadGen's log."""
         return self.workload.name
 
     def describe_workload(self, name: str, resources: Resources, **network: Any) -> Workload:

@@ -1,0 +1,56 @@
+"""Says what LoadGen is told for a trial, and what its log must then show."""
+
+from dataclasses import asdict
+
+from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.trial.spec import AUDIT_SETTINGS, Trial
+
+
+def loadgen_mode(trial: Trial) -> str:
+    return "AccuracyOnly" if trial.mode == "accuracy" else "PerformanceOnly"
+
+
+def loadgen_settings(trial: Trial) -> dict[str, object]:
+    """Give the fields of LoadGen's TestSettings, less the scenario and mode."""
+    settings: dict[str, object] = {
+        **asdict(trial.seeds),
+        "min_duration_ms": round(trial.min_duration * 1000),
+        "min_query_count": trial.min_queries,
+        "performance_sample_count_override": trial.performance_samples,
+    }
+    if trial.scenario.all_at_once:
+        return settings | {"offline_expected_qps": trial.qps or 1}
+    fraction = (trial.percentile or 99) / 100
+    if trial.scenario.closed_loop:
+        stream = "multi_stream" if trial.scenario.grouped else "single_stream"
+        return settings | {
+            f"{stream}_expected_latency_ns": max(1, round((trial.expected_latency or 1) * 1e9)),
+            f"{stream}_target_latency_percentile": fraction,
+            "multi_stream_samples_per_query": trial.samples_per_query,
+        }
+    for bound in trial.bounds:
+        settings[BOUNDED_FIGURES[bound.figure].loadgen_setting] = round(bound.limit * 1e9)
+    return settings | {
+        "server_target_qps": trial.qps,
+        "server_target_latency_percentile": fraction,
+        "server_max_async_queries": trial.max_outstanding,
+        "server_coalesce_queries": True,
+    }
+
+
+def settings_to_be_logged(trial: Trial) -> dict[str, object]:
+    """Give the values that LoadGen's log has under `effective_` if it did as it was told."""
+    requested = {
+        "scenario": trial.scenario.name,
+        "test_mode": loadgen_mode(trial),
+        "min_duration_ms": round(trial.min_duration * 1000),
+        "performance_sample_count": trial.performance_samples,
+        "target_qps": float(trial.qps) if trial.qps else None,
+        **{BOUNDED_FIGURES[bound.figure].logged_limit: round(bound.limit * 1e9) for bound in trial.bounds},
+        "target_latency_percentile": trial.percentile / 100 if trial.percentile else None,
+        **asdict(trial.seeds),
+        **AUDIT_SETTINGS.get(trial.audit or "", {}),
+    }
+    if not trial.scenario.all_at_once:
+        requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
+    return {key: value for key, value in requested.items() if value is not None}
