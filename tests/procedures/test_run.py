@@ -101,6 +101,8 @@ def test_a_growing_backlog_is_invalid_even_within_a_loose_bound():
     assert loadgen_log("Server")["result_validity"] == "VALID"
 
 
+@pytest.mark.full
+@pytest.mark.alone
 def test_auto_halves_the_rate_until_a_probe_passes():
     # At half capacity one query in six waits over a service time, far more than p90 allows.
     scenarios = {"Server": {"min_duration": "3s", "percentile": 90, "latency_bound": "20ms"}}

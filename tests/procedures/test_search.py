@@ -98,6 +98,8 @@ def test_the_peak_agrees_with_a_queue_simulation(milliseconds, bound, factor):
     assert math.isclose(summary.peak_qps, expected, rel_tol=0.1)
 
 
+@pytest.mark.full
+@pytest.mark.alone
 @pytest.mark.parametrize("scenario", ["Offline", "Server"])
 def test_tuning_finds_that_batches_pay_and_writes_a_config(scenario):
     choices = {"max_batch": [8], "max_wait": ["0s"]}
@@ -106,3 +108,10 @@ def test_tuning_finds_that_batches_pay_and_writes_a_config(scenario):
     assert summary.engine["max_batch"] == 8 and summary.best_qps > summary.start_qps
     (result,) = loadstone.run("out/tuned.yaml", duration="200ms").results
     assert (result.scenario, result.settings["engine"]["max_batch"]) == (scenario, 8)
+
+
+def test_tuning_writes_a_config_with_the_settings_that_it_chose():
+    config = synthetic("5ms", engine={"max_batch": 1}, tune={"max_batch": [8], "max_wait": ["0s"]})
+    summary = loadstone.tune(config, budget="5s", out="out")
+    (result,) = loadstone.run("out/tuned.yaml", duration="200ms").results
+    assert (result.scenario, result.settings["engine"]["max_batch"]) == ("Offline", summary.engine["max_batch"])

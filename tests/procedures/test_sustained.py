@@ -33,6 +33,8 @@ def test_goodput_is_not_a_rate_that_the_answers_fell_behind():
     assert (summary.goodput_qps, [codes(point) for point in summary.results]) == (50, [["overloaded"], []])
 
 
+@pytest.mark.full
+@pytest.mark.alone
 def test_a_point_that_is_too_short_to_vouch_for_its_bound_is_no_goodput():
     summary = loadstone.sweep(synthetic("100ms", engine=ONE), qps=9, requests=8, goodput_p99="420ms")
     (point,) = summary.results
@@ -62,7 +64,14 @@ def test_a_plain_sweep_past_the_knee_marks_the_point_and_exits_with_0():
 def test_offline_fills_every_instance_however_short_the_run():
     config = synthetic("400ms", engine={"instances": 4, "max_batch": 1})
     (result,) = loadstone.run(config, duration="100ms").results
-    assert (result.counts.ok, result.limit.by) == (16, "model") and 8 < result.score.value <= 10
+    assert (result.counts.ok, result.limit.by) == (16, "model") and result.score.value <= 10
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_short_offline_run_reads_near_the_capacity():
+    config = synthetic("400ms", engine={"instances": 4, "max_batch": 1})
+    assert loadstone.run(config, duration="100ms").results[0].score.value > 8
 
 
 def test_too_few_offline_samples_are_flagged_and_the_harness_is_not_blamed():

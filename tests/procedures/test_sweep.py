@@ -74,9 +74,25 @@ def test_the_workers_together_keep_the_law_and_the_rate(law, workers):
     gaps = np.diff(due) * 100
     assert (point.counts.ok, gaps.mean()) == (200, pytest.approx(1))
     assert np.allclose(gaps, 1) if law == "uniform" else stats.kstest(gaps, LAWS[law].cdf).pvalue > 0.001
-    # A busy machine makes some requests late, but none early, and leaves the most punctual quarter alone.
-    assert (heard >= due).all() and np.percentile(heard - due, 25) < 0.005
+    # A busy machine makes some requests late, but none early.
+    assert (heard >= due).all()
     assert point.latency_ms["p99"] == np.sort(records["done"] - records["scheduled"])[198] / 1e6
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.parametrize(("law", "workers"), [("poisson", 1), ("poisson", 2), ("pareto", 2), ("uniform", 2)])
+def test_the_server_hears_requests_when_they_are_due(law, workers):
+    _, records, heard = sweep_heard(qps=100, duration="2s", arrivals=law, workers=workers)
+    assert np.percentile(heard - records["scheduled"] / 1e9, 25) < 0.005
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.parametrize(("qps", "due"), [(None, [0, 0.1, 0.3]), (5, [0, 0.4 / 3, 0.4])])
+def test_the_server_hears_a_replay_when_it_is_due(qps, due):
+    Path("t.csv").write_text("0.3\n0\n0.1\n")
+    assert np.median(sweep_heard(timestamps="t.csv", qps=qps)[2] - due) < 0.05
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -97,7 +113,7 @@ def test_a_fixed_concurrency_is_held(workers):
 
 
 def test_no_more_than_the_concurrency_is_outstanding():
-    records = records_of(loadstone.sweep(synthetic(engine={"instances": 4}), concurrency=3, duration="300ms"))
+    records = records_of(loadstone.sweep(synthetic(engine={"instances": 4}), concurrency=3, requests=100))
     outstanding = [((records["issued"] <= now) & (records["done"] > now)).sum() for now in records["issued"]]
     assert max(outstanding) == 3 and len(outstanding) > 3
 
@@ -109,7 +125,7 @@ def test_a_trace_is_replayed():
     for qps, due in [(None, [0, 0.1, 0.3]), (5, [0, 0.4 / 3, 0.4])]:
         _, records, heard = sweep_heard(timestamps="t.csv", qps=qps)
         assert records["scheduled"] / 1e9 == pytest.approx(due, abs=1e-5)
-        assert (heard >= records["scheduled"] / 1e9).all() and np.median(heard - due) < 0.05
+        assert (heard >= records["scheduled"] / 1e9).all()
     Path("t.csv").write_text("2026-03-01 10:00:00,250\n2026-03-01 10:00:00,500\n")
     assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1767225600000\n1767225600250\n")
@@ -159,6 +175,8 @@ def test_stop_on_error_ends_the_sweep():
     assert len(summary.results) == 1 and summary.results[0].counts.issued < 100
 
 
+@pytest.mark.full
+@pytest.mark.alone
 def test_goodput_goes_down_to_the_first_rate_within_the_bound():
     summary = loadstone.sweep(synthetic("10ms"), qps=[10, 20, 1000], requests=40, goodput_p99="300ms")
     assert (summary.valid, summary.goodput_qps) == (True, 20)

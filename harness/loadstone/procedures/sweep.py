@@ -170,7 +170,7 @@ class _Sweep:
         return options.duration
 
     def _conclude(self, result: Result, bound: float) -> None:
-        findings, qps = self._session.draft, result.requested_qps or result.throughput or 0
+        draft, qps = self._session.draft, result.requested_qps or result.throughput or 0
         draft.valid, draft.figures["goodput_qps"] = True, qps
         draft.conclusion = (
             f"The highest load tried with no errors and a p99 under {rough_duration(bound)} "
