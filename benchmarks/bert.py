@@ -1,7 +1,6 @@
-"""BERT Offline on real SQuAD, beside the manner of MLPerf's reference: PyTorch, padded to 384, one at a time."""
+"""Times BERT Offline on SQuAD, beside the way of MLPerf's reference: PyTorch, padded to 384, one at a time."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def run(setup: Setup) -> list[bool]:
     return [*met, report(title, "percent", [f1["int8"]], [f1["fp32"]], least=0.99)]
 
 
-def _config(squad: Path, precision: str, questions: int) -> dict[str, Any]:
+def _config(squad: Path, precision: str, questions: int) -> dict[str, object]:
     return {
         "dataset": {"kind": "squad", "path": squad, "limit": questions},
         "model": {"kind": "bert", "name": MODEL, "device": "cpu", "precision": precision},
@@ -63,14 +62,15 @@ def _dataset(squad: Path) -> Squad:
 def _padded_rate(squad: Path) -> float:
     import torch
 
-    from loadstone_suts.bert.torch_runtime import read_network
+    from loadstone_suts.bert.model import Bert
+    from loadstone_suts.runtimes.pytorch import read_pretrained
 
-    dataset, network = _dataset(squad), read_network(Checkpoint(MODEL))
+    dataset, network = _dataset(squad), read_pretrained(Checkpoint(MODEL), Bert.head)
 
-    def answer(index: int) -> Any:
+    def predict(index: int) -> np.ndarray:
         sample = {name: torch.tensor(array, dtype=torch.int64) for name, array in dataset.sample(index).items()}
         with torch.no_grad():
             output = network(input_ids=sample["input_ids"], attention_mask=sample["input_mask"])
         return torch.stack([output.start_logits, output.end_logits], dim=-1).numpy()
 
-    return one_at_a_time(answer, len(dataset), BASELINE_SAMPLES)
+    return one_at_a_time(predict, len(dataset), BASELINE_SAMPLES)

@@ -1,9 +1,8 @@
-"""Offline throughput on a GPU, beside eager PyTorch in fp32, padded and one sample at a time."""
+"""Measures Offline throughput on a GPU, beside eager PyTorch in fp32, padded and one sample at a time."""
 
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,11 +17,13 @@ LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16
 OFFLINE = {"scenarios": {"Offline": {"min_duration": "2s"}}, "mode": "performance"}
 
 
-def compare(title: str, config: dict[str, Any], eager: Callable[[], float], precisions: list[str]) -> None:
+def compare(
+    title: str, dataset: str, model: dict[str, object], eager: Callable[[], float], precisions: list[str]
+) -> None:
     results = {}
 
     def ours(precision: str) -> float:
-        results[precision] = measure(config | OFFLINE | {"model": config["model"] | {"precision": precision}})
+        results[precision] = measure({"dataset": dataset, "model": model | {"precision": precision}, **OFFLINE})
         return results[precision].score.value
 
     rates = alternate(ROUNDS, {"eager": eager, **{name: lambda name=name: ours(name) for name in precisions}})
@@ -37,30 +38,22 @@ def compare(title: str, config: dict[str, Any], eager: Callable[[], float], prec
 def eager_rate(network: torch.nn.Module, output: str, **inputs: np.ndarray) -> Callable[[], float]:
     network.cuda()
 
-    def answer(index: int) -> np.ndarray:
+    def predict(index: int) -> np.ndarray:
         with torch.no_grad():
-            return (
-                network(**{name: torch.from_numpy(array).cuda() for name, array in inputs.items()})[output]
-                .cpu()
-                .numpy()
-            )
+            tensors = {name: torch.from_numpy(array).cuda() for name, array in inputs.items()}
+            return network(**tensors)[output].cpu().numpy()
 
-    return lambda: one_at_a_time(answer, 1, 150)
+    return lambda: one_at_a_time(predict, 1, 150)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bert, resnet, tokens = Path(scratch, "bert"), Path(scratch, "resnet"), np.ones((1, 384), np.int64)
         eager = eager_rate(seeded_models.bert(bert, **LARGE), "start_logits", input_ids=tokens, attention_mask=tokens)
-        compare(
-            "BERT-large",
-            {"dataset": "squad", "model": {"kind": "bert", "name": bert, "device": "cuda:0"}},
-            eager,
-            ["fp32", "fp16"],
-        )
+        compare("BERT-large", "squad", {"kind": "bert", "name": bert, "device": "cuda:0"}, eager, ["fp32", "fp16"])
         eager = eager_rate(seeded_models.resnet50(resnet), "logits", pixel_values=np.ones((1, 3, 224, 224), np.float32))
         model = {"kind": "image", "name": resnet, "device": "cuda:0", "preprocess": "mlperf-pytorch"}
-        compare("ResNet-50", {"dataset": "imagenet", "model": model}, eager, ["fp16"])
+        compare("ResNet-50", "imagenet", model, eager, ["fp16"])
     rmc1 = load_run_config("dlrm-rmc1", Flags({"model.device": "cuda:0"})).config.document() | OFFLINE
     print(f"RMC1, fp32: {measure(rmc1).items.per_second:,.0f} items/s")
 

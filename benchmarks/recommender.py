@@ -1,4 +1,4 @@
-"""RMC1 Offline beside a bare loop over the same network, and the memory of its full size."""
+"""Times RMC1 Offline beside a bare loop over the same network, and measures the memory of its full size."""
 
 import time
 
@@ -26,12 +26,12 @@ def _flags(**overrides: object) -> Flags:
     return Flags({"model.device": "cpu", **overrides}, ["Offline"], "performance", duration=f"{SECONDS}s")
 
 
-def _config(**overrides: object) -> dict:
+def _config(**overrides: object) -> dict[str, object]:
     return load_run_config("dlrm-rmc1", _flags(**overrides)).config.document()
 
 
 def _bare_rate() -> float:
-    """The same samples, one after another, on all cores."""
+    """Times the same samples, one after another, on all cores."""
     config = load_run_config("dlrm-rmc1", _flags()).config
     model, dataset = config.model.create(), config.dataset.create()
     model.resources()
@@ -48,7 +48,7 @@ def _bare_rate() -> float:
 
 
 def _full_size_memory() -> tuple[float, float]:
-    """The worker's peak and the tables' size, in GB."""
+    """Returns the worker's peak and the tables' size, in GB."""
     with peak_memory() as peak:
         result = measure(_config(**{"model.table_scale": 1, "engine.instances": 2}))
     return peak[0] / 1e9, result.settings["model"]["table_bytes"] / 1e9

@@ -1,7 +1,8 @@
-"""ResNet-50 Offline on real images, beside eager PyTorch at batch 1."""
+"""Times ResNet-50 Offline on real images, beside eager PyTorch at batch 1."""
 
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from comparison import Setup, alternate, in_fresh_process, measure, report
 from loadstone import Checkpoint, Description
@@ -13,7 +14,7 @@ SAMPLES, BASELINE_SAMPLES = 200, 80
 
 
 def run(setup: Setup) -> list[bool]:
-    def config(precision: str, **sections: Any) -> dict[str, Any]:
+    def config(precision: str, **sections: object) -> dict[str, object]:
         model = {"kind": "image", "name": MODEL, "device": "cpu", "precision": precision, "preprocess": RECIPE}
         return {
             "dataset": {"kind": "imagenet", "path": setup.images},
@@ -50,16 +51,17 @@ def run(setup: Setup) -> list[bool]:
 def _eager_rate(images: Path) -> float:
     import torch
 
-    from loadstone_suts.image.torch_runtime import read_network
+    from loadstone_suts.image.model import Image
+    from loadstone_suts.runtimes.pytorch import read_pretrained
 
     dataset = ImageNet(ImageNetOptions(path=images, preprocess=RECIPE, limit=BASELINE_SAMPLES))
     dataset.warn = lambda text: None
     dataset.open(Description(name=MODEL))
     samples = [torch.from_numpy(dataset.sample(index)["pixel_values"]) for index in range(len(dataset))]
-    network = read_network(Checkpoint(MODEL))
+    network = read_pretrained(Checkpoint(MODEL), Image.head)
 
-    def answer(index: int) -> Any:
+    def predict(index: int) -> np.ndarray:
         with torch.no_grad():
             return network(pixel_values=samples[index]).logits.argmax(1).float().numpy()
 
-    return one_at_a_time(answer, len(samples), BASELINE_SAMPLES)
+    return one_at_a_time(predict, len(samples), BASELINE_SAMPLES)

@@ -1,4 +1,4 @@
-"""Checkpoints with seeded weights, for measuring speed where nothing can be downloaded."""
+"""Writes checkpoints with seeded weights, for measuring speed where nothing can be downloaded."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ import transformers
 
 
 def write_vocabulary(folder: Path) -> None:
-    """One that has every word of the built-in questions."""
+    """Writes a vocab.txt that has every word of the built-in questions."""
     words = sorted(set(re.findall(r"[^\W_]+|\S", SAMPLE.read_text("utf-8").lower())))
     (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words]), "utf-8")
 

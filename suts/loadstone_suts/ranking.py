@@ -9,7 +9,7 @@ from loadstone import Arrays
 
 
 def rank(output: NDArray[Any], top_k: int, label_offset: int) -> Arrays:
-    """`output` holds each class's score, or class ids that are already in order."""
+    """Returns the best classes from each class's score, or from class ids that are already in order."""
     rows = output.reshape(len(output), -1)
     if rows.dtype.kind in "iu" and rows.dtype.itemsize == 1 and rows.shape[1] > 1:
         # Bytes are a quantised model's scores, not class ids.

@@ -1,4 +1,4 @@
-"""A model whose service time is known, for checking the harness and for what-if studies."""
+"""Defines a model whose service time is known, for checking the harness and for what-if studies."""
 
 import time
 

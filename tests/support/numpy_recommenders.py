@@ -1,4 +1,4 @@
-"""Each architecture for one item, written from its paper in plain NumPy. `w` holds the weights by name."""
+"""Computes each architecture for one item in plain NumPy, as its paper has it. `w` holds the weights by name."""
 
 import numpy as np
 

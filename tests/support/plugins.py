@@ -1,4 +1,4 @@
-"""Plugins for the tests, loaded as a user's own file is."""
+"""Defines plugins for the tests, which are loaded as a user's own file is."""
 
 import ctypes
 import os
@@ -49,7 +49,7 @@ class Faulty(loadstone.Model):
 
 
 class SpeedsUp(loadstone.Model):
-    """Eight times faster once the file exists."""
+    """Runs eight times faster once the file exists."""
 
     class Options(loadstone.Options):
         when: str
@@ -130,8 +130,9 @@ class TwoFaced(loadstone.Model):
 
     def predict(self, batch):
         time.sleep(0.005)
-        timed = Path("out/Offline/accuracy/queries.npz").exists()
-        return {"x": batch["x"] + timed * (self.options.noise or 1)}
+        if Path("out/Offline/accuracy/queries.npz").exists():
+            return {"x": batch["x"] + (self.options.noise or 1)}
+        return batch
 
 
 class Silent(Numbers):

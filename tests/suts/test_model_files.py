@@ -13,7 +13,7 @@ import loadstone
 from loadstone import InputError, Placement
 from loadstone_suts.files.onnx_model import Onnx
 from loadstone_suts.files.torch_model import TorchScript
-from loadstone_suts.onnx_sessions import open_session
+from loadstone_suts.runtimes.onnx_sessions import open_session
 from support.runs import DISTILBERT, cli, needs_gpu, read_json, write_config
 
 

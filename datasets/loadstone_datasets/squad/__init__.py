@@ -1,1 +1,1 @@
-"""SQuAD v1.1, featurised and scored as MLPerf does."""
+"""Featurises and scores SQuAD v1.1 as MLPerf does."""

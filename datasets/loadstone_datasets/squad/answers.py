@@ -1,7 +1,7 @@
-"""From logits to answer text, by MLPerf's rules."""
+"""Turns logits into answer text, by MLPerf's rules."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,18 +16,26 @@ NO_ANSWER = "empty"
 _PADDING_LOGIT = -10000.0
 
 
+class _Candidate(NamedTuple):
+    """Holds one window's best span. Candidates compare field by field, and the greatest wins."""
+
+    score: float
+    # Negated, so that the earlier window wins a tie whatever the order of the replies.
+    negated_row: int
+    start: int
+    end: int
+
+
 def predict_answers(
     replies: Iterable[tuple[int, bytes]],
     questions: Sequence[Question],
     features: Features,
     tokenizer: WordPiece,
 ) -> dict[str, str]:
-    """Each question's answer, by id. Only the best span so far is kept, so replies can stream past."""
-    best: dict[int, tuple[float, int, int, int]] = {}
+    """Returns each question's answer, by id. Only the best span so far is kept, so replies can stream past."""
+    best: dict[int, _Candidate] = {}
     for row, reply in replies:
-        if span := _best_span(np.frombuffer(reply, "<f4").reshape(-1, 2), features, row):
-            # Negated, so that the earlier window wins a tie whatever the order of the replies.
-            candidate = (span[0], -row, span[1], span[2])
+        if candidate := _best_span(np.frombuffer(reply, "<f4").reshape(-1, 2), features, row):
             number = int(features.question[row])
             best[number] = max(candidate, best.get(number, candidate))
     answers = {question.id: NO_ANSWER for question in questions}
@@ -41,7 +49,7 @@ def predict_answers(
 
 
 def trim(original: str, predicted: str, tokenizer: WordPiece) -> str:
-    """The part of the original words that the predicted tokens cover, or all if the two cannot be aligned."""
+    """Returns the part of the original words that the predicted tokens cover, or all if they cannot be aligned."""
     normal = " ".join(tokenizer.words(original))
     start = normal.find(predicted)
     letters = [position for position, letter in enumerate(original) if letter != " "]
@@ -52,7 +60,7 @@ def trim(original: str, predicted: str, tokenizer: WordPiece) -> str:
     return original[letters[first] : letters[last] + 1]
 
 
-def _best_span(reply: NDArray[Any], features: Features, row: int) -> tuple[float, int, int] | None:
+def _best_span(reply: NDArray[Any], features: Features, row: int) -> _Candidate | None:
     logits = np.full((SEQUENCE_LENGTH, 2), _PADDING_LOGIT)
     logits[: len(reply)] = reply
     starts, ends = np.argsort(-logits, axis=0, kind="stable")[:CANDIDATES].T
@@ -63,4 +71,4 @@ def _best_span(reply: NDArray[Any], features: Features, row: int) -> tuple[float
     if not allowed.any():
         return None
     start, end = np.unravel_index(np.where(allowed, scores, -np.inf).argmax(), scores.shape)
-    return float(scores[start, end]), int(starts[start]), int(ends[end])
+    return _Candidate(float(scores[start, end]), -row, int(starts[start]), int(ends[end]))

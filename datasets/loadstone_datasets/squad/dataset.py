@@ -1,4 +1,4 @@
-"""The `squad` plugin."""
+"""Defines the `squad` plugin."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,7 +97,7 @@ class Squad(Dataset):
         return {name: getattr(self._features, name)[index : index + 1] for name in names}
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        """MLPerf's form: float32 start and end logits, interleaved by token."""
+        """Returns MLPerf's form: float32 start and end logits, interleaved by token."""
         if "start_logits" in outputs and "end_logits" in outputs:
             logits = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
         elif len(outputs) == 1:

@@ -1,4 +1,4 @@
-"""MLPerf's featurisation: each question with one or more overlapping windows of its context."""
+"""Makes MLPerf's features, which pair each question with one or more overlapping windows of its context."""
 
 import logging
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ QUESTION_LENGTH = 64
 # The step between the starts of windows, not their overlap.
 STRIDE = 128
 # Raise this when the features change, so that older cached ones are not reused.
-_RECIPE = 1
+_CACHE_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Features:
-    """A row for each window, in question order. All but `question` have a column for each token."""
+    """Holds a row for each window, in question order. All but `question` have a column for each token."""
 
     question: NDArray[Any]
     input_ids: NDArray[Any]
@@ -35,7 +35,7 @@ class Features:
 
 
 def cached_features(questions: Sequence[Question], tokenizer: WordPiece, key: str) -> Features:
-    """`key` must stand for the questions and the tokenizer."""
+    """Returns the features from the cache, where `key` must stand for the questions and the tokenizer."""
 
     def build(folder: Path) -> None:
         if len(questions) > 1000:
@@ -43,17 +43,17 @@ def cached_features(questions: Sequence[Question], tokenizer: WordPiece, key: st
         for name, array in vars(featurise(questions, tokenizer)).items():
             np.save(folder / f"{name}.npy", array)
 
-    folder = cached("squad", [key, _RECIPE], build, ["tokenizers"])
+    folder = cached("squad", [key, _CACHE_VERSION], build, ["tokenizers"])
     return Features(**{field.name: np.load(folder / f"{field.name}.npy") for field in fields(Features)})
 
 
 def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
     contexts = _encode_contexts(questions, tokenizer)
-    asked = [ids[:QUESTION_LENGTH] for ids in tokenizer.encode([question.text for question in questions])]
+    question_tokens = [ids[:QUESTION_LENGTH] for ids in tokenizer.encode([question.text for question in questions])]
     first, separator = map(tokenizer.vocabulary.index, (tokenizer.first, tokenizer.separator))
     windows = [
         _windows(len(contexts[question.context][0]), SEQUENCE_LENGTH - len(ids) - 3)
-        for question, ids in zip(questions, asked, strict=True)
+        for question, ids in zip(questions, question_tokens, strict=True)
     ]
     shape = (sum(map(len, windows)), SEQUENCE_LENGTH)
     features = Features(
@@ -65,7 +65,7 @@ def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
         may_start=np.zeros(shape, bool),
     )
     row = 0
-    for question, ids, spans in zip(questions, asked, windows, strict=True):
+    for question, ids, spans in zip(questions, question_tokens, windows, strict=True):
         tokens, words = contexts[question.context]
         best = _best_windows(spans, len(tokens))
         for number, (start, stop) in enumerate(spans):
@@ -83,7 +83,7 @@ def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
 def _encode_contexts(
     questions: Sequence[Question], tokenizer: WordPiece
 ) -> dict[tuple[str, ...], tuple[list[int], list[int]]]:
-    """For each context, its tokens and the word that each came from. Each word is tokenised alone."""
+    """Maps each context to its tokens and the word that each came from. Each word is tokenised alone."""
     contexts = dict.fromkeys(question.context for question in questions)
     distinct = list({word for context in contexts for word in context})
     pieces = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
@@ -105,7 +105,7 @@ def _windows(tokens: int, room: int) -> list[tuple[int, int]]:
 
 
 def _best_windows(spans: list[tuple[int, int]], tokens: int) -> NDArray[Any]:
-    """For each token, the window with the most context on its shorter side. The first wins a tie."""
+    """Finds, for each token, the window with the most context on its shorter side. The first wins a tie."""
     scores = np.full((len(spans), tokens), -1.0)
     for number, (start, stop) in enumerate(spans):
         before = np.arange(stop - start)

@@ -1,4 +1,4 @@
-"""SQuAD v1.1's exact match and F1."""
+"""Computes SQuAD v1.1's exact match and F1."""
 
 import re
 import string
@@ -16,7 +16,8 @@ def score_answers(questions: Sequence[Question], answers: Mapping[str, str]) -> 
     for question in questions:
         given = _words(answers[question.id])
         accepted = [_words(answer) for answer in question.answers]
-        exact += given in accepted
+        if given in accepted:
+            exact += 1
         f1 += max(_f1(given, answer) for answer in accepted)
     return {"f1": 100 * f1 / len(questions), "exact_match": 100 * exact / len(questions)}
 

@@ -75,8 +75,8 @@ def _parse(path: Path) -> _File:
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "the top level"
-        fault = "should be an object" if problem["type"] == "model_type" else problem["msg"].lower()
-        raise InputError(f"{path} is not in SQuAD's layout: {where}: {fault}. {remedy}") from error
+        what = "should be an object" if problem["type"] == "model_type" else problem["msg"].lower()
+        raise InputError(f"{path} is not in SQuAD's layout: {where}: {what}. {remedy}") from error
     except json.JSONDecodeError as error:
         place = f"{path}:{error.lineno}:{error.colno}"
         raise InputError(f"{place}: not valid JSON ({error.msg}); the file may be cut short. {remedy}") from error

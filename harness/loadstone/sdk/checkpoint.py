@@ -1,4 +1,4 @@
-"""The files of a Hugging Face checkpoint, from a folder or the hub."""
+"""Finds the files of a Hugging Face checkpoint, in a folder or on the hub."""
 
 import json
 from dataclasses import dataclass
@@ -23,19 +23,24 @@ class Checkpoint:
     revision: str | None = None
 
     def file(self, filename: str) -> Path | None:
-        """The file, downloaded if need be, or None if the checkpoint has none of that name."""
+        """Returns the file, downloaded if need be, or None if the checkpoint has none of that name."""
         if Path(self.name).is_dir():
             path = Path(self.name, filename)
             return path if path.is_file() else None
         return self._from_hub(filename)
 
     def json(self, filename: str) -> dict[str, Any]:
-        """The file's content, or an empty dict if there is no such file."""
+        """Returns the file's content, or an empty dict if there is no such file."""
         path = self.file(filename)
         try:
             return dict(json.loads(path.read_bytes())) if path else {}
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is not a JSON object ({error}). Save the checkpoint again.") from error
+
+    def tokenizer_json(self) -> str | None:
+        """Returns tokenizer.json as compact text for a Description, or None if there is no such file."""
+        content = self.json("tokenizer.json")
+        return json.dumps(content, separators=(",", ":")) if content else None
 
     def weights(self) -> list[Path]:
         for single in ("model.safetensors", "pytorch_model.bin"):

@@ -1,4 +1,4 @@
-"""How an encoded image becomes a model's input. A model hands this to a data set, or applies it itself."""
+"""Turns an encoded image into a model's input. A model hands its recipe to a data set, or applies it itself."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.options import Options, key_error
@@ -26,8 +26,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 
-_TENSORFLOW = {"resize": 256, "method": "area", "mean": [123.68, 116.78, 103.94], "scale": 1}
-_NAMED: dict[str, dict[str, Any]] = {
+_TENSORFLOW: dict[str, JsonValue] = {"resize": 256, "method": "area", "mean": [123.68, 116.78, 103.94], "scale": 1}
+_NAMED: dict[str, dict[str, JsonValue]] = {
     "mlperf-pytorch": {
         "resize": 256,
         "centre": "nearest",
@@ -48,7 +48,7 @@ _Divisor = Annotated[float, Field(gt=0)]
 
 
 class ImageRecipe(Options):
-    """Resize, crop the centre, then (pixel - mean) / scale on values from 0 to 255."""
+    """Resizes, crops the centre, then takes (pixel - mean) / scale on values from 0 to 255."""
 
     size: Annotated[tuple[_Side, _Side], _repeated(2)] = (224, 224)
     resize: _Side | None = None
@@ -88,23 +88,24 @@ class ImageRecipe(Options):
         )
 
     @property
-    def geometry(self) -> dict[str, Any]:
-        """All that `pixels` depends on."""
+    def geometry(self) -> dict[str, object]:
+        """Gives the settings that `pixels` depends on."""
         return self.model_dump(include={"size", "resize", "keep_aspect", "method", "centre"})
 
     @staticmethod
     def identify(encoded: bytes) -> None:
-        """Raise InputError unless the header is an image's. Decodes nothing."""
+        """Raises InputError unless the header is an image's. Decodes nothing."""
         with _opened(encoded):
             pass
 
     def pixels(self, encoded: bytes) -> NDArray[np.uint8]:
-        """Decoded, resized and cropped: rows, columns and RGB. EXIF orientation is ignored, as in MLPerf."""
+        """Decodes, resizes and crops to rows, columns and RGB. EXIF orientation is ignored, as in MLPerf."""
         from PIL.Image import Resampling
 
         with _opened(encoded) as file:
             image = _rgb(file)
-        (width, height), (rows, columns) = self._resized(*image.size), self.size
+        width, height = self._resized(*image.size)
+        rows, columns = self.size
         if width * height > MAX_PIXELS:
             raise InputError(f"its shape of {image.width} by {image.height} is too thin to resize")
         rounded = round if self.centre == "nearest" else int
@@ -116,19 +117,21 @@ class ImageRecipe(Options):
         return np.rint(_area_means(down.swapaxes(0, 1), width, left, columns).swapaxes(0, 1)).astype(np.uint8)
 
     def read(self, file: Path) -> NDArray[np.uint8]:
-        """The `pixels` of a file, which any error names."""
+        """Returns the `pixels` of a file, which any error names."""
         try:
             return self.pixels(file.read_bytes())
         except (InputError, OSError) as error:
             raise InputError(f"{file}: {error}. Replace it, or remove it.") from error
 
     def normalise(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        """One item, with no batch axis. `mean` and `scale` are in the output's channel order."""
+        """Returns one item, with no batch axis. `mean` and `scale` are in the output's channel order."""
         planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
         if self.color == "grey":
             planes = np.rint(np.tensordot([0.299, 0.587, 0.114], planes, 1))[None]
         mean, scale = np.array([self.mean, self.scale], np.float32)[:, : len(planes), None, None]
-        planes = ((planes[::-1] if self.color == "bgr" else planes) - mean) / scale
+        if self.color == "bgr":
+            planes = planes[::-1]
+        planes = (planes - mean) / scale
         return np.ascontiguousarray(planes if self.layout == "chw" else planes.transpose(1, 2, 0), self.dtype)
 
     def _resized(self, width: int, height: int) -> tuple[int, int]:
@@ -141,12 +144,12 @@ class ImageRecipe(Options):
 
 
 def image_files(path: Path) -> list[Path]:
-    """The images in and under a folder, in order and without hidden ones; or the one file that is named."""
+    """Lists the images in and under a folder, in order and without hidden ones; or the one file that is named."""
     if path.is_file():
         return [path]
     files = []
-    for folder, inner, names in os.walk(path, followlinks=True):
-        inner[:] = [name for name in inner if not name.startswith((".", "__MACOSX"))]
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
         files += [Path(folder, name) for name in names if Path(name).suffix.lower() in _SUFFIXES and name[0] != "."]
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(sorted(_SUFFIXES))}). Name a folder that does.")
@@ -179,7 +182,7 @@ def _rgb(image: "Image") -> "Image":
 
 
 def _area_means(source: NDArray[Any], length: int, first: int, count: int) -> NDArray[np.float32]:
-    """Rows `first` onwards of the source resized to `length` rows, each the mean of the area that it covers.
+    """Resizes the source to `length` rows, each the mean of the area that it covers, and keeps `count` from `first`.
 
     This is OpenCV's INTER_AREA. Pillow's box filter differs, because it takes no fractions of a pixel.
     """

@@ -1,30 +1,35 @@
-"""What a model plugin (a SUT) implements."""
+"""Defines what a model plugin (a SUT) implements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from loadstone.sdk import options as schema
+from loadstone.sdk.errors import InputError
 from loadstone.sdk.image_recipe import ImageRecipe
 from loadstone.sdk.signature import Arrays, Signature
-from loadstone.sdk.wordpiece import WordPiece
+from loadstone.sdk.wordpiece import WordPiece, with_special_tokens
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 class Table(NamedTuple):
-    """An embedding table, and how many of its ids an item holds."""
+    """Gives an embedding table's size, and how many of its ids an item holds."""
 
     rows: int
     lookups: int = 1
 
 
 class Description(BaseModel, frozen=True):
-    """All that a data set may know about a model."""
+    """Holds all that a data set may know about a model."""
 
     name: str
     signature: Signature = Field(default_factory=Signature)
+    # Only for a BERT vocabulary. Every release reads this field as one, so other tokenizers go in `tokenizer_json`.
     tokenizer: WordPiece | None = None
     image: ImageRecipe | None = None
     # A classifier's names for its class ids.
@@ -33,15 +38,32 @@ class Description(BaseModel, frozen=True):
     calibration: list[str] = Field(default_factory=list, repr=False)
     # For each input of ids, the tables that its last axis runs through.
     tables: dict[str, list[Table]] = Field(default_factory=dict, repr=False)
-    # False for seeded weights, whose answers say nothing of quality.
+    # False for seeded weights, whose outputs say nothing of quality.
     trained: bool = True
     # Warnings for every result of this model.
     caveats: list[str] = Field(default_factory=list)
+    # The text of the model's tokenizer.json, of any kind.
+    tokenizer_json: str | None = Field(default=None, repr=False)
+
+    def load_tokenizer(self) -> "Tokenizer":
+        """Returns the `tokenizers` library's tokenizer for `tokenizer_json` or, without that, for `tokenizer`."""
+        from tokenizers import Tokenizer
+
+        if self.tokenizer_json is not None:
+            try:
+                return Tokenizer.from_str(self.tokenizer_json)
+            except Exception as error:
+                raise InputError(
+                    f"the tokenizer.json of {self.name} cannot be loaded ({error}). Save its tokenizer again."
+                ) from error
+        if self.tokenizer is None:
+            raise InputError(f"the model {self.name} brings no tokenizer. Choose one that has a tokenizer.json.")
+        return with_special_tokens(self.tokenizer)
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Where a model runs and how it likes its work. The engine's `auto` settings come from here."""
+    """Says where a model runs and which batches suit it. The engine's `auto` settings come from here."""
 
     devices: tuple[str, ...] = ("cpu",)
     # Instances may run at once and keep cores busy, so `auto` shares the cores among them.
@@ -61,7 +83,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Placement:
-    """One instance's share of the machine."""
+    """Gives one instance its share of the machine."""
 
     device: str
     threads: int
@@ -69,7 +91,7 @@ class Placement:
 
 
 class Model:
-    """Override `predict`, or `submit` for an asynchronous SDK. Everything else is optional."""
+    """Runs batches. Override `predict`, or `submit` for an asynchronous SDK. Everything else is optional."""
 
     Options: ClassVar[type[schema.Options]] = schema.Options
 
@@ -88,18 +110,18 @@ class Model:
         """Load the weights, which all instances share."""
 
     def fingerprint(self) -> str | None:
-        """A digest of the loaded weights, so that results from different ones are told apart."""
+        """Return a digest of the loaded weights, so that results from different ones are told apart."""
         return None
 
     def instance(self, placement: Placement) -> Callable[[Arrays], Arrays] | None:
-        """Called on each instance's own thread. Return a function to use there in place of `predict`."""
+        """Return a function for one instance to use in place of `predict`. Called on that instance's own thread."""
         return None
 
     def check(self, sample: Arrays) -> None:
         """Raise InputError if a sample that fits the signature still cannot be run. Never timed locally."""
 
     def example(self) -> Arrays:
-        """A valid sample to warm a node up with. By default, ones in the signature's shapes."""
+        """Return a valid sample to warm a node up with. By default, ones in the signature's shapes."""
         inputs = self.describe().signature.inputs
         typed = {
             name: np.ones_like(tensor.filled_in().zeros())
@@ -117,7 +139,7 @@ class Model:
         return batch
 
     def reference(self) -> tuple[Callable[[Arrays], Arrays], float] | None:
-        """A plain fp32 pass over one sample, and how far an answer may be from it. It scores `agreement`."""
+        """Return a plain fp32 pass over one sample, and how far an output may be from it. It scores `agreement`."""
         return None
 
     def predict(self, batch: Arrays) -> Arrays:

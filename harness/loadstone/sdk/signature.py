@@ -1,4 +1,4 @@
-"""Named arrays, and the description of those that a model takes and gives."""
+"""Describes the named arrays that a model takes and gives."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -58,7 +58,7 @@ class Tensor(Options):
         )
 
     def filled_in(self) -> "Tensor":
-        """With a length for each open axis, for making up inputs."""
+        """Returns a copy with a length for each open axis, for making up inputs."""
         return Tensor(shape=tuple(_MADE_UP_LENGTH if size == -1 else size for size in self.shape), dtype=self.dtype)
 
     def zeros(self, items: int = 1) -> NDArray[Any]:
@@ -67,7 +67,10 @@ class Tensor(Options):
 
 
 class Signature(Options):
-    """Empty `inputs` or `outputs` mean that any are possible. None stands for any type and shape."""
+    """Lists a model's inputs and outputs.
+
+    Empty `inputs` or `outputs` mean that any are possible. None stands for any type and shape.
+    """
 
     inputs: dict[str, Tensor | None] = Field(default_factory=dict)
     outputs: dict[str, Tensor | None] = Field(default_factory=dict)
@@ -75,14 +78,14 @@ class Signature(Options):
     """False for a model with no batch axis, which gets one item at a time without that axis."""
 
     def with_outputs(self, names: Sequence[str]) -> "Signature":
-        """With only these outputs, if any are named."""
+        """Returns a copy with only these outputs, if any are named."""
         for name in names:
             if self.outputs and name not in self.outputs:
                 raise InputError(f"nodes.outputs: the model has no output '{name}'. {suggest(name, self.outputs)}")
         return self.model_copy(update={"outputs": {name: self.outputs.get(name) for name in names}}) if names else self
 
     def per_item(self, sample: Arrays) -> Arrays:
-        """The sample as a batch: a read-only view in which inputs of the whole sample are repeated for each item."""
+        """Returns the sample as a batch: a read-only view that repeats the whole sample's inputs for each item."""
         items = max(map(len, sample.values()))
         return {
             name: array if len(array) == items else np.broadcast_to(array, (items, *array.shape[1:]))
@@ -90,7 +93,7 @@ class Signature(Options):
         }
 
     def check(self, sample: Arrays) -> None:
-        """Raise InputError unless the sample has exactly these inputs, with one count of items."""
+        """Raises InputError unless the sample has exactly these inputs, with one count of items."""
         inputs = self.inputs
         if inputs and sample.keys() != inputs.keys():
             raise InputError(f"the model takes the inputs {list(inputs)}, but got {list(sample)}.")

@@ -1,4 +1,4 @@
-"""Spans that the engine and plugins record while a trial is traced. At any other time they cost a test of one flag."""
+"""Records the spans of the engine and plugins while a trial is traced. Otherwise a span costs a test of one flag."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -43,7 +43,7 @@ def span(name: str, after: Callable[[], object] | None = None) -> AbstractContex
 
 
 def add_tracer(tracer: Tracer) -> None:
-    """For a runtime other than PyTorch, which is traced unasked."""
+    """Registers a runtime's tracer. PyTorch needs none, since it is traced unasked."""
     if tracer not in tracers:
         tracers.append(tracer)
 

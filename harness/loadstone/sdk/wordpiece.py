@@ -1,15 +1,23 @@
-"""A WordPiece vocabulary as plain data, which a model hands to a data set."""
+"""Holds a BERT vocabulary as plain data, which a model hands to a data set."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, Field
 
 from loadstone.sdk.checkpoint import Checkpoint
 from loadstone.sdk.errors import InputError
 
+if TYPE_CHECKING:
+    from tokenizers import BertWordPieceTokenizer, Tokenizer
+
+# MLPerf's limit, past which a word is unknown. The library's, and most checkpoints', is 100.
+_LONGEST_WORD = 200
+
 
 class WordPiece(BaseModel, frozen=True):
+    """Tokenises as MLPerf does: text such as "[SEP]" is plain text, and only these fields affect the ids."""
+
     vocabulary: list[str] = Field(repr=False)
     lowercase: bool = True
     strip_accents: bool | None = None
@@ -19,22 +27,21 @@ class WordPiece(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
+        """Reads tokenizer.json or else vocab.txt. As in transformers, tokenizer_config.json overrides either."""
         settings = checkpoint.json("tokenizer_config.json")
-        whole = checkpoint.json("tokenizer.json")
-        model, normalizer = whole.get("model", {}), whole.get("normalizer") or {}
-        if model.get("type") == "WordPiece" or "max_input_chars_per_word" in model:
-            vocabulary = sorted(model["vocab"], key=model["vocab"].get)
-        elif not whole and (listing := checkpoint.file("vocab.txt")):
-            vocabulary = listing.read_text("utf-8-sig").removesuffix("\n").split("\n")
+        if text := checkpoint.tokenizer_json():
+            tokenizer = _load_wordpiece(text, checkpoint)
+            ids, normalizer = tokenizer.get_vocab(with_added_tokens=False), tokenizer.normalizer
+            vocabulary = sorted(ids, key=ids.get)
+        elif listing := checkpoint.file("vocab.txt"):
+            vocabulary, normalizer = listing.read_text("utf-8-sig").removesuffix("\n").split("\n"), None
         else:
-            raise InputError(
-                f"{checkpoint.name} has no WordPiece tokenizer. Choose a checkpoint of the BERT family "
-                "(BERT, DistilBERT, MobileBERT, ELECTRA) that includes tokenizer.json or vocab.txt."
-            )
+            raise _no_wordpiece(checkpoint)
         wordpiece = cls(
             vocabulary=vocabulary,
-            lowercase=settings.get("do_lower_case", normalizer.get("lowercase", True)),
-            strip_accents=settings.get("strip_accents", normalizer.get("strip_accents")),
+            # Only BERT's own normaliser has these two attributes.
+            lowercase=settings.get("do_lower_case", getattr(normalizer, "lowercase", True)),
+            strip_accents=settings.get("strip_accents", getattr(normalizer, "strip_accents", None)),
             unknown=_token(settings.get("unk_token") or "[UNK]"),
             first=_token(settings.get("cls_token") or "[CLS]"),
             separator=_token(settings.get("sep_token") or "[SEP]"),
@@ -44,26 +51,62 @@ class WordPiece(BaseModel, frozen=True):
         return wordpiece
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's token ids, with no special tokens added."""
-        from tokenizers import Tokenizer, models, pre_tokenizers
+        """Returns each text's token ids, with no special tokens added."""
+        from tokenizers import models
 
-        ids = {token: number for number, token in enumerate(self.vocabulary)}
-        tokenizer = Tokenizer(models.WordPiece(ids, unk_token=self.unknown, max_input_chars_per_word=200))
-        tokenizer.normalizer = self._normalizer()
-        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer = _bert_tokenizer(self)
+        # Given this way, the vocabulary brings no special tokens to be picked out of the text.
+        tokenizer.model = models.WordPiece(_ids(self), unk_token=self.unknown, max_input_chars_per_word=_LONGEST_WORD)
         return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
     def words(self, text: str) -> list[str]:
-        """The text normalised and split at spaces and punctuation, as it is before the vocabulary applies."""
-        from tokenizers import pre_tokenizers
+        """Returns the text normalised and split at spaces and punctuation, as it is before the vocabulary applies."""
+        tokenizer = _bert_tokenizer(self)
+        return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(text))]
 
-        normal = self._normalizer().normalize_str(text)
-        return [word for word, _ in pre_tokenizers.BertPreTokenizer().pre_tokenize_str(normal)]
 
-    def _normalizer(self) -> Any:
-        from tokenizers import normalizers
+def with_special_tokens(wordpiece: WordPiece) -> "Tokenizer":
+    """Returns the tokenizer that a tokenizer.json of this vocabulary would give."""
+    from tokenizers import Tokenizer
 
-        return normalizers.BertNormalizer(lowercase=self.lowercase, strip_accents=self.strip_accents)
+    return Tokenizer.from_str(_bert_tokenizer(wordpiece, _ids(wordpiece)).to_str())
+
+
+def _bert_tokenizer(wordpiece: WordPiece, ids: dict[str, int] | None = None) -> "BertWordPieceTokenizer":
+    from tokenizers import BertWordPieceTokenizer
+
+    return BertWordPieceTokenizer(
+        ids,
+        unk_token=wordpiece.unknown,
+        cls_token=wordpiece.first,
+        sep_token=wordpiece.separator,
+        lowercase=wordpiece.lowercase,
+        strip_accents=wordpiece.strip_accents,
+    )
+
+
+def _ids(wordpiece: WordPiece) -> dict[str, int]:
+    return {token: number for number, token in enumerate(wordpiece.vocabulary)}
+
+
+def _load_wordpiece(text: str, checkpoint: Checkpoint) -> "Tokenizer":
+    from tokenizers import Tokenizer, models
+
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:
+        # The library raises nothing more specific.
+        raise _no_wordpiece(checkpoint) from error
+    if not isinstance(tokenizer.model, models.WordPiece):
+        raise _no_wordpiece(checkpoint)
+    return tokenizer
+
+
+def _no_wordpiece(checkpoint: Checkpoint) -> InputError:
+    return InputError(
+        f"{checkpoint.name} has no WordPiece tokenizer. Choose a checkpoint of the BERT family "
+        "(BERT, DistilBERT, MobileBERT, ELECTRA) that includes tokenizer.json or vocab.txt."
+    )
 
 
 def _token(entry: str | dict[str, str]) -> str:

@@ -1,1 +1,1 @@
-"""BERT-family extractive question answering."""
+"""Answers questions with checkpoints of the BERT family."""

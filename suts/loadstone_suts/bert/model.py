@@ -1,70 +1,70 @@
-"""The `bert` plugin: its description and the removal of padding."""
+"""Defines the `bert` task, which removes padding before a batch is run and puts it back afterwards."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
+from typing import TypedDict, cast
 
 import numpy as np
 
-from loadstone import (
-    Arrays,
-    Description,
-    InputError,
-    Placement,
-    Resources,
-    Signature,
-    Tensor,
-    WordPiece,
-    fingerprint,
-)
-from loadstone_suts.hub.base import HubModel, HubOptions
+from loadstone import Arrays, Description, InputError, Signature, Tensor, WordPiece
+from loadstone_suts.runtimes.network import Forward, Head, Network, Probes
+from loadstone_suts.tasks.agreement import poor_correlation
+from loadstone_suts.tasks.base import Task
 
 OUTPUTS = ("start_logits", "end_logits")
 # The logit that MLPerf's scorer gives to positions past the end of a reply.
 PADDING_LOGIT = -10000.0
 
+_PROBE_PASSAGE = (
+    "The ferry leaves the north quay at seven each morning and reaches the island two hours later. "
+    "In winter it also carries the post, and the captain stops at the lighthouse to land fuel."
+)
+# The longest is last, so that the last item has no padding.
+_PROBE_QUESTIONS = ["When does the ferry leave?", "Why does the captain stop at the lighthouse in winter?"]
 
-class Bert(HubModel):
+
+class _Config(TypedDict, total=False):
+    vocab_size: int
+    type_vocab_size: int
+    max_position_embeddings: int
+
+
+class Bert(Task):
     """Any WordPiece checkpoint for extractive question answering, with padding removed."""
 
-    Options = HubOptions
-    architectures = ("ForQuestionAnswering",)
-    head = "answer head"
-    suggestion = "distilbert/distilbert-base-uncased-distilled-squad"
+    head = Head(
+        name="answer head",
+        auto_class="AutoModelForQuestionAnswering",
+        architectures=("ForQuestionAnswering",),
+        suggestion="distilbert/distilbert-base-uncased-distilled-squad",
+    )
 
     def describe(self) -> Description:
         tokens, logits = Tensor(shape=(-1,), dtype="int64"), Tensor(shape=(-1,))
         signature = Signature(inputs=dict.fromkeys(self._id_limits, tokens), outputs=dict.fromkeys(OUTPUTS, logits))
-        return Description(name=self.options.name, signature=signature, tokenizer=self._tokenizer)
+        return Description(
+            name=self.options.name,
+            signature=signature,
+            tokenizer=self._tokenizer,
+            tokenizer_json=self.checkpoint.tokenizer_json(),
+        )
 
-    def resources(self) -> Resources:
-        # Dynamic int8 scales by the whole batch, which would let batch mates change an answer.
-        return replace(super().resources(), batch_limit=1 if self.options.precision == "int8" else None)
+    def network(self) -> Network:
+        return Network(
+            cache_name="bert",
+            checkpoint=self.checkpoint,
+            head=self.head,
+            outputs=OUTPUTS,
+            free_axes={0: "batch", 1: "tokens"},
+            probes=self._probes,
+            disagreement=poor_correlation,
+        )
 
-    def load(self) -> None:
-        self._weights = fingerprint(self._checkpoint.weights(), self._config)
-        self._open: Callable[[Placement], Callable[[Arrays], Arrays]]
-        if self._runtime == "onnx":
-            from loadstone_suts.bert.onnx_runtime import load_onnx
-
-            inputs = list(self._id_limits)
-            self._open = load_onnx(self._checkpoint, self._weights, self._tokenizer, inputs, self.options.precision)
-        else:
-            from loadstone_suts.bert.torch_runtime import load_torch
-
-            self._open = load_torch(self._checkpoint, self._devices, self.options.precision)
-
-    def fingerprint(self) -> str:
-        return fingerprint(self._weights, self._runtime, self.options.precision)
-
-    def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
-        forward = self._open(placement)
-
+    def predictor(self, forward: Forward) -> Forward:
         def predict(batch: Arrays) -> Arrays:
             real = batch["attention_mask"] != 0
             used = int(np.flatnonzero(real.any(axis=0))[-1]) + 1
             outputs = forward({name: np.ascontiguousarray(array[:, :used]) for name, array in batch.items()})
-            # Padded back to the input's width, so that an answer's shape does not depend on its batch mates.
+            # Padded back to the input's width, so that an output's shape does not depend on its batch mates.
             padded = {name: np.full(real.shape, PADDING_LOGIT, np.float32) for name in OUTPUTS}
             for name, logits in padded.items():
                 np.copyto(logits[:, :used], outputs[name], where=real[:, :used])
@@ -93,16 +93,38 @@ class Bert(HubModel):
         if not mask.any(axis=1).all():
             raise InputError("'attention_mask' is all zero, so the sequence has no tokens.")
 
+    def _probes(self) -> Probes:
+        tokenizer = self._tokenizer
+        passage, *questions = tokenizer.encode([_PROBE_PASSAGE, *_PROBE_QUESTIONS])
+        first, separator = map(tokenizer.vocabulary.index, (tokenizer.first, tokenizer.separator))
+        sequences = [[first, *question, separator, *passage, separator] for question in questions]
+        ids, mask, segments = np.zeros((3, len(sequences), max(map(len, sequences))), np.int64)
+        for row, (question, tokens) in enumerate(zip(questions, sequences, strict=True)):
+            ids[row, : len(tokens)] = tokens
+            mask[row, : len(tokens)] = 1
+            segments[row, len(question) + 2 : len(tokens)] = 1
+        arrays = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
+        to_export = {name: arrays[name] for name in self._id_limits}
+        # One item more and one token fewer.
+        to_check = {name: np.concatenate([array, array[:1]])[:, 1:].copy() for name, array in to_export.items()}
+        return Probes(to_export, to_check)
+
+    @cached_property
+    def _config(self) -> _Config:
+        return cast(_Config, self.read_config())
+
     @cached_property
     def _tokenizer(self) -> WordPiece:
-        return WordPiece.read(self._checkpoint)
+        return WordPiece.read(self.checkpoint)
 
     @cached_property
     def _id_limits(self) -> dict[str, int]:
-        """Each input, with the first value that it may not hold."""
+        """Maps each input to the first value that it may not hold."""
         limits = {
             "input_ids": self._config.get("vocab_size") or len(self._tokenizer.vocabulary),
             "attention_mask": 2,
         }
         segments = self._config.get("type_vocab_size", 0)
-        return limits | {"token_type_ids": segments} if segments > 1 else limits
+        if segments > 1:
+            limits["token_type_ids"] = segments
+        return limits

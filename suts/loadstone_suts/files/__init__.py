@@ -1,1 +1,1 @@
-"""A user's own model file: ONNX, TorchScript or a torch.export archive."""
+"""Runs a user's own model file: ONNX, TorchScript or a torch.export archive."""

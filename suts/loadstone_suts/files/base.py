@@ -1,7 +1,7 @@
-"""What model files share: options, the batch axis, and ranking."""
+"""Defines what the plugins for model files share: their options, the batch axis and ranking."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,8 +26,9 @@ from loadstone import (
     Tensor,
     fingerprint,
 )
-from loadstone_suts.devices import CPU, Device
 from loadstone_suts.ranking import rank
+from loadstone_suts.runtimes.devices import CPU, Device
+from loadstone_suts.runtimes.network import Forward
 
 # Whole shapes, with any batch axis. None where the file does not say.
 Tensors: TypeAlias = Mapping[str, Tensor | None]
@@ -65,6 +66,8 @@ class FileOptions(Options):
 
 @dataclass(frozen=True)
 class Interface:
+    """Holds what a model file says about itself."""
+
     inputs: Tensors
     outputs: Tensors
     batch_limit: int | None = None
@@ -82,35 +85,32 @@ class FileModel(Model, ABC):
     def find_devices(self) -> tuple[str, ...]: ...
 
     @abstractmethod
-    def open(self, placement: Placement) -> Callable[[Arrays], Arrays]: ...
+    def open(self, placement: Placement) -> Forward: ...
 
     def describe(self) -> Description:
         batched = self._batch_axis != "none"
-
-        def per_item(tensors: Tensors) -> dict[str, Tensor | None]:
-            return {
-                name: tensor and Tensor(shape=tensor.shape[batched:], dtype=tensor.dtype)
-                for name, tensor in tensors.items()
-            }
-
-        outputs = {"classes": Tensor(shape=(-1,), dtype="int32")} if self._top_k else per_item(self._interface.outputs)
-        signature = Signature(inputs=per_item(self._interface.inputs), outputs=outputs, batched=batched)
+        if self._top_k:
+            outputs: dict[str, Tensor | None] = {"classes": Tensor(shape=(-1,), dtype="int32")}
+        else:
+            outputs = _per_item(self._interface.outputs, batched)
+        signature = Signature(inputs=_per_item(self._interface.inputs, batched), outputs=outputs, batched=batched)
         return Description(name=self.options.path.name, signature=signature, image=self.options.preprocess)
 
     def resources(self) -> Resources:
         self._devices = self.find_devices()
-        fixed = self._batch_axis if isinstance(self._batch_axis, int) else None
-        limit = 1 if self._batch_axis == "none" else fixed or self._interface.batch_limit
-        files = [self.options.path, *self._interface.weight_files]
-        small = sum(file.stat().st_size for file in files if file.is_file()) < _SMALL_MODEL_BYTES
-        best = fixed or (min(_BATCH, limit or _BATCH) if small or self._devices != CPU else 1 if limit else None)
+        if isinstance(self._batch_axis, int):
+            best: int | None = self._batch_axis
+            limit = best
+        else:
+            limit = 1 if self._batch_axis == "none" else self._interface.batch_limit
+            best = self._best_batch(limit)
         resolved = {"devices": list(self._devices), "batch_axis": self._batch_axis}
         return Resources(self._devices, parallel=True, best_batch=best, batch_limit=limit, resolved=resolved)
 
     def fingerprint(self) -> str:
         return fingerprint(self.options.path, self.options.model_dump(mode="json", exclude={"path", "device"}))
 
-    def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
+    def instance(self, placement: Placement) -> Forward:
         forward = self.open(placement)
         if isinstance(self._batch_axis, int):
             forward = _padded_to(self._batch_axis, forward)
@@ -132,9 +132,19 @@ class FileModel(Model, ABC):
             "Check model.kind and model.path, or export it again."
         )
 
+    def _best_batch(self, limit: int | None) -> int | None:
+        files = [self.options.path, *self._interface.weight_files]
+        small = sum(file.stat().st_size for file in files if file.is_file()) < _SMALL_MODEL_BYTES
+        if small or self._devices != CPU:
+            return min(_BATCH, limit) if limit else _BATCH
+        # None would run each sample whole, which a limit forbids.
+        return 1 if limit else None
+
     @property
     def _top_k(self) -> int | None:
-        return self.options.top_k or (5 if self.options.label_offset else None)
+        if self.options.label_offset and not self.options.top_k:
+            return 5
+        return self.options.top_k
 
     @cached_property
     def _interface(self) -> Interface:
@@ -143,35 +153,55 @@ class FileModel(Model, ABC):
     @cached_property
     def _batch_axis(self) -> int | str:
         chosen: int | str = self.options.batch_axis
-        if chosen != "auto":
-            return chosen
-        inputs, outputs = (
-            [tensor.shape for tensor in tensors.values() if tensor]
-            for tensors in (self._interface.inputs, self._interface.outputs)
-        )
-        if not all(inputs + outputs) or len(leading := {shape[0] for shape in inputs}) > 1:
-            return "none"
-        size = leading.pop() if leading else -1
-        if any(shape[0] not in (size, -1) for shape in outputs):
-            return "none"
-        # A lone fixed axis, as in [4], is one item's features.
-        return "dynamic" if size == -1 else size if any(len(shape) > 1 for shape in inputs) else "none"
+        return _find_batch_axis(self._interface) if chosen == "auto" else chosen
+
+
+def _find_batch_axis(interface: Interface) -> int | str:
+    """Returns `dynamic`, a fixed batch size, or `none` if the tensors share no first axis."""
+    inputs = [tensor.shape for tensor in interface.inputs.values() if tensor]
+    outputs = [tensor.shape for tensor in interface.outputs.values() if tensor]
+    if () in inputs + outputs:
+        return "none"
+    sizes = {shape[0] for shape in inputs}
+    if len(sizes) > 1:
+        return "none"
+    size = sizes.pop() if sizes else -1
+    if any(shape[0] not in (size, -1) for shape in outputs):
+        return "none"
+    if size == -1:
+        return "dynamic"
+    # A lone fixed axis, as in [4], is one item's features.
+    return size if any(len(shape) > 1 for shape in inputs) else "none"
+
+
+def _per_item(tensors: Tensors, batched: bool) -> dict[str, Tensor | None]:
+    first_axis = 1 if batched else 0
+    return {
+        name: Tensor(shape=tensor.shape[first_axis:], dtype=tensor.dtype) if tensor else None
+        for name, tensor in tensors.items()
+    }
 
 
 def _to_rank(outputs: Arrays, chosen: str | None) -> NDArray[Any]:
-    # Scores say more than ids.
-    scores = [name for name, output in outputs.items() if output.dtype.kind == "f"] or list(outputs)
-    if (name := chosen or (scores[0] if len(scores) == 1 else None)) not in outputs:
-        raise InputError(f"the outputs are {list(outputs)}. Say which to rank with model.ranked_output")
-    return outputs[str(name)]
+    if not chosen:
+        # Scores say more than ids.
+        candidates = [name for name, output in outputs.items() if output.dtype.kind == "f"] or list(outputs)
+        if len(candidates) == 1:
+            return outputs[candidates[0]]
+    elif chosen in outputs:
+        return outputs[chosen]
+    raise InputError(f"the outputs are {list(outputs)}. Say which to rank with model.ranked_output")
 
 
-def _padded_to(size: int, forward: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:
+def _padded_to(size: int, forward: Forward) -> Forward:
+    """Returns a function that fills a short batch with copies of its last item, and drops their outputs."""
+
     def padded(batch: Arrays) -> Arrays:
         items = len(next(iter(batch.values())))
         if items == size:
             return forward(batch)
         rows = np.arange(size).clip(max=items - 1)
-        return {name: array[:items] for name, array in forward({name: batch[name][rows] for name in batch}).items()}
+        outputs = forward({name: array[rows] for name, array in batch.items()})
+        return {name: array[:items] for name, array in outputs.items()}
 
     return padded

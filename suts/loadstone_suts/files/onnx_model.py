@@ -1,12 +1,13 @@
-"""The `onnx` plugin."""
+"""Defines the `onnx` plugin, which runs an ONNX file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from loadstone import Arrays, InputError, Placement, Tensor, fingerprint, require
-from loadstone_suts.devices import CPU, find_devices
+from loadstone import InputError, Placement, Tensor, fingerprint, require
 from loadstone_suts.files.base import FileModel, FileOptions, Interface
-from loadstone_suts.onnx_sessions import SharedSession
+from loadstone_suts.runtimes.devices import CPU, find_devices
+from loadstone_suts.runtimes.network import Forward
+from loadstone_suts.runtimes.onnx_sessions import SharedSession
 
 
 class Onnx(FileModel):
@@ -35,7 +36,7 @@ class Onnx(FileModel):
             if entry.key == "location"
         }
         weight_files = sorted(self.options.path.parent / location for location in locations)
-        # Dynamic int8 scales by the whole batch, which would let batch mates change an answer.
+        # Dynamic int8 scales by the whole batch, which would let batch mates change an output.
         dynamic_int8 = any(
             isinstance(part, onnx.NodeProto) and part.op_type.startswith("DynamicQuantize") for part in parts
         )
@@ -69,7 +70,7 @@ class Onnx(FileModel):
         except Exception as error:
             raise self.not_a_model("ONNX file", error) from error
 
-    def open(self, placement: Placement) -> Callable[[Arrays], Arrays]:
+    def open(self, placement: Placement) -> Forward:
         return self._sessions[placement.device].instance(placement)
 
     def fingerprint(self) -> str:
@@ -91,7 +92,7 @@ class Onnx(FileModel):
 
 
 def _parts(message: Any) -> Iterator[Any]:
-    """Every message within this one. Tensors also lie in attributes, subgraphs, functions and sparse tensors."""
+    """Yields every message within this one. Tensors also lie in attributes, subgraphs, functions and sparse tensors."""
     for field in message.DESCRIPTOR.fields:
         if field.message_type is None:
             continue

@@ -1,14 +1,14 @@
-"""The `torchscript` plugin."""
+"""Defines the `torchscript` plugin, which runs a saved PyTorch program."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from loadstone import Arrays, InputError, Placement, Tensor, require
-from loadstone_suts.devices import find_devices
+from loadstone import InputError, Placement, Tensor, require
 from loadstone_suts.files.base import FileModel, FileOptions, Interface
+from loadstone_suts.runtimes.devices import find_devices
+from loadstone_suts.runtimes.network import Forward
 
 if TYPE_CHECKING:
     from loadstone_suts.files.torch_programs import Program
@@ -41,12 +41,12 @@ class TorchScript(FileModel):
         needed, declared = list(self._program.interface.inputs), list(self._interface.inputs)
         if len(declared) < len(needed):
             raise InputError(f"model.inputs lists {declared}, but {self.options.path} takes {needed}. List each.")
-        self._forwards = {device: self._program.on(device, declared) for device in self._devices}
+        self._forwards = {device: self._program.load_on(device, declared) for device in self._devices}
 
-    def open(self, placement: Placement) -> Callable[[Arrays], Arrays]:
-        from loadstone_suts.torch_devices import settle_on
+    def open(self, placement: Placement) -> Forward:
+        from loadstone_suts.runtimes.torch_devices import set_up_thread
 
-        settle_on(placement)
+        set_up_thread(placement)
         return self._forwards[placement.device]
 
     @cached_property

@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 
 from loadstone import Arrays, RunError, Tensor
 from loadstone_suts.files.base import Interface
-from loadstone_suts.torch_devices import copy_all, read_out
+from loadstone_suts.runtimes.network import Forward
+from loadstone_suts.runtimes.torch_devices import copy_in, read_out
 
 
 class Program(ABC):
@@ -22,13 +23,13 @@ class Program(ABC):
     @abstractmethod
     def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]: ...
 
-    def on(self, device: str, inputs: Sequence[str]) -> Callable[[Arrays], Arrays]:
+    def load_on(self, device: str, inputs: Sequence[str]) -> Forward:
         with warnings.catch_warnings(action="ignore"):
             call = self._callable(device)
 
         def forward(batch: Arrays) -> Arrays:
             with torch.inference_mode():
-                tensors = copy_all(batch, device)
+                tensors = copy_in(batch, device)
                 result = call([tensors[name] for name in inputs])
                 return {name: read_out(tensor) for name, tensor in _named(result, "")}
 
@@ -51,8 +52,9 @@ class _Scripted(Program):
         self._path = path
         arguments = torch.jit.load(path, map_location="cpu").forward.schema.arguments[1:]
         required = [argument for argument in arguments if not argument.has_default_value()]
-        if odd := [argument.name for argument in required if str(argument.type) not in ("Tensor", "Optional[Tensor]")]:
-            raise ValueError(f"its argument {odd[0]} is not a tensor")
+        for argument in required:
+            if str(argument.type) not in ("Tensor", "Optional[Tensor]"):
+                raise ValueError(f"its argument {argument.name} is not a tensor")
         self.interface = Interface(dict.fromkeys(argument.name for argument in required), {})
 
     def _callable(self, device: str) -> Callable[[list[torch.Tensor]], Any]:
@@ -77,8 +79,9 @@ class _Exported(Program):
         self._examples = [values[str(name)] for name in program.graph_signature.user_inputs]
         results = [values.get(str(name)) for name in program.graph_signature.user_outputs]
         outputs = _named(pytree.tree_unflatten(results, program.call_spec.out_spec), "")
-        sizes = [value.shape[0] for value in self._examples if value.ndim and isinstance(value.shape[0], torch.SymInt)]
-        most = min((float(program.range_constraints[size.node.expr].upper) for size in sizes), default=float("inf"))
+        first_axes = [value.shape[0] for value in self._examples if value.ndim]
+        dynamic = [size for size in first_axes if isinstance(size, torch.SymInt)]
+        most = min((float(program.range_constraints[size.node.expr].upper) for size in dynamic), default=float("inf"))
         self.interface = Interface(
             {str(name): _tensor(values[str(name)]) for name in program.graph_signature.user_inputs},
             {name: _tensor(value) for name, value in outputs},
@@ -107,11 +110,12 @@ def _tensor(value: torch.Tensor) -> Tensor:
 
 
 def _named(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    """A lone tensor is `output`, those of a tuple `output_0` onwards, and those of a dict keep their keys."""
+    """Names a result's tensors: `output` if there is one, `output_0` onwards in a tuple, and by key in a dict."""
     if isinstance(result, torch.Tensor):
         yield name or "output", result
     elif isinstance(result, Mapping) or hasattr(result, "_asdict"):
-        for key, value in (result if isinstance(result, Mapping) else result._asdict()).items():
+        fields = result if isinstance(result, Mapping) else result._asdict()
+        for key, value in fields.items():
             yield from _named(value, f"{name}_{key}" if name else str(key))
     elif isinstance(result, tuple | list):
         for number, value in enumerate(result):

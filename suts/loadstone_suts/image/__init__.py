@@ -1,1 +1,1 @@
-"""Hugging Face image classifiers."""
+"""Classifies images with Hugging Face checkpoints."""

@@ -1,10 +1,10 @@
-"""The `image` plugin."""
+"""Defines the `image` task, which returns the best classes for each image."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from loadstone import (
     ImageRecipe,
     InputError,
     InputPath,
-    Placement,
     Resources,
     Signature,
     Tensor,
@@ -25,14 +24,22 @@ from loadstone import (
     image_files,
     span,
 )
-from loadstone_suts.hub.base import HubModel, HubOptions
 from loadstone_suts.image.processor import read_recipe
 from loadstone_suts.ranking import rank
+from loadstone_suts.runtimes.network import Calibration, Forward, Head, Network, Probes
+from loadstone_suts.tasks.agreement import poor_correlation
+from loadstone_suts.tasks.base import Task, TaskOptions
 
 _MOST_CALIBRATION_IMAGES = 500
 
 
-class ImageOptions(HubOptions):
+class _Config(TypedDict, total=False):
+    id2label: dict[str, str]
+    num_labels: int
+    num_channels: int
+
+
+class ImageOptions(TaskOptions):
     preprocess: ImageRecipe | None = None
     """An image recipe or its name, in place of the checkpoint's own."""
     end_to_end: bool = False
@@ -47,24 +54,26 @@ class ImageOptions(HubOptions):
     """For int8: one or more folders of images that are not in the evaluation set. Up to 500 are used."""
 
 
-class Image(HubModel):
+class Image(Task):
     """Any Hugging Face image classifier. It ranks the classes itself."""
 
     Options = ImageOptions
     options: ImageOptions
-    architectures = ("ForImageClassification", "ForImageClassificationWithTeacher")
-    head = "classifier"
-    suggestion = "microsoft/resnet-50"
+    head = Head(
+        name="classifier",
+        auto_class="AutoModelForImageClassification",
+        architectures=("ForImageClassification", "ForImageClassificationWithTeacher"),
+        suggestion="microsoft/resnet-50",
+    )
 
     def describe(self) -> Description:
         options = self.options
         names = self._config.get("id2label") or dict.fromkeys(map(str, range(self._config.get("num_labels", 2))), "")
         kept = (min(options.top_k, len(names)),)
-        inputs = (
-            {"image": Tensor(shape=(-1,), dtype="uint8")}
-            if options.end_to_end
-            else {"pixel_values": self._recipe.tensor}
-        )
+        if options.end_to_end:
+            inputs = {"image": Tensor(shape=(-1,), dtype="uint8")}
+        else:
+            inputs = {"pixel_values": self._recipe.tensor}
         outputs = {"classes": Tensor(shape=kept, dtype="int32"), "scores": Tensor(shape=kept)}
         return Description(
             name=options.name,
@@ -82,24 +91,26 @@ class Image(HubModel):
             )
         return super().resources()
 
-    def load(self) -> None:
-        self._weights = fingerprint(self._checkpoint.weights(), self._config)
-        self._open: Callable[[Placement], Callable[[Arrays], Arrays]]
-        if self._runtime == "onnx":
-            from loadstone_suts.image.onnx_runtime import load_onnx
+    def network(self) -> Network:
+        return Network(
+            cache_name="image",
+            checkpoint=self.checkpoint,
+            head=self.head,
+            outputs=("logits",),
+            free_axes={0: "batch"},
+            probes=self._probes,
+            disagreement=poor_correlation,
+            export_settings=(self._recipe.tensor.shape,),
+            image_inputs=("pixel_values",),
+            calibration=self._calibration(),
+        )
 
-            self._open = load_onnx(self._checkpoint, self._weights, self._recipe, self._calibration_files)
-        else:
-            from loadstone_suts.image.torch_runtime import load_torch
-
-            self._open = load_torch(self._checkpoint, self._devices, self.options.precision)
-
-    def fingerprint(self) -> str:
+    def output_settings(self) -> list[object]:
         behaviour = self.options.model_dump(include={"precision", "end_to_end", "top_k", "label_offset"})
-        return fingerprint(self._weights, self._runtime, behaviour, self._recipe.model_dump(), self._calibration_files)
+        return [behaviour, self._recipe.model_dump(), self._calibration_files]
 
-    def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
-        forward, options = self._open(placement), self.options
+    def predictor(self, forward: Forward) -> Forward:
+        options = self.options
 
         def predict(batch: Arrays) -> Arrays:
             if options.end_to_end:
@@ -118,16 +129,37 @@ class Image(HubModel):
             return super().example()
         import PIL.Image
 
-        PIL.Image.new("RGB", (500, 375), "grey").save(file := io.BytesIO(), "JPEG")
+        file = io.BytesIO()
+        PIL.Image.new("RGB", (500, 375), "grey").save(file, "JPEG")
         return {"image": np.frombuffer(file.getvalue(), np.uint8)[None]}
 
     def _decode(self, images: NDArray[Any]) -> NDArray[Any]:
         return np.stack([self._recipe.normalise(self._recipe.pixels(encoded.tobytes())) for encoded in images])
 
+    def _probes(self) -> Probes:
+        noise = np.random.default_rng(0).standard_normal((5, *self._recipe.tensor.shape), np.float32)
+        return Probes(to_export={"pixel_values": noise[:2]}, to_check={"pixel_values": noise[2:]})
+
+    def _calibration(self) -> Calibration | None:
+        if not self._calibration_files:
+            return None
+        recipe = self._recipe
+
+        def read(files: Sequence[Path]) -> Arrays:
+            return {"pixel_values": np.stack([recipe.normalise(recipe.read(file)) for file in files])}
+
+        return Calibration(self._calibration_files, "images", read, recipe.model_dump(), libraries=("pillow",))
+
+    @cached_property
+    def _config(self) -> _Config:
+        return cast(_Config, self.read_config())
+
     @cached_property
     def _recipe(self) -> ImageRecipe:
-        recipe = self.options.preprocess or read_recipe(self._checkpoint)
-        if self._config.get("num_channels") == 1:
+        # The config is read first, so that another kind of checkpoint is refused as that, and not for its recipe.
+        grey = self._config.get("num_channels") == 1
+        recipe = self.options.preprocess or read_recipe(self.checkpoint)
+        if grey:
             recipe = recipe.model_copy(update={"color": "grey"})
         if (recipe.layout, recipe.dtype) != ("chw", "float32"):
             raise InputError("model.preprocess: a Hugging Face classifier takes `layout: chw` and `dtype: float32`.")

@@ -1,8 +1,9 @@
 """Reads a checkpoint's preprocessor_config.json as a recipe, without transformers."""
 
-from typing import Any
+from typing import TypedDict, cast
 
 import numpy as np
+from pydantic import JsonValue
 
 from loadstone import Checkpoint, ImageRecipe, InputError
 
@@ -12,10 +13,30 @@ _METHODS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area"}
 _BY_SHORTER_SIDE = ("ConvNext", "MobileNet", "MobileViT", "CLIP", "Bit", "PoolFormer", "Levit")
 
 
+class _Settings(TypedDict, total=False):
+    """Holds the keys of preprocessor_config.json that bear on the pixels."""
+
+    image_processor_type: str
+    feature_extractor_type: str
+    size: int | dict[str, int]
+    resample: int
+    crop_pct: float
+    do_center_crop: bool
+    crop_size: int | dict[str, int]
+    do_rescale: bool
+    rescale_factor: float
+    rescale_offset: bool
+    do_normalize: bool
+    image_mean: float | list[float]
+    image_std: float | list[float]
+    include_top: bool
+    do_flip_channel_order: bool
+
+
 def read_recipe(checkpoint: Checkpoint) -> ImageRecipe:
-    settings = checkpoint.json("preprocessor_config.json")
+    settings = cast(_Settings, checkpoint.json("preprocessor_config.json"))
     try:
-        return ImageRecipe.model_validate(_geometry(settings) | _values(settings))
+        return ImageRecipe.model_validate(_geometry(settings) | _pixel_values(settings))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{checkpoint.name} has no preprocessor_config.json that amounts to a resize and a centre crop. "
@@ -23,37 +44,46 @@ def read_recipe(checkpoint: Checkpoint) -> ImageRecipe:
         ) from error
 
 
-def _kind(settings: dict[str, Any]) -> str:
+def _kind(settings: _Settings) -> str:
     return settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
 
 
-def _geometry(settings: dict[str, Any]) -> dict[str, Any]:
+def _geometry(settings: _Settings) -> dict[str, JsonValue]:
+    """Returns the recipe's keys for resizing and cropping."""
     kind = _kind(settings)
     size, method = settings["size"], _METHODS[settings.get("resample", 2)]
     if isinstance(size, int):
         size = {"shortest_edge": size} if kind.startswith(_BY_SHORTER_SIDE) else {"height": size, "width": size}
     side = size.get("shortest_edge") or size["height"]
-    if settings.get("crop_pct") and not (kind.startswith("ConvNext") and side >= 384):
+    # From this size up, ConvNext's processor stretches the image and does not crop it.
+    stretched = kind.startswith("ConvNext") and side >= 384
+    if settings.get("crop_pct") and not stretched:
         return {"size": side, "resize": int(side / settings["crop_pct"]), "method": method}
-    if not (settings.get("do_center_crop") and (crop := settings.get("crop_size"))):
-        return {"size": (side, size.get("width", side)), "method": method}
+    crop = settings.get("crop_size")
+    if not crop or not settings.get("do_center_crop"):
+        return {"size": [side, size.get("width", side)], "method": method}
     return {
-        "size": crop if isinstance(crop, int) else (crop["height"], crop["width"]),
+        "size": crop if isinstance(crop, int) else [crop["height"], crop["width"]],
         "resize": side * 256 // 224 if kind.startswith("Levit") else side,
         "keep_aspect": "shortest_edge" in size,
         "method": method,
     }
 
 
-def _values(settings: dict[str, Any]) -> dict[str, Any]:
+def _pixel_values(settings: _Settings) -> dict[str, JsonValue]:
+    """Returns the recipe's keys for normalising and for the order of the channels."""
     step = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     normalised = settings.get("do_normalize", True) and "image_mean" in settings
     # MobileViT's processor saves a mean that it never applies.
-    normalised = normalised and not _kind(settings).startswith("MobileViT")
-    mean, deviation = (settings["image_mean"], settings["image_std"]) if normalised else (0, 1)
+    if normalised and not _kind(settings).startswith("MobileViT"):
+        mean, deviation = np.asarray(settings["image_mean"]), np.asarray(settings["image_std"])
+    else:
+        mean, deviation = np.zeros(3), np.ones(3)
     # EfficientNet's processor may shift by one, and divide by the deviation a second time.
-    mean = np.add(mean, bool(settings.get("rescale_offset")))
-    deviation = np.power(deviation, 1 + bool(settings.get("include_top")))
+    if settings.get("rescale_offset"):
+        mean = mean + 1
+    if settings.get("include_top"):
+        deviation = np.power(deviation, 2)
     return {
         "mean": np.broadcast_to(mean / step, 3).tolist(),
         "scale": np.broadcast_to(deviation / step, 3).tolist(),

@@ -1,1 +1,1 @@
-"""Recommendation models. A sample is one user's request to score some candidate items."""
+"""Holds the recommendation models. A sample is one user with some candidate items to score."""

@@ -1,4 +1,4 @@
-"""The layers that the recommenders share."""
+"""Defines the layers that the recommenders share."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
@@ -11,7 +11,7 @@ from loadstone import Table
 
 
 class Embeddings(nn.Module):
-    """Several tables in one array, so that all their lookups are one kernel."""
+    """Keeps several tables in one array, so that all their lookups are one kernel."""
 
     first_rows: Tensor
 
@@ -22,14 +22,14 @@ class Embeddings(nn.Module):
         self.weight = nn.Parameter(torch.empty(sum(table.rows for table in tables), dim))
         lookups = [table.lookups for table in tables]
         starts = accumulate((table.rows for table in tables), initial=0)
-        index = torch.int32 if len(self.weight) < 2**31 else torch.int64
+        index_type = torch.int32 if len(self.weight) < 2**31 else torch.int64
         first_rows = [start for start, count in zip(starts, lookups, strict=False) for _ in range(count)]
         # Saved with the weights, so that a checkpoint whose tables are cut elsewhere is noticed.
-        self.register_buffer("first_rows", torch.tensor(first_rows, dtype=index, device="cpu"))
-        self._bag_starts = torch.tensor([0, *accumulate(lookups[:-1])], dtype=index, device="cpu")
+        self.register_buffer("first_rows", torch.tensor(first_rows, dtype=index_type, device="cpu"))
+        self._bag_starts = torch.tensor([0, *accumulate(lookups[:-1])], dtype=index_type, device="cpu")
 
     def forward(self, ids: Tensor) -> Tensor:
-        """From [..., all lookups] to [..., tables * dim]."""
+        """Maps [..., all lookups] to [..., tables * dim]."""
         rows, lookups = ids + self.first_rows, ids.shape[-1]
         if lookups == len(self.tables):
             return functional.embedding(rows, self.weight).flatten(-2)
@@ -43,13 +43,15 @@ class Embeddings(nn.Module):
 def mlp(
     inputs: int, widths: Sequence[int], outputs: int = 0, activation: Callable[[], nn.Module] = lambda: nn.ReLU(True)
 ) -> nn.Sequential:
-    """Activated layers of these widths and then, if asked for, a linear one."""
+    """Builds activated layers of these widths and then, if asked for, a linear one."""
     layers = [layer for pair in pairwise([inputs, *widths]) for layer in (nn.Linear(*pair), activation())]
-    return nn.Sequential(*layers, *([nn.Linear(widths[-1], outputs)] if outputs else []))
+    if outputs:
+        layers.append(nn.Linear(widths[-1], outputs))
+    return nn.Sequential(*layers)
 
 
 class CrossLayer(nn.Module):
-    """DCN-v2's low-rank cross."""
+    """Applies DCN-v2's low-rank cross."""
 
     def __init__(self, width: int, rank: int) -> None:
         super().__init__()
@@ -60,7 +62,7 @@ class CrossLayer(nn.Module):
 
 
 class Attention(nn.Module):
-    """How much each step of a history has to do with the candidate. The weights of real steps sum to one."""
+    """Weighs each step of a history by its bearing on the candidate. The weights of real steps sum to one."""
 
     def __init__(self, width: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -73,14 +75,14 @@ class Attention(nn.Module):
 
 
 class AttentionalGru(nn.Module):
-    """DIEN's AUGRU: a GRU whose update gate is scaled by attention, so that a step of weight zero changes nothing."""
+    """Scales a GRU's update gate by attention, so a step of weight zero changes nothing. This is DIEN's AUGRU."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.from_input, self.from_state = nn.Linear(width, 3 * width), nn.Linear(width, 3 * width, bias=False)
 
     def forward(self, projected: Tensor, weights: Tensor) -> Tensor:
-        """`projected` is `from_input` of each step, which a user's candidates can share."""
+        """Returns the last state. `projected` is `from_input` of each step, which a user's candidates can share."""
         width = self.from_state.in_features
         state = projected.new_zeros(len(projected), width)
         for step, weight in zip(projected.unbind(1), weights[..., None].unbind(1), strict=True):

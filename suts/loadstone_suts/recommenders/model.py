@@ -1,4 +1,4 @@
-"""The six recommender plugins: what they take, and which samples they refuse."""
+"""Defines the six recommender plugins: what they take, and which samples they refuse."""
 
 import json
 from collections.abc import Callable
@@ -21,8 +21,17 @@ from loadstone import (
     fingerprint,
     require,
 )
-from loadstone_suts.devices import CPU, find_devices
-from loadstone_suts.recommenders import options as shapes
+from loadstone_suts.recommenders.options import (
+    DienOptions,
+    DinOptions,
+    DlrmOptions,
+    FeatureOptions,
+    MultiTaskOptions,
+    NcfOptions,
+    RecommenderOptions,
+    WideDeepOptions,
+)
+from loadstone_suts.runtimes.devices import CPU, find_devices
 
 # The key in a checkpoint's metadata for the fingerprint of the file that it was trained on.
 TRAINED_ON = "trained_on"
@@ -34,21 +43,23 @@ _MOST_HEADER_BYTES = 1 << 20
 
 
 class Recommender(Model):
-    options: shapes.RecommenderOptions
+    options: RecommenderOptions
     name: ClassVar[str]
     cpu_batch: ClassVar[int] = 256
 
     def describe(self) -> Description:
         options = self.options
-        inputs = {"dense": Tensor(shape=(options.dense,))} if isinstance(options, shapes.FeatureOptions) else {}
+        inputs: dict[str, Tensor | None] = {}
+        if isinstance(options, FeatureOptions):
+            inputs["dense"] = Tensor(shape=(options.dense,))
         for name, limits in self._limits.items():
-            steps = (options.history,) if name == "history" and isinstance(options, shapes.DinOptions) else ()
+            steps = (options.history,) if name == "history" and isinstance(options, DinOptions) else ()
             inputs[name] = Tensor(shape=(*steps, len(limits)), dtype="int32", per_sample=name in _PER_SAMPLE)
-        tasks = options.outputs if isinstance(options, shapes.WideDeepOptions) else 1
+        tasks = options.outputs if isinstance(options, WideDeepOptions) else 1
         scaled = f"The embedding tables are scaled by {options.table_scale:g}, to {self._table_bytes / 1e6:,.0f} MB."
         return Description(
             name=self.name,
-            signature=Signature(inputs={**inputs}, outputs={"probability": Tensor(shape=(tasks,))}),
+            signature=Signature(inputs=inputs, outputs={"probability": Tensor(shape=(tasks,))}),
             tables=options.id_inputs(),
             trained=options.checkpoint is not None,
             calibration=self._training_data(),
@@ -57,7 +68,8 @@ class Recommender(Model):
 
     def resources(self) -> Resources:
         require("models", "torch", "safetensors")
-        options, self._devices = self.options, find_devices(self.options.device)
+        options = self.options
+        self._devices = find_devices(options.device)
         resolved = options.model_dump(include={"precision", "table_scale"})
         return Resources(
             self._devices,
@@ -71,16 +83,16 @@ class Recommender(Model):
         )
 
     def load(self) -> None:
-        from loadstone_suts.recommenders.runtime import Runtime
+        from loadstone_suts.recommenders.loaded import LoadedRecommender
 
-        self._runtime = Runtime(self.options, self._devices)
+        self._loaded = LoadedRecommender(self.options, self._devices)
 
     def fingerprint(self) -> str:
         behaviour = self.options.model_dump(exclude={"device"})
         return fingerprint(self.name, behaviour)
 
     def instance(self, placement: Placement) -> Callable[[Any], Arrays]:
-        predict = self._runtime.instance(placement)
+        predict = self._loaded.instance(placement)
         if placement.device != "cpu":
             # A run's own warm-up may send an accelerator pool nothing.
             example = self.describe().signature.per_item(self.example())
@@ -88,10 +100,10 @@ class Recommender(Model):
         return predict
 
     def feed(self, batch: Arrays) -> Any:
-        return self._runtime.feed(batch)
+        return self._loaded.feed(batch)
 
     def reference(self) -> tuple[Callable[[Arrays], Arrays], float]:
-        return self._runtime.reference(), _TOLERANCES[self.options.precision]
+        return self._loaded.reference(), _TOLERANCES[self.options.precision]
 
     def check(self, sample: Arrays) -> None:
         for name, limits in self._limits.items():
@@ -108,7 +120,9 @@ class Recommender(Model):
 
     def example(self) -> Arrays:
         inputs = self.describe().signature.inputs
-        return {name: item.zeros(1 if item.per_sample else _EXAMPLE_ITEMS) for name, item in inputs.items() if item}
+        return {
+            name: tensor.zeros(1 if tensor.per_sample else _EXAMPLE_ITEMS) for name, tensor in inputs.items() if tensor
+        }
 
     def _training_data(self) -> list[str]:
         # Read by hand, since describing a model needs no extra. `load` reports a file that is not safetensors.
@@ -124,7 +138,7 @@ class Recommender(Model):
 
     @cached_property
     def _limits(self) -> dict[str, NDArray[np.uint32]]:
-        """For each input of ids, the rows of each column's table."""
+        """Maps each input of ids to the number of rows in each column's table."""
         limits = {}
         for name, tables in self.options.id_inputs().items():
             rows, lookups = zip(*tables, strict=True)
@@ -144,32 +158,37 @@ def _real_steps(history: NDArray[Any]) -> NDArray[Any]:
 class Dlrm(Recommender):
     """DLRM, with concatenation, dot-product or DCN-v2 interactions."""
 
-    name, Options = "dlrm", shapes.DlrmOptions
+    name = "dlrm"
+    Options = DlrmOptions
 
 
 class WideDeep(Recommender):
     """Wide & Deep."""
 
-    name, Options = "wide-deep", shapes.WideDeepOptions
+    name = "wide-deep"
+    Options = WideDeepOptions
 
 
 class MultiTaskWideDeep(Recommender):
     """Wide & Deep with a tower for each of several tasks."""
 
-    name, Options = "mt-wide-deep", shapes.MultiTaskOptions
+    name = "mt-wide-deep"
+    Options = MultiTaskOptions
 
 
 class Ncf(Recommender):
     """Neural collaborative filtering (NeuMF)."""
 
-    name, Options = "ncf", shapes.NcfOptions
+    name = "ncf"
+    Options = NcfOptions
     cpu_batch = 1024
 
 
 class Din(Recommender):
     """Deep Interest Network: attention over a user's history."""
 
-    name, Options = "din", shapes.DinOptions
+    name = "din"
+    Options = DinOptions
     # Each item brings its whole history, and larger batches fall out of the cache.
     cpu_batch = 32
 
@@ -177,4 +196,5 @@ class Din(Recommender):
 class Dien(Recommender):
     """Deep Interest Evolution Network: a GRU, attention and an AUGRU over a user's history."""
 
-    name, Options = "dien", shapes.DienOptions
+    name = "dien"
+    Options = DienOptions

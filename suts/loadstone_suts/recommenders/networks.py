@@ -1,14 +1,22 @@
-"""The six architectures. Each takes a batch's inputs by name, and gives a logit for each item and task."""
+"""Defines the six architectures. Each takes a batch's inputs by name, and gives a logit for each item and task."""
 
 import torch
 from torch import Tensor, nn
 
-from loadstone_suts.recommenders import options as shapes
 from loadstone_suts.recommenders.blocks import Attention, AttentionalGru, CrossLayer, Embeddings, mlp
+from loadstone_suts.recommenders.options import (
+    DienOptions,
+    DinOptions,
+    DlrmOptions,
+    MultiTaskOptions,
+    NcfOptions,
+    RecommenderOptions,
+    WideDeepOptions,
+)
 
 
 class Dlrm(nn.Module):
-    def __init__(self, options: shapes.DlrmOptions) -> None:
+    def __init__(self, options: DlrmOptions) -> None:
         super().__init__()
         self.embeddings = Embeddings(options.id_inputs()["sparse"], options.dim)
         self.bottom = mlp(options.dense, options.bottom)
@@ -17,7 +25,8 @@ class Dlrm(nn.Module):
         self.cross = nn.ModuleList(CrossLayer(width, options.cross_rank) for _ in range(layers))
         self._dot = options.interaction == "dot"
         self._vectors = vectors = len(self.embeddings.tables) + 1
-        self.top = mlp(options.dim + vectors * (vectors - 1) // 2 if self._dot else width, options.top, 1)
+        pairs = vectors * (vectors - 1) // 2
+        self.top = mlp(options.dim + pairs if self._dot else width, options.top, 1)
 
     def forward(self, dense: Tensor, sparse: Tensor) -> Tensor:
         bottom = self.bottom(dense)
@@ -33,9 +42,9 @@ class Dlrm(nn.Module):
 
 
 class WideDeep(nn.Module):
-    """With one task, or with a tower for each of several."""
+    """Predicts one task, or has a tower for each of several."""
 
-    def __init__(self, options: shapes.WideDeepOptions) -> None:
+    def __init__(self, options: WideDeepOptions) -> None:
         super().__init__()
         tables = options.id_inputs()["sparse"]
         self.embeddings = Embeddings(tables, options.dim)
@@ -44,7 +53,7 @@ class WideDeep(nn.Module):
         self.top = mlp(options.dense + self.embeddings.width, options.top)
         shared = options.top[-1]
         self.towers = nn.ModuleList(
-            mlp(shared, options.tower, 1) if isinstance(options, shapes.MultiTaskOptions) else nn.Linear(shared, 1)
+            mlp(shared, options.tower, 1) if isinstance(options, MultiTaskOptions) else nn.Linear(shared, 1)
             for _ in range(options.outputs)
         )
 
@@ -55,7 +64,7 @@ class WideDeep(nn.Module):
 
 
 class Ncf(nn.Module):
-    def __init__(self, options: shapes.NcfOptions) -> None:
+    def __init__(self, options: NcfOptions) -> None:
         super().__init__()
         tables = options.id_inputs()
         # A row holds the factorisation branch's vector, then the MLP branch's.
@@ -71,7 +80,7 @@ class Ncf(nn.Module):
 
 
 class Din(nn.Module):
-    def __init__(self, options: shapes.DinOptions, interest: int = 0) -> None:
+    def __init__(self, options: DinOptions, interest: int = 0) -> None:
         super().__init__()
         tables = options.id_inputs()
         self.goods = Embeddings(tables["candidate"], options.dim)
@@ -90,7 +99,9 @@ class Din(nn.Module):
         used = int(real.sum(1).max())
         steps, wanted = self.goods(histories[:, :used].clamp(min=0)), self.goods(candidate)
         features = [wanted, self.interest(wanted, steps, owner, real[owner, :used])]
-        logits: Tensor = self.top(torch.cat(features + ([self.embeddings(sparse)] if self.embeddings else []), 1))
+        if self.embeddings:
+            features.append(self.embeddings(sparse))
+        logits: Tensor = self.top(torch.cat(features, 1))
         return logits
 
     def interest(self, candidate: Tensor, steps: Tensor, owner: Tensor, real: Tensor) -> Tensor:
@@ -100,7 +111,7 @@ class Din(nn.Module):
 
 
 class Dien(Din):
-    def __init__(self, options: shapes.DienOptions) -> None:
+    def __init__(self, options: DienOptions) -> None:
         super().__init__(options, options.hidden)
         self.extractor = nn.GRU(self.goods.width, options.hidden, batch_first=True)
         self.projection = nn.Linear(self.goods.width, options.hidden)
@@ -113,11 +124,11 @@ class Dien(Din):
         return state
 
 
-NETWORKS: dict[type[shapes.RecommenderOptions], type[nn.Module]] = {
-    shapes.DlrmOptions: Dlrm,
-    shapes.WideDeepOptions: WideDeep,
-    shapes.MultiTaskOptions: WideDeep,
-    shapes.NcfOptions: Ncf,
-    shapes.DinOptions: Din,
-    shapes.DienOptions: Dien,
+NETWORKS: dict[type[RecommenderOptions], type[nn.Module]] = {
+    DlrmOptions: Dlrm,
+    WideDeepOptions: WideDeep,
+    MultiTaskOptions: WideDeep,
+    NcfOptions: Ncf,
+    DinOptions: Din,
+    DienOptions: Dien,
 }

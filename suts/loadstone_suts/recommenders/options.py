@@ -1,4 +1,4 @@
-"""Each recommender's shape, and the embedding tables that follow from it."""
+"""Defines each recommender's shape, and the embedding tables that follow from it."""
 
 import math
 from typing import Annotated, Literal, Self, TypeAlias
@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from loadstone import Count, InputFile, Options, Table
-from loadstone_suts.devices import Device
+from loadstone_suts.runtimes.devices import Device
 
 # Scaling a small table saves no memory, and would only make its ids collide.
 _UNSCALED_ROWS = 1000
@@ -39,10 +39,11 @@ class RecommenderOptions(Options):
     """Of the tables and the layers alike."""
 
     def id_inputs(self) -> dict[str, list[Table]]:
-        """For each input that holds ids, the tables that its last axis runs through."""
+        """Maps each input that holds ids to the tables that its last axis runs through."""
         return {}
 
     def table_values(self) -> int:
+        """Counts the numbers that all the embedding tables hold."""
         return self.dim * sum(table.rows for tables in self.id_inputs().values() for table in tables)
 
     def scaled(self, groups: list[TableGroup]) -> list[Table]:
@@ -84,6 +85,7 @@ class DlrmOptions(FeatureOptions):
 
 class WideDeepOptions(FeatureOptions):
     def table_values(self) -> int:
+        # The wide part adds a value to each row for each output.
         return super().table_values() // self.dim * (self.dim + self.outputs)
 
     @property
@@ -135,9 +137,13 @@ class DinOptions(RecommenderOptions):
 
     def id_inputs(self) -> dict[str, list[Table]]:
         goods = self.scaled([TableGroup(rows=self.items), TableGroup(rows=self.categories)])
-        return {"history": goods, "candidate": goods} | ({"sparse": self.scaled(self.tables)} if self.tables else {})
+        inputs = {"history": goods, "candidate": goods}
+        if self.tables:
+            inputs["sparse"] = self.scaled(self.tables)
+        return inputs
 
     def table_values(self) -> int:
+        # The history and the candidate share their tables, so those count once.
         return super().table_values() - self.dim * sum(table.rows for table in self.id_inputs()["history"])
 
 

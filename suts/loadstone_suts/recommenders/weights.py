@@ -15,7 +15,7 @@ _REMEDY = "Use the model section that it was trained with, table_scale included.
 
 
 def build_network(options: RecommenderOptions) -> nn.Module:
-    """On the CPU in fp32, so that a seed gives the same weights on every device."""
+    """Builds the network on the CPU in fp32, so that a seed gives the same weights on every device."""
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(options.seed)
         network = NETWORKS[type(options)](options)
@@ -27,7 +27,7 @@ def build_network(options: RecommenderOptions) -> nn.Module:
 
 
 def _seed(network: nn.Module) -> None:
-    # Large enough for every id to move the answer, so that agreeing answers mean something.
+    # Large enough for every id to move the output, so that agreeing outputs mean something.
     for module in network.modules():
         if isinstance(module, Embeddings):
             reach = 0.5 / max(table.lookups for table in module.tables) ** 0.5
@@ -41,8 +41,8 @@ def _read(path: Path, network: nn.Module) -> None:
     try:
         with safe_open(path, "pt") as file:
             if stray := sorted(wanted.keys() ^ set(file.keys())):
-                fault = "lacks" if stray[0] in wanted else "has a stray"
-                raise InputError(f"{path} {fault} '{stray[0]}', so it is of another architecture. {_REMEDY}")
+                problem = "lacks" if stray[0] in wanted else "has a stray"
+                raise InputError(f"{path} {problem} '{stray[0]}', so it is of another architecture. {_REMEDY}")
             for name, tensor in wanted.items():
                 saved = file.get_tensor(name)
                 if saved.shape != tensor.shape:

@@ -1,29 +1,17 @@
-"""ONNX Runtime sessions for the engine's instances."""
+"""Opens ONNX Runtime sessions, and shares one among the engine's instances."""
 
-import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from loadstone import Arrays, Placement, RunError, Span, add_tracer
-from loadstone_suts.onnx_tracer import read_profile
+from loadstone_suts.runtimes.network import Forward
+from loadstone_suts.runtimes.onnx_tracer import read_profile
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """The quantiser gives advice through the root logger that does not apply to our exports."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def open_session(
-    path: Path, threads: int = 0, device: str = "cpu", outputs: Sequence[str] = ()
-) -> Callable[[Arrays], Arrays]:
+def open_session(path: Path, threads: int = 0, device: str = "cpu", outputs: Sequence[str] = ()) -> Forward:
     return _predictor(_session(path, threads, device), outputs)
 
 
@@ -37,17 +25,19 @@ def _session(path: Path, threads: int, device: str, profile_in: str | None = Non
         options.enable_profiling, options.profile_file_prefix = True, f"{profile_in}/profile"
     # Otherwise the pool spins on after each batch, on cores that LoadGen and the other instances need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    gpu = {"device_id": device.partition(":")[2], "use_tf32": "0"}
-    provider = ("CPUExecutionProvider", {}) if device == "cpu" else ("CUDAExecutionProvider", gpu)
-    session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
-    if provider[0] not in session.get_providers():
+    if device == "cpu":
+        provider, settings = "CPUExecutionProvider", {}
+    else:
+        provider, settings = "CUDAExecutionProvider", {"device_id": device.partition(":")[2], "use_tf32": "0"}
+    session = onnxruntime.InferenceSession(str(path), options, providers=[(provider, settings)])
+    if provider not in session.get_providers():
         raise RunError(f"ONNX Runtime could not start on {device}, and would have used the CPU. Check CUDA and cuDNN")
     # After a provider's failure it would otherwise move to the CPU, in the middle of a run.
     session.disable_fallback()
     return session
 
 
-def _predictor(session: Any, outputs: Sequence[str]) -> Callable[[Arrays], Arrays]:
+def _predictor(session: Any, outputs: Sequence[str]) -> Forward:
     inputs = [tensor.name for tensor in session.get_inputs()]
     outputs = list(outputs) or [tensor.name for tensor in session.get_outputs()]
 
@@ -59,14 +49,15 @@ def _predictor(session: Any, outputs: Sequence[str]) -> Callable[[Arrays], Array
 
 
 class SharedSession:
-    """One session for all instances, so that they share the weights."""
+    """Gives all instances one session, so that they share the weights."""
 
     def __init__(self, path: Path, outputs: Sequence[str] = ()) -> None:
         self._path = path
         self._outputs = outputs
         self._threads = 0
+        self._latest_batch: Arrays | None = None
 
-    def instance(self, placement: Placement) -> Callable[[Arrays], Arrays]:
+    def instance(self, placement: Placement) -> Forward:
         # Each caller works too, so the pool holds only the instances' further threads.
         threads = placement.instances * (placement.threads - 1) + 1
         if threads != self._threads:
@@ -78,17 +69,18 @@ class SharedSession:
         return self._run
 
     def _run(self, batch: Arrays) -> Arrays:
-        self._latest = batch
+        self._latest_batch = batch
         return self._predict(batch)
 
     @contextmanager
     def _traced(self, spans: list[Span]) -> Iterator[None]:
-        """Profiling is fixed when a session is made, so another stands in for the length of the trace."""
+        """Swaps in a profiled session for the length of a trace, since profiling is fixed when a session is made."""
         with tempfile.TemporaryDirectory() as folder:
             session, plain = _session(self._path, self._threads, self._device, folder), self._predict
             self._predict = _predictor(session, self._outputs)
-            if warm_up := getattr(self, "_latest", None):
-                self._predict(warm_up)
+            if self._latest_batch:
+                # This warms the new session up.
+                self._predict(self._latest_batch)
             yield
             self._predict = plain
             spans += read_profile(session)

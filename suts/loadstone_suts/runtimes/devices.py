@@ -1,4 +1,4 @@
-"""The `device` option that models share."""
+"""Defines the `device` option that models share, and finds the devices that it names."""
 
 import re
 import shutil
@@ -9,13 +9,13 @@ from pydantic import AfterValidator
 from loadstone import InputError
 
 
-def _device(text: str) -> str:
+def _known_device(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text.lower()):
         raise ValueError(f"unknown device '{text}'. Write auto, cpu, cuda (every visible GPU) or cuda:N.")
     return text.lower()
 
 
-Device: TypeAlias = Annotated[str, AfterValidator(_device)]
+Device: TypeAlias = Annotated[str, AfterValidator(_known_device)]
 CPU = ("cpu",)
 
 

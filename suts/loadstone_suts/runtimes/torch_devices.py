@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from loadstone import Arrays, Placement, span
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
-def settle_on(placement: Placement) -> None:
-    """Call this on the instance's own thread, which the current stream belongs to."""
+
+def set_up_thread(placement: Placement) -> None:
+    """Sets the thread count and, on a GPU, gives the calling thread its own stream. Call it in each instance."""
     torch.set_num_threads(placement.threads)
     if placement.device != "cpu":
         torch.cuda.set_stream(torch.cuda.Stream(placement.device))
@@ -26,7 +28,7 @@ def read_out(tensor: torch.Tensor) -> NDArray[Any]:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
 
 
-def copy_all(arrays: Arrays, device: str) -> dict[str, torch.Tensor]:
+def copy_in(arrays: Arrays, device: str) -> dict[str, torch.Tensor]:
     with span("copy in"):
         tensors = {
             name: torch.from_numpy(array if array.flags.writeable else array.copy()) for name, array in arrays.items()

@@ -1,26 +1,31 @@
-"""Dynamic int8 for a transformer's matrix products."""
+"""Quantises an ONNX file to int8."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from loadstone import Arrays
-from loadstone_suts.onnx_sessions import open_session, quietly
+from loadstone_suts.runtimes.onnx_sessions import open_session
 
 # A tensor whose largest channel is this many times its median one is worth an extra multiplication.
 _OUTLIER_RATIO = 12
 
 
-def quantise(source: Path, target: Path, probe: Arrays) -> None:
+def write_dynamic_int8(source: Path, target: Path, probe: Arrays) -> None:
+    """Quantises the matrix products, whose inputs are then scaled afresh for each batch."""
     model = onnx.load(source)
-    _tame_outliers(model, probe, scratch=target)
-    with quietly():
-        # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums and the answers are noise.
+    _shrink_outliers(model, probe, scratch=target)
+    with _quietly():
+        # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums and the outputs are noise.
         quantize_dynamic(
             model,
             target,
@@ -31,8 +36,38 @@ def quantise(source: Path, target: Path, probe: Arrays) -> None:
         )
 
 
-def _tame_outliers(model: onnx.ModelProto, probe: Arrays, scratch: Path) -> None:
-    """Shrink a product's outsize input channels and grow the matching weights, which leaves it unchanged.
+def write_static_int8(source: Path, target: Path, batches: Iterator[Arrays]) -> None:
+    """Quantises with fixed scales, which are measured on these batches."""
+    model = onnx.load(source)
+    operators = [node.op_type for node in model.graph.node]
+    # A transformer's residual sums have outliers that int8 cannot hold, so only its products are quantised.
+    convolutional = operators.count("Conv") > operators.count("MatMul")
+    with _quietly():
+        # Without reduce_range, per-channel weights overflow AVX2's 16-bit sums.
+        quantize_static(
+            model,
+            target,
+            SimpleNamespace(get_next=lambda: next(batches, None)),
+            op_types_to_quantize=None if convolutional else ["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+        )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silences the root logger, through which the quantiser gives advice that does not apply to our exports."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _shrink_outliers(model: onnx.ModelProto, probe: Arrays, scratch: Path) -> None:
+    """Shrinks a product's outsize input channels and grows the matching weights, which leaves it unchanged.
 
     An activation gets one int8 scale, so a few huge channels would leave the others almost no levels.
     """
@@ -61,6 +96,7 @@ def _tame_outliers(model: onnx.ModelProto, probe: Arrays, scratch: Path) -> None
 
 
 def _channel_peaks(model: onnx.ModelProto, names: list[str], probe: Arrays, scratch: Path) -> dict[str, NDArray[Any]]:
+    """Returns the largest magnitude that each channel of each named tensor reaches on the probe."""
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)
     onnx.save(model, scratch)
     del model.graph.output[len(model.graph.output) - len(names) :]

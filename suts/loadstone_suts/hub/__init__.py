@@ -1,1 +1,0 @@
-"""What the models that come from Hugging Face checkpoints share."""

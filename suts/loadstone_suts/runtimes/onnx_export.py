@@ -1,0 +1,48 @@
+"""Exports a network from PyTorch to an ONNX file in fp32."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+
+from loadstone import Arrays, InputError
+from loadstone_suts.runtimes import pytorch
+from loadstone_suts.runtimes.network import Network, Probes
+
+_log = logging.getLogger("loadstone")
+
+
+def export(network: Network, probes: Probes, file: Path) -> Arrays:
+    """Writes the file, and returns the original's outputs for `probes.to_check`."""
+    module = pytorch.read_pretrained(network.checkpoint, network.head, dtype=torch.float32, attn_implementation="eager")
+    inputs = list(probes.to_export)
+    _log.info("Exporting the model to ONNX. This happens once.")
+
+    class Positional(torch.nn.Module):
+        """Takes and returns tuples, as the exporter needs."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = module
+
+        def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            result = self.network(**dict(zip(inputs, tensors, strict=True)))
+            return tuple(result[name] for name in network.outputs)
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                Positional().eval(),
+                tuple(torch.tensor(array) for array in probes.to_export.values()),
+                str(file),
+                input_names=inputs,
+                output_names=list(network.outputs),
+                dynamic_axes=dict.fromkeys([*inputs, *network.outputs], network.free_axes),
+                opset_version=17,
+                dynamo=False,
+            )
+    except RuntimeError as error:
+        reason = str(error).strip().split("\n")[0]
+        raise InputError(f"this model cannot be exported to ONNX ({reason}). Set model.runtime: torch.") from error
+    return pytorch.run(network, module, probes.to_check, "cpu")
