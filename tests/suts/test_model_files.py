@@ -89,7 +89,7 @@ def test_every_ordinary_type(dtype, device):
 
 def test_a_model_with_a_signature_needs_no_data_set_and_the_shapes_are_printed():
     model = save_onnx("(float[4] x, int64[2,L] ids) => (float y) { y = ReduceSum<keepdims=0>(x) }")
-    done = cli("run", write_config({"model": model}), "--duration", "100ms")
+    done = cli("run", write_config({"model": model}), "--duration", "0s")
     assert done.returncode == 0 and "A request holds x float32 [4], ids int64 [2, 64]." in done.stderr
 
 

@@ -64,7 +64,7 @@ def config(shape="dot", **sections):
     return {
         "dataset": {"kind": "recommendation", "count": 40, "items": {"law": "normal", "mean": 20, "deviation": 8}},
         "model": {**SHAPES[shape], "device": "cpu"},
-        "scenarios": {"Offline": {"min_duration": "200ms"}},
+        "scenarios": {"Offline": {"min_duration": "0s"}},
         **sections,
     }
 

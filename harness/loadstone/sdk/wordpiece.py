@@ -32,7 +32,7 @@ class WordPiece(BaseModel, frozen=True):
         if text := checkpoint.tokenizer_json():
             tokenizer = _load_wordpiece(text, checkpoint)
             ids, normalizer = tokenizer.get_vocab(with_added_tokens=False), tokenizer.normalizer
-            vocabulary = sorted(ids, key=ids.get)
+            vocabulary = sorted(ids, key=lambda token: ids[token])
         elif listing := checkpoint.file("vocab.txt"):
             vocabulary, normalizer = listing.read_text("utf-8-sig").removesuffix("\n").split("\n"), None
         else:
