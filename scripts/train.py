@@ -3,7 +3,6 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from loadstone_suts.recommenders.weights import build_network
 _CRITEO = {"tables": [{"count": 26, "rows": 4000}], "dim": 16, "dense": 13, "top": [128, 64]}
 _BEHAVIOUR = {"items": 65536, "categories": 2048, "history": 20, "dim": 16, "top": [64, 32], "attention": [32, 16]}
 # Each model's data set and shape.
-RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+RECIPES: dict[str, tuple[str, dict[str, object]]] = {
     "dlrm": ("criteo", {**_CRITEO, "bottom": [64, 16], "interaction": "concat"}),
     "wide-deep": ("criteo", _CRITEO),
     "mt-wide-deep": ("criteo", {**_CRITEO, "tower": [32]}),
@@ -27,7 +26,7 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "din": ("behaviour", _BEHAVIOUR),
     "dien": ("behaviour", {**_BEHAVIOUR, "hidden": 32}),
 }
-# What keeps training within a minute, whatever the file's size.
+# These limits keep training within a minute, whatever the file's size.
 _TRAINING_DATA = {
     "criteo": {"limit": 200_000},
     "movielens": {"limit": 1000, "negatives": 2},
@@ -37,7 +36,7 @@ _MOST_STEPS = 600
 
 
 def train(kind: str, data: Path, out: Path) -> Path:
-    """Returns the config."""
+    """Trains the model into `out`, and returns the config that scores it."""
     data_kind, shape = RECIPES[kind]
     dataset = {"kind": data_kind, "path": str(data.absolute())}
     sections = {"dataset": {**dataset, "split": "train", **_TRAINING_DATA[data_kind]}, "model": {"kind": kind, **shape}}
@@ -53,8 +52,11 @@ def train(kind: str, data: Path, out: Path) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     digest = loadstone.fingerprint(getattr(rows, "file", data))
     save_file(network.state_dict(), out / "model.safetensors", {TRAINED_ON: digest})
+    held_out = {**dataset, "split": "test"}
+    if data_kind == "behaviour":
+        held_out["limit"] = 2000
     scoring = {
-        "dataset": {**dataset, "split": "test", **({"limit": 2000} if data_kind == "behaviour" else {})},
+        "dataset": held_out,
         "model": {"kind": kind, **shape, "checkpoint": "model.safetensors"},
         "mode": "both",
     }
@@ -63,7 +65,7 @@ def train(kind: str, data: Path, out: Path) -> Path:
 
 
 def _fit(network: torch.nn.Module, inputs: dict[str, torch.Tensor], labels: torch.Tensor) -> torch.nn.Module:
-    """One pass. More would only overfit sets this small."""
+    """Trains for one pass. More would only overfit sets this small."""
     torch.manual_seed(0)
     # The batches are too small to gain from more, and on a busy machine threads would wait for each other.
     torch.set_num_threads(1)

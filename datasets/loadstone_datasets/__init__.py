@@ -1,1 +1,1 @@
-"""Data set plugins and their scorers."""
+"""Holds the data set plugins and their scorers."""

@@ -8,7 +8,7 @@ from loadstone import Arrays, InputError
 
 
 def pick_output(outputs: Arrays, name: str, *, text: bool = False) -> NDArray[Any]:
-    """The output of this name, or else the only one, or else the only one of the kind that is wanted."""
+    """Returns the output of this name, or else the only one, or else the only one of the kind that is wanted."""
     if name in outputs:
         return outputs[name]
     if len(outputs) == 1:

@@ -1,4 +1,4 @@
-"""The file of answers beside the accuracy log."""
+"""Writes the file of predictions beside the accuracy log."""
 
 import json
 from pathlib import Path

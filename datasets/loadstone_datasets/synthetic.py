@@ -1,4 +1,4 @@
-"""Seeded random inputs."""
+"""Generates seeded random inputs as the `synthetic` data set."""
 
 import math
 from typing import Any

@@ -128,6 +128,11 @@ def test_a_list_in_a_jsonl_file_is_one_request_only_on_one_line(text, count):
     assert len(opened(Requests, "r.jsonl")) == count
 
 
+def test_a_comma_on_its_own_line_is_part_of_a_list_of_requests():
+    Path("r.json").write_text('[\n{"x": 1}\n,\n{"x": 2}\n]')
+    assert len(opened(Requests, "r.json")) == 2
+
+
 def test_text_that_the_terminal_cannot_show_is_escaped():
     Path("d.jsonl").write_text('{"x": "caf\\u00e9", "t": "tea"}')
     config = synthetic(dataset={"kind": "jsonl", "path": "d.jsonl", "expected": {"x": "t"}}, mode="accuracy")

@@ -76,6 +76,13 @@ def test_movielens_holds_out_each_users_latest_film():
     assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
 
 
+@pytest.mark.parametrize("separator", ["::", "\t", ";", "  ", '","'])
+def test_movielens_ratings_with_other_separators(separator):
+    rows = [separator.join(row.split()) for row in ["user film stars time", "7 10 4 200", "7 30 3.5 100", "9 20 5 1"]]
+    ratings = "\n".join(f'"{row}"' if '"' in row else row for row in rows)
+    assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
+
+
 def test_a_history_ends_before_its_candidate():
     Path("data_item2attributes.json").write_text('{"3": [1, 4]}')
     data = opened(DIN, "1 5 4 3 9\n2 7 8\n", kind="behaviour", negatives=30)
@@ -92,11 +99,12 @@ def test_a_history_ends_before_its_candidate():
         (DLRM, "criteo", gzip.compress(ROW.encode())[:-9], "not a whole gzip file"),
         (NCF, "criteo", ROW, "describes no such tables"),
         (NCF, "movielens", "1,2,3,4\n1,two,3,4\n", "data:2: cannot read"),
+        (NCF, "movielens", "1,2,3,4\nuser2,2,3,4\n", "data:2: cannot read"),
         (NCF, "movielens", "1,2,3,4\n2,2,3,4\n3,2,3,4\n", "Raise model.users"),
         (DIN, "behaviour", "1 5 4\n2 7\n", "data:2: the history is empty"),
         (DIN, "behaviour", "1 2;1 1;20;1;0\n", "data:1: the id 20 is outside"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_malformed_file_is_named_with_its_line(model, kind, content, fault):
     with pytest.raises(InputError, match=fault):

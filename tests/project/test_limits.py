@@ -4,7 +4,7 @@ import gzip
 import resource
 import struct
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -98,5 +98,5 @@ def test_a_mangled_file_is_read_or_refused(name, edits):
     for place, length, inserted in edits:
         content[place % len(content) : place % len(content) + length] = inserted
     Path("mangled").write_bytes(content)
-    with suppress(*[InputError] * bool(edits)):
+    with suppress(InputError) if edits else nullcontext():
         assert read(Path("mangled")) is not None

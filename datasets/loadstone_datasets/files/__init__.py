@@ -1,1 +1,1 @@
-"""A user's own arrays, from JSON Lines or npz."""
+"""Reads a user's own files: JSON Lines, npz, TFRecord and ready-made requests."""

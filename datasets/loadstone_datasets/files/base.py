@@ -1,4 +1,4 @@
-"""What the file data sets share: which keys are inputs, their types, and scoring against the other keys."""
+"""Decides which keys of a data file are inputs and what their types are, and scores against the other keys."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from loadstone_datasets.files.labels import Labels
 from loadstone_datasets.spread import spread
 
 # For each key, an array for each sample.
-Table: TypeAlias = Mapping[str, Sequence[NDArray[Any]] | NDArray[Any]]
+Columns: TypeAlias = Mapping[str, Sequence[NDArray[Any]] | NDArray[Any]]
 
 _USUAL_LABELS = ("label", "labels")
 
@@ -40,70 +40,60 @@ class FileOptions(Options):
     """How far an output may be from its expected value: this much, plus this share of the value."""
 
     @model_validator(mode="after")
-    def _one_kind_of_truth(self) -> Self:
+    def _labels_or_expected(self) -> Self:
         if self.labels and self.expected:
             raise ValueError("has both `labels` and `expected`. Keep one.")
         return self
 
 
 class FileDataset(Dataset):
+    """Serves the samples of a file that holds an array for each key and sample. A subclass reads the format."""
+
     Options = FileOptions
     options: FileOptions
     json_outputs = True
 
     @abstractmethod
-    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
-        """Text that is not `needed` may be left out. `any_input` says that no signature lists the inputs."""
+    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
+        """Reads the file, perhaps without text that is not `needed`. With `any_input`, the model lists no inputs."""
 
     @abstractmethod
-    def place(self, row: int) -> str: ...
+    def place(self, row: int) -> str:
+        """Says where a row is in the file, for error messages."""
 
     def default_type(self, name: str, model: Description) -> str | None:
-        """The type for an input that `inputs` leaves open. None keeps the file's."""
+        """Returns the type for an input that `inputs` leaves open. None keeps the file's."""
         return None
 
     def open(self, model: Description) -> None:
         options = self.options
-        truth_keys = [options.labels] if options.labels else options.expected.values() or _USUAL_LABELS
-        named = [*truth_keys, *options.inputs]
-        self._table = self.read({*named, *model.signature.inputs}, any_input=not model.signature.inputs)
-        usual = (key for key in _USUAL_LABELS if key in self._table and key not in model.signature.inputs)
-        self._labels = options.labels or (None if options.expected else next(usual, None))
-        truths = [self._labels] if self._labels else list(options.expected.values())
-        for key in [*truths, *options.inputs]:
-            if key not in self._table:
-                raise InputError(f"`dataset` names the key '{key}', but {options.path} has {list(self._table)}.")
+        named = [*self._possible_scoring_keys(), *options.inputs]
+        self._columns = self.read({*named, *model.signature.inputs}, any_input=not model.signature.inputs)
+        label_key = self._label_key(model)
+        scoring_keys = [label_key] if label_key else list(options.expected.values())
+        for key in [*scoring_keys, *options.inputs]:
+            if key not in self._columns:
+                raise InputError(f"`dataset` names the key '{key}', but {options.path} has {list(self._columns)}.")
         self._types = {
             name: self._declared(name, "dtype") or self.default_type(name, model)
-            for name in self._table
-            if name not in truths
+            for name in self._columns
+            if name not in scoring_keys
         }
         if not self._types:
             raise InputError(
-                f"{options.path} has no inputs besides {truths}. Add a key for each of the model's inputs."
+                f"{options.path} has no inputs besides {scoring_keys}. Add a key for each of the model's inputs."
             )
-        self._rows = spread(range(len(next(iter(self._table.values())))), options.limit, "samples", self.warn)
-        self._truth: Labels | Matcher | None = None
-        if self._labels:
+        self._rows = spread(range(len(next(iter(self._columns.values())))), options.limit, "samples", self.warn)
+        self._scorer: Labels | Matcher | None = None
+        if label_key:
             self.metrics, self.outputs = classification.METRICS, (classification.OUTPUT,)
-            dtype = None if np.asarray(self._table[self._labels][0]).dtype.hasobject else "int64"
-            classes = [self._typed(self._labels, row, dtype) for row in self._rows]
-            self._truth = Labels(classes, options.class_output, self.warn)
-            for index, labels in enumerate(self._truth.classes):
-                if len(labels) not in (
-                    1,
-                    *(len(self._table[name][self._rows[index]][..., None]) for name in self._types),
-                ):
-                    raise InputError(
-                        f"{self.locate(index)}: '{self._labels}' holds {len(labels)} values. Give each item one class "
-                        "number, not a one-hot row, or score against dataset.expected."
-                    )
+            self._scorer = self._read_labels(label_key)
         elif options.expected:
             self.metrics, self.outputs = (MATCH,), tuple(options.expected)
             expected = {
                 name: [self._typed(key, row, None) for row in self._rows] for name, key in options.expected.items()
             }
-            self._truth = Matcher(expected, options.tolerance, self.locate, self.warn)
+            self._scorer = Matcher(expected, options.tolerance, self.locate, self.warn)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -113,9 +103,10 @@ class FileDataset(Dataset):
         for name, dtype in self._types.items():
             array, shape = self._typed(name, self._rows[index], dtype), self._declared(name, "shape")
             # With a declared shape, one more axis can only count items.
-            sample[name] = array = (
-                array if self.options.batched or (shape is not None and array.ndim == len(shape) + 1) else array[None]
-            )
+            has_item_axis = self.options.batched or (shape is not None and array.ndim == len(shape) + 1)
+            if not has_item_axis:
+                array = array[None]
+            sample[name] = array
             if shape is not None and not self.options.inputs[name].fits(array.shape[1:]):
                 raise InputError(
                     f"{self.locate(index)}: '{name}' has the shape {list(array.shape[1:])}, but dataset.inputs "
@@ -128,14 +119,14 @@ class FileDataset(Dataset):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         try:
-            return self._truth.reply(index, outputs) if self._truth else super().reply(index, outputs)
+            return self._scorer.reply(index, outputs) if self._scorer else super().reply(index, outputs)
         except InputError as error:
             raise InputError(f"{self.locate(index)}: {error}") from error
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        if self._truth:
-            return self._truth.score(replies)
-        self.warn(f"Nothing was scored. Name one of {list(self._table)} in dataset.labels or dataset.expected.")
+        if self._scorer:
+            return self._scorer.score(replies)
+        self.warn(f"Nothing was scored. Name one of {list(self._columns)} in dataset.labels or dataset.expected.")
         return {}
 
     def fingerprint(self) -> str:
@@ -143,12 +134,38 @@ class FileDataset(Dataset):
         options = self.options.model_dump(mode="json", exclude={"path", "class_output"})
         return fingerprint(self.options.path, options)
 
+    def _possible_scoring_keys(self) -> Collection[str]:
+        if self.options.labels:
+            return [self.options.labels]
+        return self.options.expected.values() or _USUAL_LABELS
+
+    def _label_key(self, model: Description) -> str | None:
+        if self.options.labels:
+            return self.options.labels
+        if self.options.expected:
+            return None
+        return next((key for key in _USUAL_LABELS if key in self._columns and key not in model.signature.inputs), None)
+
+    def _read_labels(self, key: str) -> Labels:
+        dtype = None if np.asarray(self._columns[key][0]).dtype.hasobject else "int64"
+        labels = Labels([self._typed(key, row, dtype) for row in self._rows], self.options.class_output, self.warn)
+        for row, classes in zip(self._rows, labels.classes, strict=True):
+            # Any input's first axis may count the items. The added axis gives a lone value the length 1.
+            item_counts = [len(self._columns[name][row][..., None]) for name in self._types]
+            if len(classes) not in (1, *item_counts):
+                raise InputError(
+                    f"{self.place(row)}: '{key}' holds {len(classes)} values. Give each item one class "
+                    "number, not a one-hot row, or score against dataset.expected."
+                )
+        return labels
+
     def _declared(self, name: str, field: str) -> Any:
+        """Returns an input's `shape` or `dtype` if `dataset.inputs` gives it, and otherwise None."""
         tensor = self.options.inputs.get(name)
         return getattr(tensor, field) if tensor and field in tensor.model_fields_set else None
 
     def _typed(self, name: str, row: int, dtype: str | None) -> NDArray[Any]:
-        array = np.asarray(self._table[name][row])
+        array = np.asarray(self._columns[name][row])
         try:
             if array.dtype.hasobject and dtype not in (None, "bytes"):
                 raise InputError(f"'{name}' is text, which {dtype} cannot hold.")

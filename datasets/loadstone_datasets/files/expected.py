@@ -1,4 +1,4 @@
-"""Replies and the `match` score for a file that holds each sample's expected outputs."""
+"""Makes the replies and the `match` score for a file that holds each sample's expected outputs."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +21,10 @@ class _Mismatch(NamedTuple):
 
 
 class Matcher:
-    """The reply is the outputs' values as float64 or, where those cannot hold what is expected, as a JSON list."""
+    """Compares outputs with their expected values.
+
+    The reply is the outputs' values as float64 or, where that cannot hold what is expected, as a JSON list.
+    """
 
     def __init__(
         self,
@@ -50,18 +53,18 @@ class Matcher:
 
     def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
         found = {index: self._mismatch(index, reply) for index, reply in replies}
-        faults = {index: fault for index, fault in found.items() if fault}
-        if faults:
-            first = min(faults)
-            example = f"The first, {self._locate(first)}, {faults[first].description}."
-            if sum(fault.wrong_count for fault in faults.values()) == len(found):
+        mismatches = {index: mismatch for index, mismatch in found.items() if mismatch}
+        if mismatches:
+            first = min(mismatches)
+            example = f"The first, {self._locate(first)}, {mismatches[first].description}."
+            if sum(mismatch.wrong_count for mismatch in mismatches.values()) == len(found):
                 self._warn(
                     f"Nothing was scored, because no answer has as many values as were expected. {example} "
                     "Check that dataset.expected names the right output and key."
                 )
                 return {}
-            self._warn(f"{len(faults):,} of {len(found):,} answers were not as expected. {example}")
-        return {MATCH.name: 100 * (len(found) - len(faults)) / len(found)} if found else {}
+            self._warn(f"{len(mismatches):,} of {len(found):,} answers were not as expected. {example}")
+        return {MATCH.name: 100 * (len(found) - len(mismatches)) / len(found)} if found else {}
 
     def _mismatch(self, index: int, reply: bytes) -> _Mismatch | None:
         expected = {name: np.ravel(column[index]) for name, column in self._expected.items()}

@@ -1,4 +1,4 @@
-"""The `jsonl` plugin."""
+"""Reads a JSON Lines file of arrays as the `jsonl` data set."""
 
 import base64
 import json
@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from loadstone import Description, InputError, read_lines
-from loadstone_datasets.files.base import FileDataset, FileOptions, Table
+from loadstone_datasets.files.base import Columns, FileDataset, FileOptions
 
 _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
-# What bytes of another encoding, and half of an escaped pair, are read as.
+# JSON can escape half of a surrogate pair, which is not a character.
 _NOT_UNICODE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -30,29 +31,30 @@ class JsonLines(FileDataset):
     Options = JsonLinesOptions
     options: JsonLinesOptions
 
-    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
+    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
         path = self.options.path
-        table: dict[str, list[NDArray[Any]]] = {}
+        columns: dict[str, list[NDArray[Any]]] = {}
         self._lines: list[int] = []
         for number, text in read_lines(path):
-            place, record = f"{path}:{number}", _parse(f"{path}:{number}", text)
+            place = f"{path}:{number}"
+            record = _parse(place, text)
             if not self._lines:
                 skipped = self._left_out(record, needed, any_input=any_input)
-                table = {key: [] for key in record if key not in skipped}
-            if record.keys() - skipped != table.keys():
+                columns = {key: [] for key in record if key not in skipped}
+            if record.keys() - skipped != columns.keys():
                 raise InputError(
-                    f"{place}: the keys are {list(record)}, but the first line has {list(table)}. Make them alike."
+                    f"{place}: the keys are {list(record)}, but the first line has {list(columns)}. Make them alike."
                 )
-            for key, column in table.items():
+            for key, column in columns.items():
                 column.append(_array(place, key, record[key]))
                 if column[-1].dtype.hasobject != column[0].dtype.hasobject:
                     raise InputError(
                         f"{place}: '{key}' is text on one line and numbers on another. Leave numbers unquoted."
                     )
             self._lines.append(number)
-        if not table:
+        if not columns:
             raise InputError(f"{path} holds no arrays. {_FORM}")
-        return table
+        return columns
 
     def place(self, row: int) -> str:
         return f"{self.options.path}:{self._lines[row]}"
@@ -61,13 +63,13 @@ class JsonLines(FileDataset):
         # Where the model declares types, the binding casts to them from the full precision.
         if model.signature.inputs and all(model.signature.inputs.values()):
             return None
-        kinds = {array.dtype.kind for array in self._table[name]}
+        kinds = {array.dtype.kind for array in self._columns[name]}
         if kinds <= {"b", "O"}:
             return None
         return self.options.default_float_type if "f" in kinds else self.options.default_int_type
 
-    def _left_out(self, record: dict[str, Any], needed: Collection[str], *, any_input: bool) -> set[str]:
-        """The keys that are no inputs, such as an id or a comment that the model's signature does not name."""
+    def _left_out(self, record: dict[str, JsonValue], needed: Collection[str], *, any_input: bool) -> set[str]:
+        """Returns the keys that are not inputs, such as an id or a comment that the model's signature does not name."""
         spare = {key: value for key, value in record.items() if key not in needed}
         objects = [key for key, value in spare.items() if isinstance(value, dict) and not _is_base64(value)]
         texts = [key for key, value in spare.items() if _is_text(value) and not any_input]
@@ -86,22 +88,22 @@ class JsonLines(FileDataset):
         return {*objects, *texts}
 
 
-def _parse(place: str, text: str) -> dict[str, Any]:
+def _parse(place: str, text: str) -> dict[str, JsonValue]:
     try:
         record = json.loads(text)
     except (ValueError, RecursionError) as error:
-        fault = (
+        reason = (
             f"{error.msg} at column {error.colno}"
             if isinstance(error, json.JSONDecodeError)
             else "it is too deep or long"
         )
-        raise InputError(f"{place}: not valid JSON ({fault}). {_FORM}") from error
+        raise InputError(f"{place}: not valid JSON ({reason}). {_FORM}") from error
     if not isinstance(record, dict):
         raise InputError(f"{place}: not an object. {_FORM}")
     return record
 
 
-def _is_text(value: Any) -> bool:
+def _is_text(value: JsonValue) -> bool:
     return isinstance(value, str) or (
         isinstance(value, list)
         and bool(value)
@@ -113,7 +115,7 @@ def _is_number(text: str) -> bool:
     return text.strip().lstrip("-").replace(".", "", 1).isdecimal()
 
 
-def _array(place: str, key: str, values: Any) -> NDArray[Any]:
+def _array(place: str, key: str, values: JsonValue) -> NDArray[Any]:
     try:
         array = np.array(values)
     except ValueError:
@@ -130,12 +132,12 @@ def _array(place: str, key: str, values: Any) -> NDArray[Any]:
     return array
 
 
-def _is_base64(value: Any) -> bool:
+def _is_base64(value: JsonValue) -> bool:
     return isinstance(value, dict) and value.keys() == {"b64"}
 
 
 def _strings(leaves: NDArray[Any]) -> NDArray[Any] | None:
-    """Text as UTF-8, and `{"b64": ...}` as its bytes. None if there is anything else."""
+    """Encodes text as UTF-8 and decodes `{"b64": ...}`. Returns None if there is anything else."""
     try:
         texts = [
             base64.b64decode(leaf["b64"], validate=True) if _is_base64(leaf) else leaf.encode() for leaf in leaves.flat

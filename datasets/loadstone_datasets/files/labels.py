@@ -1,4 +1,4 @@
-"""Replies and scores for a file that holds each item's class, as a number or a name."""
+"""Makes and scores the replies for a file that holds each item's class, as a number or a name."""
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +15,8 @@ _UNKNOWN_NAME = -1
 
 
 class Labels:
+    """Compares a classifier's outputs with each item's label."""
+
     def __init__(self, labels: Sequence[NDArray[Any]], class_output: ClassOutput, warn: Callable[[str], None]) -> None:
         """`labels` has an array for each sample. Names are numbered in the order that they first appear."""
         self._warn = warn
@@ -23,7 +25,7 @@ class Labels:
         if is_text(labels[0]):
             names = [_names(array) for array in labels]
             self.classes = [[self._ids.setdefault(name, len(self._ids)) for name in sample] for sample in names]
-            self._warn_of_near_twins()
+            self._warn_of_similar_names()
         else:
             self.classes = [array.ravel().tolist() for array in labels]
         self._ranker = Ranker("ids" if self._ids else class_output, warn)
@@ -42,7 +44,9 @@ class Labels:
         return self._ranker.reply(index, outputs)
 
     def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
-        indices, ranks, labels = list[int](), Ranks(), list[int]()
+        indices: list[int] = []
+        ranks: Ranks = []
+        labels: list[int] = []
         for index, reply in replies:
             indices.append(index)
             labels += self.classes[index]
@@ -57,15 +61,17 @@ class Labels:
             return {}
         return top_shares(ranks, labels)
 
-    def _warn_of_near_twins(self) -> None:
+    def _warn_of_similar_names(self) -> None:
         seen: dict[str, str] = {}
         for name in self._ids:
-            twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-            if twin != name:
-                self._warn(f"The labels {twin!r} and {name!r} count as two classes. If they are one, spell them alike.")
+            first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if first != name:
+                self._warn(
+                    f"The labels {first!r} and {name!r} count as two classes. If they are one, spell them alike."
+                )
                 return
 
 
 def _names(array: NDArray[Any]) -> list[str]:
-    """Surrounding spaces, and how an accent is encoded, are no part of a class's name."""
+    """Returns class names without surrounding spaces, and with each accent encoded in one way."""
     return [unicodedata.normalize("NFC", text).strip() for text in as_texts(OUTPUT, array)]

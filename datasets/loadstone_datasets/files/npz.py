@@ -1,4 +1,4 @@
-"""The `npz` plugin."""
+"""Reads a NumPy archive as the `npz` data set."""
 
 import zipfile
 import zlib
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import InputError
-from loadstone_datasets.files.base import FileDataset, Table
+from loadstone_datasets.files.base import Columns, FileDataset
 from loadstone_datasets.outputs import is_text
 
 _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting samples."
@@ -18,38 +18,38 @@ _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting s
 class Npz(FileDataset):
     """A NumPy archive: the keys are input names, and axis 0 counts samples."""
 
-    def read(self, needed: Collection[str], *, any_input: bool) -> Table:
+    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
         path = self.options.path
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not an npz archive. {_FORM}")
         with np.load(path, allow_pickle=False) as archive:
             arrays = {key: self._array(archive, key) for key in archive}
-        spare = [key for key, array in arrays.items() if is_text(array) and key not in needed]
+        unneeded_text = [key for key, array in arrays.items() if is_text(array) and key not in needed]
         numbers = [array for array in arrays.values() if not is_text(array)]
-        lengths = {array.shape[:1] for array in numbers or [arrays[key] for key in arrays if key not in spare]}
-        table = {}
+        lengths = {array.shape[:1] for array in numbers or [arrays[key] for key in arrays if key not in unneeded_text]}
+        columns = {}
         for key, array in arrays.items():
             if is_text(array) and lengths and array.shape[:1] not in lengths:
                 # Such as the names of the classes.
                 self.warn(f"The key '{key}' holds text that lacks an entry for each sample, and was left out.")
-            elif key in spare and lengths and not any_input:
+            elif key in unneeded_text and lengths and not any_input:
                 self.warn(f"The key '{key}' holds text, and was left out. To send it, name it in dataset.inputs.")
             else:
-                table[key] = self._column(key, array)
-        counts = {key: len(array) for key, array in table.items()}
+                columns[key] = self._column(key, array)
+        counts = {key: len(array) for key, array in columns.items()}
         if len(set(counts.values())) != 1:
             raise InputError(f"{path}: every array needs the same number of samples, but they have {counts}. {_FORM}")
-        return table
+        return columns
 
     def place(self, row: int) -> str:
         return f"{self.options.path}, row {row}"
 
-    def _array(self, archive: Mapping[str, Any], key: str) -> NDArray[Any]:
+    def _array(self, archive: Mapping[str, NDArray[Any]], key: str) -> NDArray[Any]:
         try:
             return np.asarray(archive[key])
         except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            fault = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else error
-            raise InputError(f"{self.options.path}: '{key}' cannot be read ({fault}). {_FORM}") from error
+            reason = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else error
+            raise InputError(f"{self.options.path}: '{key}' cannot be read ({reason}). {_FORM}") from error
 
     def _column(self, key: str, array: NDArray[Any]) -> Sequence[NDArray[Any]] | NDArray[Any]:
         if array.dtype.kind not in "biufSU" or not array.ndim or not array.size:

@@ -1,4 +1,4 @@
-"""The `requests` plugin."""
+"""Reads ready-made request bodies as the `requests` data set."""
 
 import json
 import logging
@@ -56,26 +56,38 @@ class Requests(Dataset):
 
 
 def _read(file: Path) -> Iterator[tuple[str, bytes]]:
-    if not _JSON_SUFFIXES.intersection(suffix.lower() for suffix in file.suffixes):
+    """Yields each request's place and body."""
+    suffixes = {suffix.lower() for suffix in file.suffixes}
+    if not suffixes & _JSON_SUFFIXES:
         yield str(file), file.read_bytes()
         return
     lines = list(read_lines(file))
     try:
-        whole = json.loads("\n".join(text for _, text in lines))
-    except (ValueError, RecursionError) as whole_error:
-        for number, text in lines:
-            try:
-                json.loads(text)
-            except (ValueError, RecursionError) as error:
-                # If even the first line is no request, the file was meant as one document.
-                fault = whole_error if number == lines[0][0] else error
-                line = lines[getattr(fault, "lineno", 1) - 1][0] if fault is whole_error else number
-                raise InputError(
-                    f"{file}:{line}: not valid JSON ({getattr(fault, 'msg', 'it is too deep')}). Correct it."
-                ) from error
-            yield f"{file}:{number}", text.encode(errors="surrogateescape")
-    else:
-        # In JSON Lines, a list on one line is one request.
-        listed = isinstance(whole, list) and (len(lines) > 1 or ".json" in map(str.lower, file.suffixes))
-        for number, request in enumerate(whole if listed else [whole], 1):
-            yield f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode()
+        document = json.loads("\n".join(text for _, text in lines))
+    except (ValueError, RecursionError) as document_error:
+        yield from _one_on_each_line(file, lines, document_error)
+        return
+    # In JSON Lines, a list on one line is one request.
+    is_list_of_requests = isinstance(document, list) and (len(lines) > 1 or ".json" in suffixes)
+    for number, request in enumerate(document if is_list_of_requests else [document], 1):
+        yield f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode()
+
+
+def _one_on_each_line(
+    file: Path, lines: list[tuple[int, str]], document_error: Exception
+) -> Iterator[tuple[str, bytes]]:
+    for position, (number, text) in enumerate(lines):
+        try:
+            json.loads(text)
+        except (ValueError, RecursionError) as error:
+            if position > 0:
+                raise _not_json(file, number, error) from error
+            # If even the first line is no request, the file was meant as one document.
+            number, _ = lines[getattr(document_error, "lineno", 1) - 1]
+            raise _not_json(file, number, document_error) from error
+        yield f"{file}:{number}", text.encode()
+
+
+def _not_json(file: Path, line: int, error: Exception) -> InputError:
+    reason = error.msg if isinstance(error, json.JSONDecodeError) else "it is too deep"
+    return InputError(f"{file}:{line}: not valid JSON ({reason}). Correct it.")

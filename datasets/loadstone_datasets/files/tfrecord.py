@@ -1,4 +1,4 @@
-"""The `tfrecord` plugin."""
+"""Reads TFRecord files as the `tfrecord` data set."""
 
 import gzip
 import io
@@ -52,9 +52,8 @@ class TfRecord(Dataset):
         return len(self._records) // self.options.batch
 
     def sample(self, index: int) -> Arrays:
-        return {
-            self._name: np.array(self._records[index * self.options.batch : (index + 1) * self.options.batch], object)
-        }
+        start = index * self.options.batch
+        return {self._name: np.array(self._records[start : start + self.options.batch], object)}
 
     def fingerprint(self) -> str:
         return fingerprint(self.options.path, self.options.model_dump(exclude={"path"}))
@@ -75,6 +74,7 @@ def read_records(path: Path) -> Iterator[bytes]:
 
 
 def _verified(framed: bytes, length: int) -> bytes:
+    """Returns the first `length` bytes, if the masked CRC-32C that follows them is right."""
     if len(framed) < length + 4:
         raise ValueError("it is cut short")
     crc = google_crc32c.value(content := framed[:length])
@@ -93,11 +93,13 @@ def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:
         if start.startswith(b"\x1f\x8b"):
             return gzip.open(path)
         if start.startswith(b"\x78"):
-            return io.BufferedReader(_Inflating(path))
+            return io.BufferedReader(_ZlibFile(path))
     return path.open("rb")
 
 
-class _Inflating(io.FileIO):
+class _ZlibFile(io.FileIO):
+    """Streams a zlib-compressed file. The standard library opens only gzip ones."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._stream = zlib.decompressobj()

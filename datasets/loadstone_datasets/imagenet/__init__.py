@@ -1,1 +1,1 @@
-"""Images for classification, laid out as ImageNet is or as plain files."""
+"""Reads images for classification, laid out as ImageNet is or as plain files."""

@@ -1,4 +1,4 @@
-"""The `imagenet` plugin."""
+"""Serves and scores images as the `imagenet` data set."""
 
 import hashlib
 from collections.abc import Iterator
@@ -65,29 +65,27 @@ class ImageNet(Dataset):
     def open(self, model: Description) -> None:
         options = self.options
         inputs = list(model.signature.inputs.values())
-        self._as_string = [tensor and tensor.dtype for tensor in inputs] == ["bytes"]
-        self._string_shape = (1, *(inputs[0].zeros().shape[1:] if self._as_string and inputs[0] else ()))
-        self._encoded = options.encoded or self._as_string or inputs == [_ENCODED]
+        only_input = inputs[0] if len(inputs) == 1 else None
+        # The shape of a sample, for a model that takes each file as a string.
+        self._string_shape: tuple[int, ...] | None = None
+        if only_input and only_input.dtype == "bytes":
+            self._string_shape = (1, *only_input.zeros().shape[1:])
+        self._encoded = options.encoded or self._string_shape is not None or only_input == _ENCODED
         if self._encoded and options.preprocess:
             raise InputError("dataset.preprocess does nothing when the model decodes the images. Set model.preprocess.")
-        recipe = options.preprocess or model.image or (ImageRecipe() if self._encoded else None)
+        recipe = options.preprocess or model.image
+        if recipe is None and self._encoded:
+            recipe = ImageRecipe()
         if recipe is None:
             raise InputError(
                 f"the model {model.name} does not say how its images are prepared. Set dataset.preprocess to "
                 "mlperf-pytorch, mlperf-tensorflow, mlperf-onnx or a recipe of your own."
             )
         self._recipe = recipe
-        listed = options.classes and dict(enumerate(text for _, text in read_lines(options.classes)))
+        listed = dict(enumerate(text for _, text in read_lines(options.classes))) if options.classes else {}
         self._names = listed or model.labels
-        self._entries = self._list()
-        widths = [
-            tensor.shape[-1]
-            for tensor in model.signature.outputs.values()
-            if tensor and tensor.shape and tensor.dtype.startswith("float")
-        ]
-        classes = max(self._names, default=-1) + 1 or max(widths, default=0)
-        if classes > 1 and (stray := next((entry for entry in self._entries if (entry.label or 0) >= classes), None)):
-            self.warn(f"{stray.place or stray.name} has the label {stray.label}, but the model has {classes} classes.")
+        self._entries = self._list_images()
+        self._warn_of_labels_beyond(model)
         self._store = PixelStore(self._entries, recipe)
         self._ranker = classification.Ranker(options.class_output, self.warn)
         self.metrics = classification.METRICS if self._entries[0].label is not None else ()
@@ -105,7 +103,7 @@ class ImageNet(Dataset):
         return len(self._entries)
 
     def sample(self, index: int) -> Arrays:
-        if self._as_string:
+        if self._string_shape:
             return {"image": np.array([self._entries[index].file.read_bytes()], object).reshape(self._string_shape)}
         if self._encoded:
             return {"image": np.fromfile(self._entries[index].file, np.uint8)[None]}
@@ -132,16 +130,29 @@ class ImageNet(Dataset):
 
     def fingerprint(self) -> str:
         labels = [entry.label for entry in self._entries]
-        return fingerprint(self._store.digests, labels, self._encoded or self._recipe.model_dump())
+        # The recipe does not touch images that are sent encoded.
+        preparation = True if self._encoded else self._recipe.model_dump()
+        return fingerprint(self._store.digests, labels, preparation)
 
-    def _list(self) -> list[Entry]:
+    def _warn_of_labels_beyond(self, model: Description) -> None:
+        widths = [
+            tensor.shape[-1]
+            for tensor in model.signature.outputs.values()
+            if tensor and tensor.shape and tensor.dtype.startswith("float")
+        ]
+        classes = max(self._names) + 1 if self._names else max(widths, default=0)
+        if classes > 1 and (stray := next((entry for entry in self._entries if (entry.label or 0) >= classes), None)):
+            self.warn(f"{stray.place or stray.name} has the label {stray.label}, but the model has {classes} classes.")
+
+    def _list_images(self) -> list[Entry]:
         path = self.options.path or cached("generated-images", _GENERATED_IMAGES, _generate, ["numpy", "pillow"])
         map_file = self.options.map or find_map(path)
         entries = read_map(path, map_file) if map_file else read_folder(path, self._names, self.warn)
         entries = spread(entries, self.options.limit, "images", self.warn)
         # A map's order is kept where it can be, because MLCommons' scorer takes a line's number for the index.
         runs = sum(1 for _ in groupby(entry.label for entry in entries))
-        if map_file and (len(entries) <= _RESIDENT or runs > 2 * len({entry.label for entry in entries})):
+        classes_are_mixed = runs > 2 * len({entry.label for entry in entries})
+        if map_file and (len(entries) <= _RESIDENT or classes_are_mixed):
             return entries
         # LoadGen times the first samples, which in a sorted set are only the first classes.
         return sorted(entries, key=lambda entry: hashlib.sha256(bytes(Path(entry.name))).digest())

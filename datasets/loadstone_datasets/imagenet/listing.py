@@ -8,6 +8,7 @@ from pathlib import Path
 from loadstone import InputError, image_files, read_lines
 
 MAP_NAME = "val_map.txt"
+# A name may hold spaces and commas without quotes, so a map is not a table: only its last word is the label.
 _MAP_LINE = re.compile(r'"?(?P<file>.+?)"?(?:\s*[,;]\s*|\s+)"?(?P<label>\d{1,7})"?')
 _SYNSET = re.compile(r"n\d{8}")
 _IMAGENET_CLASSES = 1000
@@ -23,13 +24,19 @@ class Entry:
 
 
 def find_map(path: Path) -> Path | None:
-    return next((file for file in path.iterdir() if file.name.lower() == MAP_NAME), None) if path.is_dir() else None
+    if not path.is_dir():
+        return None
+    return next((file for file in path.iterdir() if file.name.lower() == MAP_NAME), None)
 
 
 def read_map(folder: Path, file: Path) -> list[Entry]:
     entries = []
     for number, text in read_lines(file):
-        place, line = f"{file}:{number}", _MAP_LINE.fullmatch(text)
+        # A spreadsheet saves an empty row as its separators.
+        if not text.strip(",;"):
+            continue
+        place = f"{file}:{number}"
+        line = _MAP_LINE.fullmatch(text)
         if line is None:
             raise InputError(
                 f"{place}: cannot read {text[:60]!r}. Each line is a file's name, a space and a class number."
@@ -44,7 +51,7 @@ def read_map(folder: Path, file: Path) -> list[Entry]:
 
 
 def read_folder(path: Path, names: Mapping[int, str], warn: Callable[[str], None]) -> list[Entry]:
-    """Class folders, unlabelled images, or a single image."""
+    """Lists the images in class folders, the unlabelled images in one folder, or a single image."""
     files = image_files(path)
     if path.is_file():
         return [Entry(path, path.name)]
@@ -67,10 +74,12 @@ def read_folder(path: Path, names: Mapping[int, str], warn: Callable[[str], None
 def _class_numbers(
     path: Path, folders: list[str], names: Mapping[int, str], warn: Callable[[str], None]
 ) -> dict[str, int]:
+    """Numbers the folders by the classes' names, else by their own numbers, else in sorted order."""
     known: dict[str, set[int]] = {}
     for number, name in names.items():
         synset, _, rest = name.partition(" ")
-        for alias in [synset, *rest.split(",")] if _SYNSET.fullmatch(synset) else [name, *name.split(",")]:
+        aliases = [synset, *rest.split(",")] if _SYNSET.fullmatch(synset) else [name, *name.split(",")]
+        for alias in aliases:
             known.setdefault(_folded(alias), set()).add(number)
     if all(len(known.get(_folded(folder), ())) == 1 for folder in folders):
         return {folder: min(known[_folded(folder)]) for folder in folders}

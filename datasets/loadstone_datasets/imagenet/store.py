@@ -1,4 +1,4 @@
-"""Decoded images, kept on disk by content and recipe so that memory holds only the loaded set."""
+"""Keeps decoded images on disk by content and recipe, so that memory holds only the loaded set."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from loadstone import ImageRecipe, InputError, RunError, cached, fingerprint
 from loadstone_datasets.imagenet.listing import Entry
 
 # Raise this when decoding changes, so that older pixels are not reused.
-_RECIPE = 2
+_CACHE_VERSION = 2
 # Each file holds the pixels, then their checksum.
 _CHECKSUM_BYTES = 4
 
@@ -24,7 +24,7 @@ class PixelStore:
     def __init__(self, entries: Sequence[Entry], recipe: ImageRecipe) -> None:
         """Decodes all that is not yet stored intact, so that a corrupt image shows before timing."""
         self._recipe = recipe
-        self._folder = cached("images", [recipe.geometry, _RECIPE], lambda folder: None, ["pillow"])
+        self._folder = cached("images", [recipe.geometry, _CACHE_VERSION], lambda folder: None, ["pillow"])
         if len(entries) > 1000:
             logging.getLogger("loadstone").info("Checking %s images, and decoding any new ones.", f"{len(entries):,}")
         pool = ThreadPoolExecutor(os.cpu_count())
@@ -72,5 +72,5 @@ def _is_intact(stored: Path) -> bool:
 
 
 def _checksum(stored: Path, pixels: bytes) -> bytes:
-    # With the name, so that another image's file does not pass.
+    # The name goes into it, so that another image's file does not pass.
     return zlib.crc32(pixels, zlib.crc32(stored.name.encode())).to_bytes(_CHECKSUM_BYTES)

@@ -1,1 +1,1 @@
-"""Data for recommenders: generated requests, Criteo, MovieLens and behaviour sequences."""
+"""Supplies data for recommenders: generated requests, Criteo, MovieLens and behaviour sequences."""

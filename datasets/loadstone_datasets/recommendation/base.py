@@ -1,4 +1,4 @@
-"""What the recommendation data sets share: the reply, its scoring, and generated samples."""
+"""Makes and scores the replies of the recommendation data sets, and generates their samples."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,15 +14,17 @@ from loadstone_datasets.recommendation.ids import draw_ids
 _OUTPUT = "probability"
 _AUC = Metric("auc", better="higher")
 _RESIDENT_BYTES = 256 << 20
-_HELD_OUT_SHARE = 5
+_HOLD_OUT_EVERY = 5
 
 
-class Clicks(Dataset):
+class ClickDataset(Dataset):
+    """Scores a recommender's probabilities against the items that were clicked."""
+
     outputs = (_OUTPUT,)
     json_outputs = True
 
     def labels(self, index: int) -> NDArray[Any] | int:
-        """For each item, 1 for a click and otherwise 0."""
+        """Returns, for each item, 1 for a click and otherwise 0."""
         return 0
 
     def choose_metrics(self, model: Description, labelled: bool) -> None:
@@ -34,13 +36,13 @@ class Clicks(Dataset):
         if digest in model.calibration and split != "test":
             self.warn("The model was trained on these very rows, which flatters its AUC. Set dataset.split: test.")
 
-    def limit_memory(self, model: Description, most_items: int) -> None:
+    def limit_memory(self, model: Description, mean_items: int) -> None:
         tensors = [tensor for tensor in model.signature.inputs.values() if tensor]
-        size = sum(tensor.zeros().nbytes * (1 if tensor.per_sample else most_items) for tensor in tensors)
+        size = sum(tensor.zeros().nbytes * (1 if tensor.per_sample else mean_items) for tensor in tensors)
         self.resident = max(1, _RESIDENT_BYTES // max(size, 4096))
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        """MLPerf's DLRM-v2 form: a float32 probability and label for each item."""
+        """Returns MLPerf's DLRM-v2 form: a float32 probability and label for each item."""
         output = as_numbers(_OUTPUT, pick_output(outputs, _OUTPUT), "<f4")
         pairs = np.empty((len(output), 2), "<f4")
         pairs[:, 0], pairs[:, 1] = output.reshape(len(output), -1)[:, 0], self.labels(index)
@@ -51,15 +53,18 @@ class Clicks(Dataset):
             return {}
         scores, labels = np.frombuffer(b"".join(reply for _, reply in replies), "<f4").reshape(-1, 2).T
         if np.isnan(scores).any() or labels.min() == labels.max():
-            fault = "the model answered NaN" if np.isnan(scores).any() else "every label is the same"
-            self.warn(f"There is no AUC, because {fault}.")
+            reason = "the model answered NaN" if np.isnan(scores).any() else "every label is the same"
+            self.warn(f"There is no AUC, because {reason}.")
             return {}
-        probabilities = scores.min() >= 0 and scores.max() <= 1
-        return {"auc": 100 * auc(scores, labels)} | ({"log_loss": log_loss(scores, labels)} if probabilities else {})
+        metrics = {"auc": 100 * auc(scores, labels)}
+        are_probabilities = scores.min() >= 0 and scores.max() <= 1
+        if are_probabilities:
+            metrics["log_loss"] = log_loss(scores, labels)
+        return metrics
 
 
 def auc(scores: NDArray[Any], labels: NDArray[Any]) -> float:
-    """The chance that a click outscores a non-click, with ties counting half."""
+    """Returns the chance that a click outscores a non-click, with ties counting half."""
     misses, clicks = np.sort(scores[labels == 0]), np.sort(scores[labels != 0])
     beaten = np.searchsorted(misses, clicks, "left") + np.searchsorted(misses, clicks, "right")
     return float(beaten.mean()) / (2 * len(misses))
@@ -72,8 +77,11 @@ def log_loss(probabilities: NDArray[Any], labels: NDArray[Any]) -> float:
 
 
 def in_split(row: int, split: str) -> bool:
-    """Every fifth row is held out, so that both parts span the whole file."""
-    return split == "all" or (row % _HELD_OUT_SHARE == 0) == (split == "test")
+    """Says whether a row is in the split. Every fifth row is held out, so that both parts span the whole file."""
+    if split == "all":
+        return True
+    held_out = row % _HOLD_OUT_EVERY == 0
+    return held_out if split == "test" else not held_out
 
 
 def needed_tables(model: Description, data: str, inputs: set[str], kinds: str) -> Mapping[str, list[Table]]:

@@ -1,4 +1,4 @@
-"""The `behaviour` plugin."""
+"""Reads users' histories as the `behaviour` data set."""
 
 import json
 import re
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import Arrays, Description, InputError, InputFile, fingerprint, read_lines
-from loadstone_datasets.recommendation.base import Clicks, in_split, needed_tables
+from loadstone.toolkit.tables import read_table
+from loadstone_datasets.recommendation.base import ClickDataset, in_split, needed_tables
 from loadstone_datasets.recommendation.ids import hash_ids
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives
 from loadstone_datasets.spread import spread
@@ -38,7 +39,7 @@ class _Line:
     label: int | None
 
 
-class Behaviour(Clicks):
+class Behaviour(ClickDataset):
     """Users' histories, for `din` and `dien`. A sample is a history, and its next item among untouched ones."""
 
     Options = BehaviourOptions
@@ -49,16 +50,19 @@ class Behaviour(Clicks):
         self._tables = needed_tables(model, "A behaviour file", {"history", "candidate"}, "din or dien")
         history = model.signature.inputs["history"]
         assert history is not None
-        self._longest = history.shape[0]
+        self._history_length = history.shape[0]
         beside = options.path.with_name(f"{options.path.name.partition('.')[0]}_item2attributes.json")
-        attributes = options.attributes or (beside if beside.is_file() else None)
+        attributes = options.attributes
+        if attributes is None and beside.is_file():
+            attributes = beside
         self._categories = _read_categories(attributes) if attributes else {}
-        lines = [self._parse(*line) for line in read_lines(options.path)]
+        lines = [self._parse(*row) for row in _read_rows(options.path)]
         self._catalogue = sorted({item for line in lines for item in line.steps[:, 0].tolist()})
-        self._samples = spread(list(self._cuts(lines)), options.limit, "samples", self.warn)
+        self._samples = spread(list(self._candidates(lines)), options.limit, "samples", self.warn)
         if not self._samples:
             raise InputError(f"{options.path} has no samples for `split: {options.split}`. {_FORM}")
-        self._identity, self._labels = [options.path, attributes], dict[int, NDArray[Any]]()
+        self._files = [options.path, attributes]
+        self._labels: dict[int, NDArray[Any]] = {}
         self.warn_if_trained_on(model, fingerprint(options.path), options.split)
         self.choose_metrics(model, labelled=True)
 
@@ -66,13 +70,13 @@ class Behaviour(Clicks):
         return len(self._samples)
 
     def sample(self, index: int) -> Arrays:
-        line, cut = self._samples[index]
-        recent = line.steps[max(0, cut - self._longest) : cut]
-        history = np.full((1, self._longest, 2), -1, np.int32)
+        line, step = self._samples[index]
+        recent = line.steps[max(0, step - self._history_length) : step]
+        history = np.full((1, self._history_length, 2), -1, np.int32)
         history[0, : len(recent)] = recent
         count = self.options.negatives if line.label is None else 0
-        others = draw_negatives([line.user, cut], self._catalogue, set(line.steps[:, 0].tolist()), count)
-        candidates = np.concatenate([line.steps[cut : cut + 1], self._with_categories(others)])
+        others = draw_negatives([line.user, step], self._catalogue, set(line.steps[:, 0].tolist()), count)
+        candidates = np.concatenate([line.steps[step : step + 1], self._with_categories(others)])
         self._labels[index] = np.arange(len(candidates)) < (1 if line.label is None else line.label)
         sample = {"history": history, "candidate": candidates}
         if profile := self._tables.get("sparse"):
@@ -86,22 +90,22 @@ class Behaviour(Clicks):
         return f"{self.options.path}:{self._samples[index][0].number}"
 
     def fingerprint(self) -> str:
-        return fingerprint(self._identity, self.options.model_dump(exclude={"path", "attributes"}), self._longest)
+        return fingerprint(self._files, self.options.model_dump(exclude={"path", "attributes"}), self._history_length)
 
-    def _cuts(self, lines: list[_Line]) -> Iterator[tuple[_Line, int]]:
-        """Each sample's line, and the step that is its candidate."""
+    def _candidates(self, lines: list[_Line]) -> Iterator[tuple[_Line, int]]:
+        """Yields each sample's line, and the step that is its candidate."""
         for row, line in enumerate(lines):
             last = len(line.steps) - 1
-            if line.label is not None:
-                yield from [(line, last)] * in_split(row, self.options.split)
-            else:
+            if line.label is None:
                 first, stop = {"all": (1, last + 1), "train": (1, last), "test": (last, last + 1)}[self.options.split]
-                yield from ((line, cut) for cut in range(first, stop))
+                yield from ((line, step) for step in range(first, stop))
+            elif in_split(row, self.options.split):
+                yield line, last
 
-    def _parse(self, number: int, text: str) -> _Line:
-        place, fields = f"{self.options.path}:{number}", [field.strip() for field in text.replace('"', "").split(";")]
+    def _parse(self, number: int, fields: list[str]) -> _Line:
+        place = f"{self.options.path}:{number}"
         if len(fields) not in (1, 5) or not all(_IDS.fullmatch(field) for field in fields if field):
-            raise InputError(f"{place}: cannot read {text[:60]!r}. {_FORM}")
+            raise InputError(f"{place}: cannot read {';'.join(fields)[:60]!r}. {_FORM}")
         numbers = [[int(word) for word in re.findall(r"\d+", field)] for field in fields]
         if len(numbers[0]) < (3 if len(fields) == 1 else 1):
             raise InputError(f"{place}: the history is empty; it needs an item before the candidate. Remove the line.")
@@ -112,16 +116,24 @@ class Behaviour(Clicks):
             if len(items) != len(categories) or len(item) != 1 or len(category) != 1 or label not in ([0], [1]):
                 raise InputError(f"{place}: each item needs one category, and the label must be 0 or 1. {_FORM}")
             line = _Line(number, number, np.array([items + item, categories + category], np.int32).T, label[0])
-        for key, most, table in zip(("items", "categories"), line.steps.max(0), self._tables["history"], strict=True):
-            if most >= table.rows:
+        for key, largest, table in zip(
+            ("items", "categories"), line.steps.max(0), self._tables["history"], strict=True
+        ):
+            if largest >= table.rows:
                 raise InputError(
-                    f"{place}: the id {most} is outside the model's table of {table.rows:,} {key}. "
+                    f"{place}: the id {largest} is outside the model's table of {table.rows:,} {key}. "
                     f"Raise model.{key} or model.table_scale."
                 )
         return line
 
     def _with_categories(self, items: list[int]) -> NDArray[np.int32]:
         return np.array([(item, self._categories.get(item, 0)) for item in items], np.int32).reshape(-1, 2)
+
+
+def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    # A spreadsheet may quote each id of a list, and saves an empty row as commas.
+    lines = ((number, text.replace('"', "")) for number, text in read_lines(path) if text.strip(","))
+    return read_table(path, lines, separators=";")
 
 
 def _read_categories(path: Path) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import islice
@@ -12,48 +13,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import InputError, cached, read_lines
+from loadstone.toolkit.tables import read_table
 from loadstone_datasets.recommendation.base import in_split
 
 DENSE, CATEGORICAL = 13, 26
 _ROW = np.dtype([("label", "u1"), ("dense", "<f4", DENSE), ("categorical", "<u4", CATEGORICAL)])
 _FORM = "A row is a label of 0 or 1, then 13 numbers and 26 categories, which may be empty, all between tabs."
-_CHUNK = 8192
+_FIELDS = 1 + DENSE + CATEGORICAL
+# A header, which comes again where files were joined, or a row that a spreadsheet left empty.
+_NOT_A_ROW = re.compile(r'[" ]*label|[\s",;]*$', re.IGNORECASE)
+_ROWS_PER_WRITE = 8192
 # Raise this when parsing changes, so that older rows are not reused.
-_RECIPE = 1
+_CACHE_VERSION = 1
 
 
 def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray[Any]:
     def build(folder: Path) -> None:
         if path.stat().st_size > 100e6:
             logging.getLogger("loadstone").info("Reading %s. This happens once.", path.name)
-        rows = (_parse(path, *line) for line in _chosen(path, split, limit))
+        rows = (_parse(path, *row) for row in read_table(path, _chosen_lines(path, split, limit)))
         with (folder / "rows").open("wb") as file:
-            while chunk := list(islice(rows, _CHUNK)):
+            while chunk := list(islice(rows, _ROWS_PER_WRITE)):
                 file.write(np.array(chunk, _ROW).tobytes())
             if not file.tell():
                 raise InputError(f"{path} has no rows for `split: {split}`. {_FORM}")
 
-    return np.memmap(cached("criteo", [digest, split, limit, _RECIPE], build) / "rows", _ROW, "r")
+    return np.memmap(cached("criteo", [digest, split, limit, _CACHE_VERSION], build) / "rows", _ROW, "r")
 
 
-def _chosen(path: Path, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
+def _chosen_lines(path: Path, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
+    """Chooses lines before they are parsed, so that a small limit on a huge file is quick."""
+
     def lines() -> Iterator[tuple[int, str]]:
-        rows = (line for line in read_lines(path, strip=False) if not line[1].strip('" ').lower().startswith("label"))
-        return (line for number, line in enumerate(rows) if in_split(number, split))
+        rows = (line for line in read_lines(path, strip=False) if not _NOT_A_ROW.match(line[1]))
+        return (line for row, line in enumerate(rows) if in_split(row, split))
 
     if not limit or (total := sum(1 for _ in lines())) <= limit:
         return lines()
-    return (line for number, line in enumerate(lines()) if number * limit % total < limit)
+    return (line for row, line in enumerate(lines()) if row * limit % total < limit)
 
 
-def _parse(path: Path, number: int, text: str) -> tuple[int, list[float], list[int]]:
-    separator = next((mark for mark in "\t;" if mark in text), ",")
-    fields = [field.strip('" ') for field in text.split(separator)]
-    if fields[1 + DENSE + CATEGORICAL :] == [""]:
+def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float], list[int]]:
+    # Some programs end each row with a separator.
+    if fields[_FIELDS:] == [""]:
         fields.pop()
     fields[0] = fields[0].removesuffix(".0")
-    if len(fields) != 1 + DENSE + CATEGORICAL:
-        raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {1 + DENSE + CATEGORICAL}. {_FORM}")
+    if len(fields) != _FIELDS:
+        raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {_FIELDS}. {_FORM}")
     if fields[0] not in ("0", "1"):
         raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
     dense: list[float] = []
@@ -65,4 +71,4 @@ def _parse(path: Path, number: int, text: str) -> tuple[int, list[float], list[i
         if not math.isfinite(value):
             raise InputError(f"{path}:{number}: '{field[:20]}' in field {len(dense) + 2} is not a number. {_FORM}")
         dense.append(math.log1p(max(value, 0)))
-    return int(fields[0]), dense, [zlib.crc32(field.lower().encode(errors="replace")) for field in fields[1 + DENSE :]]
+    return int(fields[0]), dense, [zlib.crc32(field.lower().encode()) for field in fields[1 + DENSE :]]

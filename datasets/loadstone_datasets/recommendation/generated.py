@@ -1,11 +1,11 @@
-"""The `recommendation` plugin."""
+"""Generates a recommender's samples as the `recommendation` data set."""
 
 from typing import Literal
 
 from pydantic import Field
 
 from loadstone import Arrays, Count, Description, InputError, Options, fingerprint
-from loadstone_datasets.recommendation.base import Clicks, generate
+from loadstone_datasets.recommendation.base import ClickDataset, generate
 from loadstone_datasets.recommendation.sizes import Sizes
 
 
@@ -21,7 +21,7 @@ class GeneratedOptions(Options):
     """The same seed gives the same samples."""
 
 
-class Generated(Clicks):
+class Generated(ClickDataset):
     """Generated requests for any recommender, each with its own number of candidates."""
 
     Options = GeneratedOptions

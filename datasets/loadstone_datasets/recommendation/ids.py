@@ -1,4 +1,4 @@
-"""Ids for a model's tables: drawn, or hashed from a data set's own."""
+"""Makes ids for a model's tables, by drawing them or by hashing a data set's own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +13,12 @@ _SCATTER = 2_654_435_761
 
 
 def column_rows(tables: Sequence[Table]) -> NDArray[np.int64]:
-    """For each column of an input, the rows of its table."""
+    """Returns, for each column of an input, the rows of its table."""
     return np.repeat([table.rows for table in tables], [table.lookups for table in tables])
 
 
 def zipf_ranks(generator: np.random.Generator, rows: NDArray[Any], exponent: float) -> NDArray[np.int64]:
-    """For each of `rows`, a k from 1 to it with a chance proportional to k ** -exponent.
+    """Draws, for each of `rows`, a k from 1 to it with a chance proportional to k ** -exponent.
 
     This is Hörmann and Derflinger's rejection-inversion. NumPy's own has no upper limit and needs an exponent over 1.
     """
@@ -40,7 +40,7 @@ def zipf_ranks(generator: np.random.Generator, rows: NDArray[Any], exponent: flo
 def draw_ids(
     generator: np.random.Generator, tables: Sequence[Table], shape: tuple[int, ...], exponent: float | None
 ) -> NDArray[np.int32]:
-    """Uniform without an exponent."""
+    """Draws ids by Zipf's law with this exponent, or uniformly without one."""
     rows = column_rows(tables)
     if exponent is None:
         return (generator.random(shape) * rows).astype(np.int32)
@@ -49,7 +49,7 @@ def draw_ids(
 
 
 def hash_ids(values: NDArray[Any], tables: Sequence[Table]) -> NDArray[np.int32]:
-    """From a 32-bit value for each table to an id for each lookup. A value always gives the same ids."""
+    """Turns a 32-bit value for each table into an id for each lookup. A value always gives the same ids."""
     keys = np.repeat(values.astype(np.uint64), [table.lookups for table in tables], axis=1)
     keys += np.arange(keys.shape[1], dtype=np.uint64) << np.uint64(32)
     for _ in range(2):

@@ -1,6 +1,7 @@
-"""The `movielens` plugin."""
+"""Reads MovieLens ratings as the `movielens` data set."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import Arrays, Description, InputError, InputPath, fingerprint, read_lines
-from loadstone_datasets.recommendation.base import Clicks, needed_tables
+from loadstone.toolkit.tables import read_table
+from loadstone_datasets.recommendation.base import ClickDataset, needed_tables
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives
 from loadstone_datasets.spread import spread
 
-_NAMES = ("ratings.csv", "ratings.dat", "u.data")
-_RATING = re.compile(r"(?:::|[\s,;])+".join([r"(\d{1,18})", r"(\d{1,18})", r"\d(?:[.,]\d+)?", r"(\d{1,18})"]))
+_FILE_NAMES = ("ratings.csv", "ratings.dat", "u.data")
+_WHOLE_NUMBER = re.compile(r"\d{1,18}")
+_STARS = re.compile(r"\d(?:[.,]\d+)?")
+# For a row's user, film, rating and time.
+_CELL_FORMS = (_WHOLE_NUMBER, _WHOLE_NUMBER, _STARS, _WHOLE_NUMBER)
 _FORM = (
     "A line is just a user, a film, a rating and a time, in that order, as in MovieLens's ratings.csv, "
     "ratings.dat or u.data."
@@ -27,7 +32,7 @@ class MovieLensOptions(FeedbackOptions):
     """`test` is each user's latest film, and `train` the earlier ones."""
 
 
-class MovieLens(Clicks):
+class MovieLens(ClickDataset):
     """MovieLens as implicit feedback, for `ncf`. A sample is one user's rated film among unrated ones."""
 
     Options = MovieLensOptions
@@ -36,8 +41,8 @@ class MovieLens(Clicks):
     def open(self, model: Description) -> None:
         options = self.options
         tables = needed_tables(model, "MovieLens", {"user", "item"}, "ncf")
-        self.file = _find(options.path)
-        ratings = _read(self.file)
+        self.file = _find_ratings(options.path)
+        ratings = _read_ratings(self.file)
         # Numbered from 0 in the order of their ids, which have gaps.
         users, films = (np.unique(ratings[:, column], return_inverse=True)[1] for column in (0, 1))
         for name, ids in (("user", users), ("item", films)):
@@ -51,7 +56,8 @@ class MovieLens(Clicks):
         self._catalogue = list(range(films.max() + 1))
         usable = [user for user, rated in enumerate(self._rated) if options.split == "test" or len(rated) > 1]
         self._users = spread(usable, options.limit, "users", self.warn)
-        self._digest, self._labels = fingerprint(self.file), dict[int, NDArray[Any]]()
+        self._digest = fingerprint(self.file)
+        self._labels: dict[int, NDArray[Any]] = {}
         self.warn_if_trained_on(model, self._digest, options.split)
         self.choose_metrics(model, labelled=True)
 
@@ -75,23 +81,35 @@ class MovieLens(Clicks):
         return fingerprint(self._digest, self.options.model_dump(exclude={"path"}))
 
 
-def _find(path: Path) -> Path:
-    found = path if path.is_file() else next((file for file in path.iterdir() if file.name.lower() in _NAMES), None)
+def _find_ratings(path: Path) -> Path:
+    if path.is_file():
+        return path
+    found = next((file for file in path.iterdir() if file.name.lower() in _FILE_NAMES), None)
     if found is None:
-        raise InputError(f"{path} holds none of {', '.join(_NAMES)}. Name the file of ratings.")
+        raise InputError(f"{path} holds none of {', '.join(_FILE_NAMES)}. Name the file of ratings.")
     return found
 
 
-def _read(file: Path) -> NDArray[np.int64]:
-    """A row of user, film and time for each rating."""
-
-    def parse(number: int, text: str) -> tuple[int, ...]:
-        if not (rating := _RATING.fullmatch(text.replace('"', "").rstrip(",;"))):
-            raise InputError(f"{file}:{number}: cannot read {text[:60]!r}. {_FORM}")
-        return tuple(map(int, rating.groups()))
-
-    lines = (line for line in read_lines(file) if not line[1].lstrip('"').lower().startswith("user"))
-    ratings = np.fromiter((parse(*line) for line in lines), (np.int64, 3))
+def _read_ratings(file: Path) -> NDArray[np.int64]:
+    """Returns a row of user, film and time for each rating."""
+    ratings = np.fromiter(_ratings(file), (np.int64, 3))
     if not len(ratings):
         raise InputError(f"{file} holds no ratings. {_FORM}")
     return ratings
+
+
+def _ratings(file: Path) -> Iterator[tuple[int, int, int]]:
+    # ratings.dat has `::` between its cells, and a table's separator is a single character.
+    lines = ((number, text.replace("::", "\t")) for number, text in read_lines(file))
+    for number, row in read_table(file, lines, separators="\t;, "):
+        cells = [cell for cell in row if cell]
+        if len(cells) == len(_CELL_FORMS) and all(map(re.Pattern.fullmatch, _CELL_FORMS, cells)):
+            user, film, _, time = cells
+            yield int(user), int(film), int(time)
+        elif not _is_header(cells):
+            text = next(text for line, text in read_lines(file) if line == number)
+            raise InputError(f"{file}:{number}: cannot read {text[:60]!r}. {_FORM}")
+
+
+def _is_header(cells: list[str]) -> bool:
+    return cells[0].lower().startswith("user") and not any(map(_WHOLE_NUMBER.fullmatch, cells))

@@ -1,4 +1,4 @@
-"""Implicit feedback has only positives, so each is set against items that its user never touched."""
+"""Draws items that a user never touched, since implicit feedback records only the ones that were chosen."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ class FeedbackOptions(Options):
 
 
 def draw_negatives(seed: list[int], catalogue: list[int], touched: Collection[int], count: int) -> list[int]:
-    """Uniformly, with replacement. There are none if the user touched everything."""
+    """Draws uniformly, with replacement. There are none if the user touched everything."""
     generator = np.random.default_rng(seed)
     drawn: list[int] = []
     while len(drawn) < count and len(touched) < len(catalogue):

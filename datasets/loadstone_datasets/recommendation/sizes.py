@@ -1,6 +1,7 @@
-"""How many candidate items each sample holds."""
+"""Draws the number of candidate items in each sample."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from loadstone import Count, InputError, InputFile, Options, read_lines
+from loadstone.toolkit.tables import read_table
 
-_KEYS = {"fixed": {"count"}, "normal": {"mean", "deviation"}, "lognormal": {"median", "sigma"}, "file": {"path"}}
+_KEYS_BY_LAW = {"fixed": {"count"}, "normal": {"mean", "deviation"}, "lognormal": {"median", "sigma"}, "file": {"path"}}
 _Items = Annotated[Count, Field(le=65536)]
 
 
@@ -40,7 +42,7 @@ class Sizes(Options):
 
     @model_validator(mode="after")
     def _keys_suit_the_law(self) -> Self:
-        for law, keys in _KEYS.items():
+        for law, keys in _KEYS_BY_LAW.items():
             changed = [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
             if law != self.law and changed:
                 raise ValueError(f"`{changed[0]}` has no effect on {self.law} sizes. Remove it, or set law: {law}.")
@@ -57,26 +59,33 @@ class Sizes(Options):
         if self.law == "fixed":
             return np.full(samples, self.count)
         if self.law == "file":
-            return generator.choice(self._listed(), samples)
+            assert self.path
+            return generator.choice(_read_sizes(self.path), samples)
         if self.law == "normal":
             drawn = generator.normal(self.mean, self.deviation, samples)
         else:
             drawn = generator.lognormal(np.log(self.median), self.sigma, samples)
         return np.rint(drawn).clip(1, self.most).astype(np.int64)
 
-    def _listed(self) -> list[int]:
-        assert self.path
-        sizes: list[int] = []
-        lines = list(read_lines(self.path))
-        for position, (number, text) in enumerate(lines):
-            if position == 0 and text.strip('"').replace("_", "").isalpha():
-                continue
-            for word in re.findall(r'[^\s,;"]+', text) if len(lines) == 1 and '"' not in text else [text.strip('",; ')]:
-                if not re.fullmatch(r"\d{1,5}(\.0*)?", word) or not 1 <= float(word) <= 65536:
-                    raise InputError(
-                        f"{self.path}:{number}: '{word[:20]}' is not a size. Write one on each line, from 1 to 65536."
-                    )
-                sizes.append(int(float(word)))
-        if not sizes:
-            raise InputError(f"{self.path} lists no sizes. Write a whole number on each line.")
-        return sizes
+
+def _read_sizes(path: Path) -> list[int]:
+    sizes = []
+    for number, word in _listed_words(path):
+        if not re.fullmatch(r"\d{1,5}(\.0*)?", word) or not 1 <= float(word) <= 65536:
+            raise InputError(f"{path}:{number}: '{word[:20]}' is not a size. Write one on each line, from 1 to 65536.")
+        sizes.append(int(float(word)))
+    if not sizes:
+        raise InputError(f"{path} lists no sizes. Write a whole number on each line.")
+    return sizes
+
+
+def _listed_words(path: Path) -> list[tuple[int, str]]:
+    """Returns the entries of a table's one column, or of a list on a single line, with their lines' numbers."""
+    lines = list(read_lines(path))
+    if len(lines) == 1 and '"' not in lines[0][1]:
+        number, text = lines[0]
+        words = [(number, word) for word in re.findall(r"[^\s,;]+", text)]
+    else:
+        words = [(number, ",".join(cell for cell in cells if cell)) for number, cells in read_table(path, lines)]
+    has_header = bool(words) and words[0][1].replace("_", "").isalpha()
+    return words[1:] if has_header else words

@@ -1,1 +1,1 @@
-"""From YAML, presets and flags to one checked config."""
+"""Turns YAML, presets and flags into one checked config."""

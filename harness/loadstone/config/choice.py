@@ -1,4 +1,4 @@
-"""A config section that picks a plugin by `kind` and holds its options."""
+"""Defines a config section that picks a plugin by `kind` and holds its options."""
 
 import json
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import PlainSerializer, PlainValidator
 
-from loadstone.config.scalars import settled
+from loadstone.config.scalars import resolve_scalars
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.options import Options, key_error
 from loadstone.toolkit.cache import fingerprint
@@ -20,7 +20,7 @@ class Choice:
 
     family: Family
     kind: str
-    written: dict[str, Any]
+    written: dict[str, object]
 
     @property
     def plugin(self) -> Any:
@@ -29,7 +29,7 @@ class Choice:
     def options(self) -> Any:
         if not (isinstance(self.plugin.Options, type) and issubclass(self.plugin.Options, Options)):
             raise InputError(f"the Options of {self.kind} have no schema. Write `class Options(loadstone.Options):`.")
-        return self.plugin.Options.model_validate(settled(self.written, self.plugin.Options))
+        return self.plugin.Options.model_validate(resolve_scalars(self.written, self.plugin.Options))
 
     def create(self) -> Any:
         return self.plugin(self.options())
@@ -42,6 +42,7 @@ class Choice:
         return replace(self, written={**self.written, "device": device}) if self.has_device else self
 
     def dump(self) -> dict[str, Any]:
+        """Returns the section as plain data, with its defaults filled in."""
         options = self.options()
         dumped = options.model_dump(mode="json")
         # Within an option, only what was written: a plugin may tell a default from the same value given.
@@ -52,7 +53,10 @@ class Choice:
         }
 
     def option_digests(self) -> dict[str, str]:
-        """For telling which options two machines differ in. A file counts by its content, and a folder not at all."""
+        """Returns a digest of each option, to tell which ones two machines differ in.
+
+        A file counts by its content. Any other option with an absolute path in it, such as a folder, is left out.
+        """
         options = {key: value for key, value in self.options() if key != "device"}
         dumped = self.options().model_dump(mode="json")
         files = {key: value for key, value in options.items() if isinstance(value, Path) and value.is_file()}
@@ -63,7 +67,7 @@ class Choice:
         }
 
     def fingerprint(self) -> str:
-        """For a plugin that gives no digest of its own: its options and, if it is a file, its code."""
+        """Returns a digest of the options and any plugin file's code, for a plugin that gives none of its own."""
         file, colon, name = self.kind.rpartition(":")
         return fingerprint(Path(file) if colon else None, {**self.dump(), "kind": name})
 

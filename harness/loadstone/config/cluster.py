@@ -1,4 +1,4 @@
-"""The `cluster` and `scale` sections."""
+"""Defines the `cluster` and `scale` sections."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A config before validation: plain data that knows where each value was written."""
+"""Holds a config before validation, as plain data that knows where each value was written."""
 
 import re
 from collections.abc import Mapping
@@ -25,12 +25,14 @@ _PRIVATE_FILE = re.compile(r".*\.(token\.file|headers\..+\.file|tls\.key|google_
 
 @dataclass
 class Document:
+    """Holds a config's values and, for each key, the line or flag that set it."""
+
     name: str
     values: dict[str, Any] = field(default_factory=dict)
     places: dict[Key, str] = field(default_factory=dict)
 
     def set(self, key: Key, value: Any, place: str) -> None:
-        """Write one value. None removes it."""
+        """Writes one value. None removes it."""
         if len(key) > 1 and key[0] == "scenarios":
             key = (key[0], scenario_name(key[1]), *key[2:])
         section = self.values
@@ -45,8 +47,8 @@ class Document:
         if value is None and (key[-1] in section or key[:-1] == ("scenarios",)):
             section.pop(key[-1], None)
         else:
-            section[key[-1]] = plain(value)
-        self.places = {known: at for known, at in self.places.items() if known[: len(key)] != key}
+            section[key[-1]] = editable_copy(value)
+        self.places = {known: where for known, where in self.places.items() if known[: len(key)] != key}
         self.places[key] = place
         self.expand_shorthand()
 
@@ -58,7 +60,7 @@ class Document:
             section.pop(key[-1], None)
 
     def expand_shorthand(self) -> None:
-        """Put each section in its long form, so that flags can reach into it."""
+        """Puts each section in its long form, so that flags can reach into it."""
         for section, key in _SHORTHAND.items():
             if isinstance(self.values.get(section), str | float):
                 self.values[section] = {key: self.values[section]}
@@ -77,28 +79,29 @@ class Document:
                 self.places.setdefault((known[0], scenario_name(known[1]), *known[2:]), place)
 
     def error(self, key: Key, message: str) -> InputError:
-        written = next((key[:depth] for depth in range(len(key), 0, -1) if key[:depth] in self.places), None)
-        place = self.places[written] if written else self.name
+        """Makes an error that names the place where the key, or else the nearest section around it, was written."""
+        outwards = (key[:depth] for depth in range(len(key), 0, -1))
+        place = next((self.places[known] for known in outwards if known in self.places), self.name)
         return InputError(f"{place}: {shown_key('.'.join(key))}: {message}" if key else f"{place}: {message}")
 
     def explain(self, invalid: ValidationError) -> InputError:
-        lines = [str(self.error(*_problem(problem))) for problem in invalid.errors()]
+        lines = [str(self.error(*_key_and_message(problem))) for problem in invalid.errors()]
         return InputError("\n".join(dict.fromkeys(lines)))
 
 
 def shown_key(key: str) -> str:
-    """A dotted key, less any secret that a slip such as `{x-api-key:SECRET}` has joined to it."""
+    """Returns a dotted key, less any secret that a slip such as `{x-api-key:SECRET}` has joined to it."""
     return re.sub(r"(?s)^((?:nodes|serve)\b[\w.-]*)[^\w.-].*", r"\1...", key)
 
 
-def plain(value: Any) -> Any:
-    """A copy that the document may edit."""
+def editable_copy(value: Any) -> Any:
+    """Returns a copy in dicts and lists, which the document may edit."""
     if isinstance(value, Mapping):
-        return {key: plain(inner) for key, inner in value.items()}
-    return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
+        return {key: editable_copy(inner) for key, inner in value.items()}
+    return [editable_copy(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
-def _problem(problem: ErrorDetails) -> tuple[Key, str]:
+def _key_and_message(problem: ErrorDetails) -> tuple[Key, str]:
     key = tuple(str(part) for part in problem["loc"])
     context = problem.get("ctx", {})
     if file := _PRIVATE_FILE.match(".".join(key)):
@@ -128,5 +131,7 @@ def _may_hold_secret(key: Key) -> bool:
 
 
 def _shown(value: Any) -> str:
-    text = "an empty value" if value is None else f"{value:g}" if isinstance(value, float) else repr(value)
+    if value is None:
+        return "an empty value"
+    text = f"{value:g}" if isinstance(value, float) else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from loadstone.config.document import Document, plain
+from loadstone.config.document import Document, editable_copy
 from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
 from loadstone.config.presets import preset_names, preset_text
 from loadstone.config.scenarios import NAMES, scenario_name
@@ -28,9 +28,9 @@ _DATA_FILES = {".jsonl": "jsonl", ".npz": "npz"}
 
 @dataclass(frozen=True)
 class Flags:
-    """What the command line, or the Python API's arguments, add to the file."""
+    """Holds what the command line, or the Python API's arguments, add to the file."""
 
-    overrides: Mapping[str, Any] | None = None
+    overrides: Mapping[str, object] | None = None
     scenarios: Sequence[str] = ()
     mode: str | None = None
     qps: float | str | None = None
@@ -44,13 +44,15 @@ class Flags:
     # The round then chooses the scenarios, and its settings replace any that contradict them.
     submitting: bool = False
     # Config keys, each set by the flag that is named after its last part. None leaves a key alone.
-    keys: Mapping[str, Any] = field(default_factory=dict)
+    keys: Mapping[str, object] = field(default_factory=dict)
     # Keys of the file that do not apply.
     without: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """Holds a checked config, with what came to light while loading it."""
+
     name: str
     config: Config
     warnings: list[str]
@@ -71,7 +73,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     _apply_flags(document, flags)
     config = _validate(document)
     if flags.submitting:
-        _apply_flags(document, flags := replace(flags, scenarios=submitted_scenarios(config, document)))
+        flags = replace(flags, scenarios=submitted_scenarios(config, document))
+        _apply_flags(document, flags)
         config = _validate(document)
     _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
     if (flags.protocol or flags.model) and not config.over_network:
@@ -107,8 +110,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     return Loaded(Path(document.name).stem, config, warnings, flags.overwrite, lines)
 
 
-def load_serve_config(source: Source, overrides: Mapping[str, Any], **flags: Any) -> Config:
-    """`flags` are keys of the `serve` section."""
+def load_serve_config(source: Source, overrides: Mapping[str, object], **flags: object) -> Config:
+    """Loads a node's config. `flags` are keys of the `serve` section."""
     document = _read(source)
     _apply_overrides(document, overrides)
     for key, value in flags.items():
@@ -130,7 +133,7 @@ def _require(config: Config, document: Document, sections: list[str]) -> None:
 
 def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
-        document = Document("config", plain(source))
+        document = Document("config", editable_copy(source))
     elif (path := Path(source).expanduser()).is_file() and (kind := _MODEL_FILES.get(path.suffix.lower())):
         document = Document(str(source), {"model": {"kind": kind, "path": path}})
     elif path.exists() and not path.is_dir():
@@ -146,7 +149,7 @@ def _read(source: Source) -> Document:
     return document
 
 
-def _apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
+def _apply_overrides(document: Document, overrides: Mapping[str, object]) -> None:
     for key, value in overrides.items():
         document.set(tuple(key.split(".")), value, "--set")
 

@@ -1,4 +1,4 @@
-"""The configs that ship with Loadstone."""
+"""Reads the configs that ship with Loadstone."""
 
 from importlib.resources import files
 
@@ -17,5 +17,5 @@ def preset_text(name: str) -> str:
 
 
 def preset_summary(name: str) -> str:
-    """The comment on the preset's first line."""
+    """Returns the comment on the preset's first line."""
     return preset_text(name).splitlines()[0].lstrip("# ")

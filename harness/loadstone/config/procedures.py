@@ -1,4 +1,4 @@
-"""The sections of the commands that run many trials: `search`, `sweep`, `tune` and `profile`."""
+"""Defines the sections of the commands that run many trials: `search`, `sweep`, `tune` and `profile`."""
 
 import math
 import re
@@ -15,6 +15,7 @@ _RANGE_FORM = "Write 100, or 10,20 (in steps of 1), or 100,500,50, or [10,50,200
 
 
 def _expand_range(value: Any) -> Any:
+    """Turns a number, `start,stop`, `start,stop,step` or `[a,b,c]` into a list."""
     if not isinstance(value, str):
         return [value] if isinstance(value, int | float) else value
     text = value.strip()
@@ -30,6 +31,10 @@ def _expand_range(value: Any) -> Any:
     if len(numbers) == 3 and count < 1:
         raise ValueError(f"'{text}' means start,stop,step, and its step passes its stop. For a list, write [{text}].")
     return [round(start + number * step, 9) for number in range(math.ceil(count))]
+
+
+def _split_names(value: Any) -> Any:
+    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
 
 
 _Points = Field(min_length=1, max_length=MOST_POINTS)
@@ -85,7 +90,7 @@ class Sweep(Options):
         return {"arrivals": "replay", **value} if isinstance(value, dict) and value.get("timestamps") else value
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_pacing(self) -> Self:
         if (self.arrivals == "replay") != bool(self.timestamps):
             raise key_error("timestamps", "goes with `arrivals: replay`. Set both, or neither.")
         if self.concurrency and (self.qps or self.arrivals != "poisson"):
@@ -115,9 +120,7 @@ class Profile(Options):
     """The samples in each traced batch."""
     batches: Annotated[Count, Field(le=10_000)] = 20
     """The batches at each level, or in each epoch."""
-    gpu_metrics: Annotated[
-        list[str], BeforeValidator(lambda value: re.findall(r"[^\s,]+", value) if isinstance(value, str) else value)
-    ] = Field(default_factory=list)
+    gpu_metrics: Annotated[list[str], BeforeValidator(_split_names)] = Field(default_factory=list)
     """CUPTI counters for the hardware level, such as `dram__bytes_read.sum`."""
     batch_sizes: Counts | None = None
     """Time these sizes, in items, with no load generator. They take the forms of `sweep.qps`."""

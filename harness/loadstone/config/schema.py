@@ -1,16 +1,16 @@
-"""The whole config."""
+"""Defines the whole config, and the sections that have no file of their own."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.cluster import Cluster, Scale
 from loadstone.config.network import Nodes
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.rules import Rules
-from loadstone.config.scalars import settled
+from loadstone.config.scalars import resolve_scalars
 from loadstone.config.scenarios import Scenarios
 from loadstone.config.serve import Serve
 from loadstone.config.submission import Audit, Submission
@@ -21,10 +21,11 @@ from loadstone.sdk.units import Auto, Count, Duration, LatencyTable, Percent, Po
 
 Mode = Literal["performance", "accuracy"]
 WHOLE_SAMPLE = "sample"
+_PLUGIN_SECTIONS = ("dataset", "model")
 
 
 def _count_or_sample(value: Any, as_count: ValidatorFunctionWrapHandler) -> Any:
-    # Held as 0.
+    # `max_batch: sample` is held as 0.
     return 0 if value == WHOLE_SAMPLE else as_count(value)
 
 
@@ -91,11 +92,12 @@ class Config(Options):
 
     @model_validator(mode="before")
     @classmethod
-    def _settle_scalars(cls, value: Any) -> Any:
+    def _resolve_scalars(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        # A plugin's options are settled by its own schema, once it is chosen.
-        return settled(value, cls) | {section: value[section] for section in ("dataset", "model") if section in value}
+        # A plugin's options are resolved by its own schema, once it is chosen.
+        plugins = {section: value[section] for section in _PLUGIN_SECTIONS if section in value}
+        return resolve_scalars(value, cls) | plugins
 
     @property
     def modes(self) -> list[Mode]:
@@ -109,19 +111,21 @@ class Config(Options):
         return self.model_copy(update={"nodes": self.nodes.model_copy(update=changes)})
 
     def document(self) -> dict[str, Any]:
-        """Plain data that loads back as this config from any folder, less where the results went."""
-        unused = {"out", "user_conf"} | (set() if self.over_network else {"nodes"})
+        """Returns plain data that loads back as this config from any folder, less where the results went."""
+        unused = {"out", "user_conf"}
         unused |= {"search", "sweep", "tune", "scale", "profile", "audit", "submission"} - self.model_fields_set
-        document = self.model_dump(
-            mode="json", exclude=unused if self.nodes.local or self.cluster else unused | {"serve"}
-        )
+        if not self.over_network:
+            unused.add("nodes")
+        if not self.nodes.local and not self.cluster:
+            unused.add("serve")
+        document = self.model_dump(mode="json", exclude=unused)
         if self.engine.max_batch == 0:
             document["engine"]["max_batch"] = WHOLE_SAMPLE
         # In a plugin's options a null may be meant.
-        plugins = {section: document[section] for section in ("dataset", "model") if document[section]}
-        return _without_blanks(document) | plugins
+        plugins = {section: document[section] for section in _PLUGIN_SECTIONS if document[section]}
+        return _without_nulls(document) | plugins
 
 
-def _without_blanks(section: dict[str, Any]) -> dict[str, Any]:
-    tidy = {key: _without_blanks(value) if isinstance(value, dict) else value for key, value in section.items()}
+def _without_nulls(section: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    tidy = {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in section.items()}
     return {key: value for key, value in tidy.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The `serve` section."""
+"""Defines the `serve` section."""
 
 from pydantic import Field
 

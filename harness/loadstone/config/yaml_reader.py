@@ -1,10 +1,10 @@
-"""YAML to a document, with line numbers, no duplicate keys and no runaway aliases."""
+"""Reads YAML into a document, with line numbers, no duplicate keys and no runaway aliases."""
 
 import re
 from pathlib import Path
-from typing import Any
 
 import yaml
+from pydantic import JsonValue
 
 from loadstone.config.document import Document, Key
 from loadstone.config.scalars import FileScalar
@@ -29,8 +29,8 @@ def read_document(text: str, name: str, folder: Path) -> Document:
     return Document(name, values, reader.places)
 
 
-def read_value(text: str, name: str) -> Any:
-    """One flag's value."""
+def read_value(text: str, name: str) -> JsonValue:
+    """Reads one flag's value."""
     return _Reader(name, Path.cwd()).read(text)
 
 
@@ -39,9 +39,9 @@ class _Reader:
         self.places: dict[Key, str] = {}
         self._name = name
         self._folder = folder
-        self._values = 0
+        self._value_count = 0
 
-    def read(self, text: str) -> Any:
+    def read(self, text: str) -> JsonValue:
         try:
             # Text pasted from a web page often has no-break spaces in its indentation and after colons.
             self._loader = yaml.SafeLoader(re.sub(r"(?m)(^|:)[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text))
@@ -49,9 +49,9 @@ class _Reader:
             return None if node is None else self._convert(node, ())
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-            problem, words = _QUOTED_WORD.subn(r"\1", str(error.problem))
+            problem, quoted_words = _QUOTED_WORD.subn(r"\1", str(error.problem))
             remedy = "Check the indentation, quotes and brackets there."
-            if words:
+            if quoted_words:
                 remedy = "If it is meant as text, put it in quotes."
             elif "'\\t'" in problem:
                 remedy = "Use spaces, not tabs."
@@ -61,9 +61,9 @@ class _Reader:
             reason = re.split(r"\n|: ['\"]", str(error))[0]
             raise InputError(f"{self._name}: not valid YAML: {reason}. Check that it is the right file.") from None
 
-    def _convert(self, node: yaml.Node, key: Key) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or len(key) > MAX_DEPTH:
+    def _convert(self, node: yaml.Node, key: Key) -> JsonValue:
+        self._value_count += 1
+        if self._value_count > MAX_VALUES or len(key) > MAX_DEPTH:
             raise InputError(
                 f"{self._place(node)}: over {MAX_VALUES:,} values or {MAX_DEPTH} levels, with aliases "
                 "expanded. Remove the nested or circular aliases."
@@ -74,9 +74,9 @@ class _Reader:
             return [self._convert(item, (*key, str(number))) for number, item in enumerate(node.value)]
         return self._scalar(node)
 
-    def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+    def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, JsonValue]:
+        merged: dict[str, JsonValue] = {}
+        own: dict[str, JsonValue] = {}
         for name_node, value_node in node.value:
             name = str(name_node.value)
             if name_node.tag == _MERGE:
@@ -94,8 +94,8 @@ class _Reader:
                 own[name] = self._convert(value_node, (*key, name))
         return merged | own
 
-    def _scalar(self, node: yaml.Node) -> Any:
-        value = node.value if node.tag in _TEXT_TAGS else self._loader.construct_object(node)
+    def _scalar(self, node: yaml.Node) -> JsonValue:
+        value: JsonValue = node.value if node.tag in _TEXT_TAGS else self._loader.construct_object(node)
         # YAML 1.1 reads 010 as 8 and 1:30 as 90, which nobody means.
         misread = type(value) in (int, float) and (
             ":" in node.value or (node.value[0] == "0" and node.value[1:2].isdigit())

@@ -1,30 +1,34 @@
-"""When each request of a paced trial is due. Pure and seeded."""
+"""Works out when each request of a paced trial is due, from a seed or from a file of recorded times."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.text_files import read_lines
+from loadstone.toolkit.tables import read_table
 
 # Nanoseconds from the start, in order.
 Offsets: TypeAlias = NDArray[np.int64]
 # As seconds this would be the year 5000, so a larger epoch time counts in a finer unit.
 _LATEST_EPOCH = 1e11
+# Python's logging writes a comma between a clock time and its fraction.
+_CLOCK_FRACTION = re.compile(r"(:\d\d),(\d{3}|\d{6})\b")
 
 
 def draw(law: str, qps: float, seed: int, *, seconds: float, requests: int | None = None) -> Offsets:
-    """`requests` arrivals if that is given, else `seconds` of them. The first is at zero."""
-    count, generator = requests or max(1, round(qps * seconds)), np.random.default_rng(seed)
+    """Draws `requests` arrivals if that is given, else `seconds` of them. The first is at zero."""
+    count = requests or max(1, round(qps * seconds))
+    generator = np.random.default_rng(seed)
     # NumPy's Pareto is the Lomax form, and at shape 2 its variance is infinite.
-    laws: dict[str, Callable[[int], Any]] = {
+    laws: dict[str, Callable[[int], NDArray[np.float64]]] = {
         "uniform": np.ones,
         "poisson": generator.standard_exponential,
         "pareto": partial(generator.pareto, 2),
@@ -43,19 +47,14 @@ def mean_rate(times: NDArray[np.int64]) -> float:
 
 
 def read_timestamps(path: Path) -> Offsets:
-    """From the first column, after any header."""
+    """Reads the times in a table's first column, after any header."""
     times = []
-    for position, (number, text) in enumerate(read_lines(path)):
-        if not position and re.fullmatch(r"\d+,\d+", text):
-            raise InputError(
-                f"{path}:{number}: '{text}' may be one time or two columns. Write a decimal point, or add a header."
-            )
-        # A comma after a clock time starts its fraction, as Python's logging writes it.
-        marked = re.sub(r"(:\d\d),(\d{3}|\d{6})\b", r"\1.\2", text)
-        field = re.split(r"[;\t]" if ";" in text else r"[,\t]", marked)[0].strip('" ')
+    for position, (number, cells) in enumerate(read_table(path, _unambiguous_lines(path))):
+        field = cells[0]
+        is_header = position == 0 and field[:1].isalpha()
         if (seconds := _seconds(field)) is not None:
             times.append(seconds)
-        elif position or not field[:1].isalpha():
+        elif not is_header:
             raise InputError(f"{path}:{number}: '{field[:40]}' is not a time. Write seconds, or an ISO 8601 time.")
     if len(set(times)) < 2:
         raise InputError(f"{path} needs at least two different times. Write one on each line, in seconds.")
@@ -67,9 +66,20 @@ def read_timestamps(path: Path) -> Offsets:
     return _nanoseconds(ordered - ordered[0])
 
 
+def _unambiguous_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields the file's lines, with no comma left that could be taken for either a separator or a decimal mark."""
+    for position, (number, text) in enumerate(read_lines(path)):
+        if position == 0 and re.fullmatch(r"\d+,\d+", text):
+            raise InputError(
+                f"{path}:{number}: '{text}' may be one time or two columns. Write a decimal point, or add a header."
+            )
+        yield number, _CLOCK_FRACTION.sub(r"\1.\2", text)
+
+
 def _seconds(field: str) -> float | None:
     try:
-        return seconds if math.isfinite(seconds := float(field.replace(",", "."))) else None
+        seconds = float(field.replace(",", "."))
+        return seconds if math.isfinite(seconds) else None
     except ValueError:
         pass
     try:

@@ -30,14 +30,19 @@ class Bind(Options):
 
 
 class Binding:
+    """Renames, casts and reshapes a data set's arrays for a model, and renames the model's outputs back."""
+
     def __init__(self, bind: Bind, signature: Signature, offered: Collection[str], read: Collection[str]) -> None:
         """`offered` names the data set's arrays, and `read` the outputs that it looks for."""
-        self._signature = signature = Signature() if READY_MADE in offered else signature
+        if READY_MADE in offered:
+            # A ready-made request is sent as it is, whatever the model takes.
+            signature = Signature()
+        self._signature = signature
         self._sources = _input_sources(bind.inputs, signature, offered)
         self.output_names = _output_names(bind.outputs, signature, read)
 
     def renamed(self) -> str:
-        """A sentence on the inputs that the data set calls otherwise, if any."""
+        """Returns a sentence on the inputs that the data set calls otherwise, if any."""
         pairs = [f"'{source}' is fed as '{name}'" for name, source in self._sources.items() if source != name]
         return f" The data set's {' and '.join(pairs)}." if pairs else ""
 
@@ -48,7 +53,7 @@ class Binding:
                 raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
             tensor = self._signature.inputs.get(name)
             array = np.asarray(sample[source])
-            if tensor and len(array.shape) == len(tensor.shape) + 2 and len(array) == 1:
+            if tensor and array.ndim == len(tensor.shape) + 2 and len(array) == 1:
                 # The data already had an item axis before the data set gave it one.
                 array = array[0]
             elif tensor and not self._signature.batched and array.ndim == len(tensor.shape):
@@ -62,12 +67,13 @@ class Binding:
         return {self.output_names.get(name, name): array for name, array in outputs.items()}
 
 
-def _match(name: str, among: Collection[str]) -> str | None:
-    same = next((group for group in _SYNONYMS if name in group), ())
-    return next((other for other in (name, *same) if other in among), None)
+def _same_or_synonym(name: str, among: Collection[str]) -> str | None:
+    synonyms = next((group for group in _SYNONYMS if name in group), ())
+    return next((other for other in (name, *synonyms) if other in among), None)
 
 
 def _input_sources(asked: Mapping[str, str], signature: Signature, offered: Collection[str]) -> dict[str, str]:
+    """Maps each of the model's inputs to the data set's array that feeds it."""
     for name, source in asked.items():
         if signature.inputs and name not in signature.inputs:
             raise InputError(f"bind.inputs: the model has no input '{name}'. {suggest(name, signature.inputs)}")
@@ -79,7 +85,7 @@ def _input_sources(asked: Mapping[str, str], signature: Signature, offered: Coll
         return dict(zip(signature.inputs, offered, strict=True))
     sources = {}
     for name in signature.inputs:
-        found = asked.get(name) or _match(name, offered)
+        found = asked.get(name) or _same_or_synonym(name, offered)
         if found is None:
             raise InputError(
                 f"the model needs the input '{name}', but the data set gives {list(offered)}. "
@@ -90,7 +96,7 @@ def _input_sources(asked: Mapping[str, str], signature: Signature, offered: Coll
 
 
 def _output_names(asked: Mapping[str, str], signature: Signature, read: Collection[str]) -> dict[str, str]:
-    """From the model's name to the data set's, where they differ."""
+    """Maps the model's name for each output to the data set's, where they differ."""
     given = signature.outputs
     for name, source in asked.items():
         if read and name not in read:
@@ -101,7 +107,7 @@ def _output_names(asked: Mapping[str, str], signature: Signature, read: Collecti
     for name in read:
         if name in asked or len(given) <= 1:
             continue
-        found = _match(name, given)
+        found = _same_or_synonym(name, given)
         if found is None:
             raise InputError(
                 f"the data set reads the output '{name}', but the model gives {list(given)}. "
@@ -112,6 +118,7 @@ def _output_names(asked: Mapping[str, str], signature: Signature, read: Collecti
 
 
 def cast(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """Converts numbers to another type, and raises InputError if that would change a value."""
     if dtype == "bytes" or array.dtype == dtype or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""What a data set plugin (a QSL) implements."""
+"""Defines the base class of a data set plugin, which LoadGen calls a QSL."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from loadstone.sdk.signature import Arrays
 
 
 class Dataset(ABC):
-    """Override `__len__` and `sample`. Everything else is optional."""
+    """Supplies samples and scores replies. Override `__len__` and `sample`; everything else is optional."""
 
     Options: ClassVar[type[schema.Options]] = schema.Options
     # The MLPerf benchmark that `rules` assumes for this data.
@@ -43,14 +43,14 @@ class Dataset(ABC):
 
     @abstractmethod
     def sample(self, index: int) -> Arrays:
-        """One sample, preprocessed, with a leading axis that counts its items. Never timed."""
+        """Return one sample, preprocessed, with a leading axis that counts its items. This is never timed."""
 
     def load(self, indices: Sequence[int]) -> Iterable[Arrays]:
         """Override to prepare many samples at once."""
         return map(self.sample, indices)
 
     def locate(self, index: int) -> str:
-        """Where a sample comes from, such as a file and line, for error messages."""
+        """Say where a sample comes from, such as a file and line, for error messages."""
         return f"sample {index}"
 
     def warn(self, text: str) -> None:
@@ -58,19 +58,19 @@ class Dataset(ABC):
         logging.getLogger("loadstone").warning("%s", text)
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        """The bytes that LoadGen gets for an answer. Timed. Raising marks the answer as a bad reply."""
+        """Return the bytes that LoadGen gets for these outputs. This is timed. Raising marks the reply as bad."""
         reply = b""
         for array in outputs.values():
             reply += b"".join(array.flat) if array.dtype.hasobject else array.tobytes()
         return reply
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        """Percentages from the accuracy log, which gives each index once. Extra files may go in `folder`.
+        """Return percentages from the accuracy log, which gives each index once. Extra files may go in `folder`.
 
         If the replies cannot be scored, say why with `warn` and return no metrics. Never return 0 for that.
         """
         return {}
 
     def fingerprint(self) -> str | None:
-        """A digest of the data, so that results on different data are told apart."""
+        """Return a digest of the data, so that results on different data are told apart."""
         return None

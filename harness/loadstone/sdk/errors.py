@@ -1,4 +1,4 @@
-"""Every error that Loadstone raises, and how foreign ones are put into words."""
+"""Defines every error that Loadstone raises, and puts other exceptions into words."""
 
 import difflib
 import traceback
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class LoadstoneError(Exception):
-    """The base of Loadstone's errors. The message gives the cause and the remedy."""
+    """Every error of Loadstone's derives from this. The message gives the cause and the remedy."""
 
 
 class InputError(LoadstoneError):
@@ -19,15 +19,15 @@ class RunError(LoadstoneError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, or else all of them."""
-    by_folded = {name.lower(): name for name in known}
-    if nearest := difflib.get_close_matches(word.lower(), by_folded, n=1):
-        return f"Did you mean '{by_folded[nearest[0]]}'?"
-    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "Remove it."
+    """Returns the remedy for an unknown name: the nearest known one, or else all of them."""
+    by_lower_case = {name.lower(): name for name in known}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    return f"Choose from: {', '.join(by_lower_case.values())}." if by_lower_case else "Remove it."
 
 
 def explain(error: BaseException) -> str:
-    """One line for an exception, with the place that raised it when a plugin or library did."""
+    """Describes an exception in one line, with the place that raised it when a plugin or library did."""
     if isinstance(error, LoadstoneError):
         return str(error)
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,4 +1,4 @@
-"""The strict schema that config sections and plugin options share."""
+"""Defines the strict schema that config sections and plugin options share."""
 
 import os
 from pathlib import Path
@@ -9,23 +9,23 @@ from pydantic_core import PydanticCustomError
 
 from loadstone.sdk.errors import suggest
 
-_MOST_NAMED = 5
+_MOST_UNKNOWN_KEYS_SHOWN = 5
 
 
 class FileText(str):
-    """Text from a config file. It remembers that file's folder, in case it turns out to be a path."""
+    """Holds text from a config file with that file's folder, in case the text turns out to be a path."""
 
     folder: Path
 
 
 def resolve_path(text: str | Path) -> Path:
-    """Paths in a config start from its folder; all others start from the working folder."""
+    """Makes a path absolute. One in a config starts from its folder, and any other from the working folder."""
     folder = text.folder if isinstance(text, FileText) else Path.cwd()
     return folder / Path(text).expanduser()
 
 
 def key_error(key: object, message: str) -> PydanticCustomError:
-    """An error that a section's validator raises about one of its keys."""
+    """Makes the error that a section's validator raises about one of its keys."""
     return PydanticCustomError("key", "{message}", {"key": key, "message": message})
 
 
@@ -48,14 +48,14 @@ class Options(BaseModel):
             return {}
         if isinstance(value, dict) and (unknown := [key for key in value if key not in cls.model_fields]):
             # A slip such as `{token:SECRET}` joins a value to its key.
-            names = [str(key).partition(":")[0] for key in unknown[:_MOST_NAMED]]
-            faults = [
+            names = [str(key).partition(":")[0] for key in unknown[:_MOST_UNKNOWN_KEYS_SHOWN]]
+            problems = [
                 f"'{name}:' needs a space after the colon."
                 if name in cls.model_fields
                 else f"unknown key '{name}'. {suggest(name, cls.model_fields)}"
                 for name in names
             ]
-            raise key_error(unknown[0], " Also: ".join(faults))
+            raise key_error(unknown[0], " Also: ".join(problems))
         return value
 
 
@@ -85,14 +85,16 @@ def _input_file(value: Any) -> Path:
 
 
 def _input_files(value: Any) -> list[Path]:
-    files = []
-    for text in value if isinstance(value, list) and value else [value]:
-        pattern = any_path(text)
-        matches = (
-            [] if pattern.exists() else sorted(Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor))))
-        )
-        files += [_input_file(path) for path in [match for match in matches if match.is_file()] or [pattern]]
-    return files
+    patterns = value if isinstance(value, list) and value else [value]
+    return [_input_file(path) for pattern in patterns for path in _expand_glob(any_path(pattern))]
+
+
+def _expand_glob(pattern: Path) -> list[Path]:
+    """Returns the files that match. If none does, returns the pattern, so that the error names it."""
+    if pattern.exists():
+        return [pattern]
+    matches = Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor)))
+    return sorted(match for match in matches if match.is_file()) or [pattern]
 
 
 def _name_or_folder(value: Any) -> Any:

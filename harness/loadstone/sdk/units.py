@@ -1,4 +1,4 @@
-"""Values that people write with units or shorthand."""
+"""Reads and writes the values that people give with units or in shorthand."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-_SECONDS = {
+_SECONDS_PER_UNIT = {
     "ns": 1e-9,
     "us": 1e-6,
     "\u03bcs": 1e-6,
@@ -18,30 +18,31 @@ _SECONDS = {
     "h": 3600,
 }
 _TIME = re.compile(r"([-+]?[\d_]*\.?[\d_]+(?:e[-+]?\d+)?)\s*([^\W\d]*)")
-_LONGEST = 30 * 24 * 3600
+_LONGEST_SECONDS = 30 * 24 * 3600
+_BYTES_PER_PREFIX = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from text such as `130ms` or `2 s`."""
+    """Returns the seconds in text such as `130ms` or `2 s`."""
     match = _TIME.fullmatch(str(value).strip().casefold())
-    if not match or (match[2] and match[2] not in _SECONDS):
+    if not match or (match[2] and match[2] not in _SECONDS_PER_UNIT):
         raise ValueError(f"{value!r} is not a time. Write a number and a unit: 500us, 130ms, 10s, 5min or 1h.")
     number = float(match[1])
     if not match[2] and number != 0:
         raise ValueError(f"{value!r} has no unit. Write {match[1]}ms or {match[1]}s, whichever you mean.")
-    seconds = number * _SECONDS.get(match[2], 1)
-    if not 0 <= seconds <= _LONGEST:
+    seconds = number * _SECONDS_PER_UNIT.get(match[2], 1)
+    if not 0 <= seconds <= _LONGEST_SECONDS:
         raise ValueError(f"{value!r} is out of range. Give a time from 0s to 720h.")
     return seconds
 
 
 def duration_text(seconds: float) -> str:
-    """The form for a config, which reads back as the same time."""
+    """Writes a time for a config, so that it reads back as the same time."""
     return f"{seconds * 1000:.12g}ms" if 0 < seconds < 1 else f"{seconds:.12g}s"
 
 
 def rough_duration(seconds: float) -> str:
-    """The form for a message: three digits or so."""
+    """Writes a time for a message, to about three digits."""
     if seconds < 0.9995:
         return f"{figure(seconds * 1000)} ms"
     if seconds < 120:
@@ -50,7 +51,7 @@ def rough_duration(seconds: float) -> str:
 
 
 def figure(number: float) -> str:
-    """Three significant digits, or all whole ones, and never an exponent."""
+    """Writes a number with three significant digits, or all its whole ones, and never with an exponent."""
     if not 0 < abs(number) < 100:
         return f"{number:,.0f}"
     text = f"{number:.{2 - math.floor(math.log10(abs(number)))}f}"
@@ -71,12 +72,11 @@ def _number(value: Any) -> Any:
         return value
 
 
-def _bytes(value: Any) -> Any:
+def _parse_bytes(value: Any) -> int:
     match = re.fullmatch(r"(\d+\.?\d*)\s*([kmg]i?)?b", str(value).strip().lower())
     if not match:
         raise ValueError(f"{value!r} is not a size. Write a number and a unit: 512KiB, 64MiB or 1GB.")
-    prefix = match[2] or ""
-    return round(float(match[1]) * (1024 if "i" in prefix else 1000) ** (" kmg".index(prefix[:1] or " ")))
+    return round(float(match[1]) * _BYTES_PER_PREFIX[match[2] or ""])
 
 
 def _bytes_text(count: int) -> str:
@@ -110,7 +110,7 @@ _T = TypeVar("_T")
 Duration: TypeAlias = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(duration_text)]
 PositiveDuration: TypeAlias = Annotated[Duration, AfterValidator(_above_zero)]
 Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_number)]
-ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_bytes), PlainSerializer(_bytes_text)]
+ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_parse_bytes), PlainSerializer(_bytes_text)]
 # A time for each of some batch sizes.
 LatencyTable: TypeAlias = dict[Count, Duration]
 Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_number)]

@@ -1,1 +1,1 @@
-"""Services that several packages share: the plugin registry, the cache, files, TLS and child processes."""
+"""Holds the services that packages share: the plugin registry, the cache, files, tables, TLS and child processes."""

@@ -1,4 +1,4 @@
-"""Files that are slow to make, kept under a key made from everything that shaped them."""
+"""Keeps files that are slow to make, under a key made from everything that shaped them."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from loadstone.sdk.errors import RunError
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest of plain data, in which a path stands for its file's content."""
+    """Returns a digest of plain data, in which a path stands for its file's content."""
 
     def content(path: Path) -> str:
         with path.open("rb") as file:
@@ -26,7 +26,7 @@ def fingerprint(*parts: Any) -> str:
 
 
 def cached(kind: str, key: Any, build: Callable[[Path], None], libraries: Sequence[str] = ()) -> Path:
-    """The folder that `build` filled for this key and these libraries' versions, now or earlier.
+    """Returns the folder that `build` filled for this key and these libraries' versions, now or earlier.
 
     It is built again if any file that `build` wrote is missing or has changed.
     """
@@ -75,7 +75,7 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
 
 
 def _manifest(folder: Path) -> Path:
-    """Each file's digest. It lies beside the folder, which holds only what its builder wrote."""
+    """Returns the file that lists each file's digest. It lies beside the folder, which holds only what was built."""
     return folder.with_suffix(".json")
 
 

@@ -1,4 +1,4 @@
-"""Optional dependencies."""
+"""Checks that optional dependencies are installed."""
 
 import shlex
 import sys
@@ -8,7 +8,7 @@ from loadstone.sdk.errors import InputError
 
 
 def require(extra: str, *modules: str) -> None:
-    """Refuse with the install command unless the modules are there. Imports nothing."""
+    """Raises InputError with the install command unless the modules are there. It imports none of them."""
     if missing := [module for module in modules if not _installed(module)]:
         # Without -e, pip would replace an editable install with a frozen copy.
         editable = "" if "site-packages" in __file__ else "-e "

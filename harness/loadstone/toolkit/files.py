@@ -22,7 +22,7 @@ def write_whole(path: Path, content: bytes | Callable[[BinaryIO], object]) -> No
 
 
 def link_whole(source: Path, path: Path) -> None:
-    """Make `path` a second name for `source`, or a copy of it on a disk that has no hard links."""
+    """Makes `path` a second name for `source`, or a copy of it on a disk that has no hard links."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _drafted(path) as draft:
         try:
@@ -33,7 +33,8 @@ def link_whole(source: Path, path: Path) -> None:
 
 @contextmanager
 def _drafted(path: Path) -> Iterator[Path]:
-    # With the process id, since `report` may write beside a command that is still running.
+    """Yields a draft to write, which takes the place of `path` if the block succeeds."""
+    # The name has the process id, since `report` may write beside a command that is still running.
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         draft.unlink(missing_ok=True)
@@ -44,7 +45,7 @@ def _drafted(path: Path) -> Iterator[Path]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Every file and link at any depth, relative to the folder. Links are not followed."""
+    """Lists every file and link at any depth, relative to the folder. Links are not followed."""
     found = []
     for parent, folders, files in os.walk(folder):
         links = [name for name in folders if Path(parent, name).is_symlink()]

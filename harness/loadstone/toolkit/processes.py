@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their parent, and leave no children of their own."""
+"""Starts child processes that cannot outlive their parent, and that leave no children of their own."""
 
 import fcntl
 import os
@@ -9,11 +9,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+# Names a pipe that the parent holds open and never writes to. It closes when the parent is gone.
 _LIFELINE = "LOADSTONE_LIFELINE"
 
 
 class Child:
-    """A Python module run in its own session, where the terminal's Ctrl-C does not reach."""
+    """Runs a Python module in its own session, where the terminal's Ctrl-C does not reach."""
 
     def __init__(self, module: str, descriptors: Sequence[int], environment: Mapping[str, str] | None = None) -> None:
         """The descriptors are inherited, and their numbers are the module's arguments."""
@@ -31,7 +32,7 @@ class Child:
         os.close(watched)
 
     def ending(self) -> str | None:
-        """How the process ended, or None while it runs."""
+        """Says how the process ended, or returns None while it runs."""
         code = self.process.poll()
         if code is None:
             return None
@@ -41,7 +42,7 @@ class Child:
         return f"was ended by {names.get(-code, f'signal {-code}')}"
 
     def await_ending(self) -> str:
-        """For when its connection has closed, which comes a moment before its exit."""
+        """Waits briefly and says how the process ended. Its connection closes a moment before it exits."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
         return self.ending() or "closed its connection"
@@ -57,7 +58,7 @@ class Child:
 
 
 def follow_parent() -> None:
-    """Call this first in a Child. When the parent is gone, however that came about, the whole group dies."""
+    """Makes this process group die when the parent is gone, for whatever reason. Call it first in a Child."""
     lifeline = int(os.environ.pop(_LIFELINE))
     os.set_inheritable(lifeline, False)
     if hasattr(fcntl, "F_SETSIG"):

@@ -18,6 +18,8 @@ from loadstone.sdk.protocol import Protocol
 
 @dataclass(frozen=True)
 class Family:
+    """Finds the plugins of one entry-point group: models, data sets or protocols."""
+
     noun: str
     group: str
     base: type
@@ -26,7 +28,7 @@ class Family:
         return sorted(entry_points(group=self.group).names)
 
     def absolute(self, kind: str) -> str:
-        """The kind in a form that means the same from any folder."""
+        """Returns the kind in a form that means the same from any folder."""
         file, colon, name = kind.rpartition(":")
         return f"{resolve_path(kind).parent / Path(file).name}:{name}" if colon else kind.lower()
 
@@ -69,7 +71,7 @@ def _import_file(path: Path) -> ModuleType:
         raise InputError(
             f"{path} is not a Python file. Correct the path; in a config it starts from that file's folder."
         )
-    # Last, so that the file can import its neighbours without their hiding installed packages.
+    # It goes last, so that the file can import its neighbours without their hiding installed packages.
     sys.path.append(str(path.parent))
     module = sys.modules[name] = module_from_spec(spec)
     try:
