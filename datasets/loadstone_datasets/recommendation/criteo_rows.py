@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def _chosen_lines(path: Path, split: str, limit: int | None) -> Iterator[tuple[i
     return (line for row, line in enumerate(lines()) if row * limit % total < limit)
 
 
-def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float], list[int]]:
+def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float | None], list[int]]:
     # Some programs end each row with a separator.
     if fields[_FIELDS:] == [""]:
         fields.pop()
@@ -62,13 +63,19 @@ def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float]
         raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {_FIELDS}. {_FORM}")
     if fields[0] not in ("0", "1"):
         raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
-    dense: list[float] = []
-    for field in fields[1 : 1 + DENSE]:
-        try:
-            value = float(field or 0)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            raise InputError(f"{path}:{number}: '{field[:20]}' in field {len(dense) + 2} is not a number. {_FORM}")
-        dense.append(math.log1p(max(value, 0)))
+    dense = [_dense_value(field) for field in fields[1 : 1 + DENSE]]
+    if None in dense:
+        column = 1 + dense.index(None)
+        raise InputError(f"{path}:{number}: '{fields[column][:20]}' in field {column + 1} is not a number. {_FORM}")
     return int(fields[0]), dense, [zlib.crc32(field.lower().encode()) for field in fields[1 + DENSE :]]
+
+
+# The values are counts, so a few thousand of them make up most of a file.
+@lru_cache(1 << 14)
+def _dense_value(field: str) -> float | None:
+    """Returns log(1 + x), with an empty or negative x as 0. Returns None if the field is not a number."""
+    try:
+        value = float(field or 0)
+    except ValueError:
+        return None
+    return math.log1p(max(value, 0)) if math.isfinite(value) else None

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -31,7 +30,7 @@ def draw(law: str, qps: float, seed: int, *, seconds: float, requests: int | Non
     laws: dict[str, Callable[[int], NDArray[np.float64]]] = {
         "uniform": np.ones,
         "poisson": generator.standard_exponential,
-        "pareto": partial(generator.pareto, 2),
+        "pareto": lambda size: generator.pareto(2, size),
     }
     gaps = laws[law](count - 1)
     # Scaled to the exact rate, which a short draw could miss by a tenth. For Poisson that only fixes the count.
