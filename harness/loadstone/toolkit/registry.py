@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -36,10 +37,8 @@ class Family:
         file, colon, name = kind.rpartition(":")
         if kind.endswith(".py"):
             raise InputError(f"'{kind}' names no class. Write {kind}:MyClass.")
-        if not colon and kind not in self.names():
-            raise InputError(f"unknown {self.noun} '{kind}'. {suggest(kind, self.names())}")
         try:
-            found = _class_in_file(Path(file), name) if colon else entry_points(group=self.group)[kind].load()
+            found = _class_in_file(Path(file), name) if colon else _installed_class(self, kind)
         except InputError:
             raise
         except Exception as error:
@@ -52,6 +51,14 @@ class Family:
 MODELS = Family("model", "loadstone.suts", Model)
 DATASETS = Family("data set", "loadstone.datasets", Dataset)
 PROTOCOLS = Family("protocol", "loadstone.protocols", Protocol)
+
+
+# Listing entry points reads every installed package's metadata, and one config asks for its plugins many times.
+@cache
+def _installed_class(family: Family, kind: str) -> Any:
+    if kind not in family.names():
+        raise InputError(f"unknown {family.noun} '{kind}'. {suggest(kind, family.names())}")
+    return entry_points(group=family.group)[kind].load()
 
 
 def _class_in_file(path: Path, name: str) -> Any:
