@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -18,6 +19,8 @@ from loadstone.sdk.protocol import Protocol
 
 @dataclass(frozen=True)
 class Family:
+    """Finds the plugins of one entry-point group: models, data sets or protocols."""
+
     noun: str
     group: str
     base: type
@@ -26,7 +29,7 @@ class Family:
         return sorted(entry_points(group=self.group).names)
 
     def absolute(self, kind: str) -> str:
-        """The kind in a form that means the same from any folder."""
+        """Returns the kind in a form that means the same from any folder."""
         file, colon, name = kind.rpartition(":")
         return f"{resolve_path(kind).parent / Path(file).name}:{name}" if colon else kind.lower()
 
@@ -34,10 +37,8 @@ class Family:
         file, colon, name = kind.rpartition(":")
         if kind.endswith(".py"):
             raise InputError(f"'{kind}' names no class. Write {kind}:MyClass.")
-        if not colon and kind not in self.names():
-            raise InputError(f"unknown {self.noun} '{kind}'. {suggest(kind, self.names())}")
         try:
-            found = _class_in_file(Path(file), name) if colon else entry_points(group=self.group)[kind].load()
+            found = _class_in_file(Path(file), name) if colon else _installed_class(self, kind)
         except InputError:
             raise
         except Exception as error:
@@ -50,6 +51,14 @@ class Family:
 MODELS = Family("model", "loadstone.suts", Model)
 DATASETS = Family("data set", "loadstone.datasets", Dataset)
 PROTOCOLS = Family("protocol", "loadstone.protocols", Protocol)
+
+
+# Listing entry points reads every installed package's metadata, and one config asks for its plugins many times.
+@cache
+def _installed_class(family: Family, kind: str) -> Any:
+    if kind not in family.names():
+        raise InputError(f"unknown {family.noun} '{kind}'. {suggest(kind, family.names())}")
+    return entry_points(group=family.group)[kind].load()
 
 
 def _class_in_file(path: Path, name: str) -> Any:
@@ -69,7 +78,7 @@ def _import_file(path: Path) -> ModuleType:
         raise InputError(
             f"{path} is not a Python file. Correct the path; in a config it starts from that file's folder."
         )
-    # Last, so that the file can import its neighbours without their hiding installed packages.
+    # It goes last, so that the file can import its neighbours without their hiding installed packages.
     sys.path.append(str(path.parent))
     module = sys.modules[name] = module_from_spec(spec)
     try:
