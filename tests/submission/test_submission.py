@@ -9,17 +9,34 @@ import pytest
 
 import loadstone
 from loadstone import InputError
+from loadstone.analysis.compliance import speed_reasons
 from support.runs import cli, codes, plugin, read_json, started, synthetic, wait_until, write_config
 from support.submissions import STATED, labelled, rehearsal
 
+# A run that is sized by a count alone cannot end too early, however fast the machine is.
+COUNTED = {"Offline": {"min_duration": "0s", "min_queries": 80}}
+STALLING_MODEL = """
+import time
+from pathlib import Path
+
+import loadstone
+
+
+class Stalling(loadstone.Model):
+    def predict(self, batch):
+        while Path("out/SingleStream/performance/mlperf_log_detail.txt").exists() and not Path("killed").exists():
+            time.sleep(0.01)
+        return batch
+"""
+
 
 def audited(config, test):
-    return loadstone.audit(config, tests=[test], duration="400ms").results[-1]
+    return loadstone.audit(config | {"scenarios": COUNTED}, tests=[test]).results[-1]
 
 
 def without_speed(result):
     """TEST01's comparison of speed is a timing, which a busy machine may fail."""
-    return [code for code in codes(result) if code not in ("test01_speed", "too_short")]
+    return [code for code in codes(result) if code != "test01_speed"]
 
 
 @pytest.mark.parametrize("nodes", [{}, {"local": 1}], ids=["local", "node"])
@@ -29,8 +46,36 @@ def test_an_honest_system_passes_test01(nodes):
     assert (result.audit["sampled"], result.audit["mismatched"]) == (result.counts.ok, 0)
 
 
+@pytest.mark.full
+@pytest.mark.alone
 def test_a_system_that_caches_fails_test04():
-    assert codes(audited(labelled(model=plugin("Caching")), "TEST04")) == ["test04_faster"]
+    summary = loadstone.audit(labelled(model=plugin("Caching")), tests=["TEST04"], duration="400ms")
+    assert codes(summary.results[-1]) == ["test04_faster"]
+
+
+def test_test04_repeats_one_sample_and_is_judged_against_the_plain_run(monkeypatch):
+    def as_if_cached(test, scenario, reference, score):
+        return speed_reasons(test, scenario, reference, 2 * reference)
+
+    monkeypatch.setattr("loadstone.procedures.audit.speed_reasons", as_if_cached)
+    assert codes(audited(labelled(out="out"), "TEST04")) == ["test04_faster"]
+    with np.load(max(Path("out/trials").glob("*/queries.npz"))) as records:
+        assert (len(records["index"]), len(set(records["index"]))) == (80, 1)
+
+
+@pytest.mark.parametrize(
+    ("test", "scenario", "reference", "passing", "failing"),
+    [
+        ("TEST01", "Offline", 0.1, 0.091, 0.089),
+        ("TEST01", "SingleStream", 1, 1.09, 1.11),
+        ("TEST01", "SingleStream", 0.2, 0.239, 0.241),
+        ("TEST01", "MultiStream", 1.6, 1.91, 1.93),
+        ("TEST04", "Server", 100, 109, 111),
+        ("TEST04", "MultiStream", 120, 101, 99),
+    ],
+)
+def test_each_test_tolerates_its_own_change_of_speed(test, scenario, reference, passing, failing):
+    assert [len(list(speed_reasons(test, scenario, reference, score))) for score in (passing, failing)] == [0, 1]
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(0, ["test01_mismatch"]), (0.001, [])], ids=["wrong", "rounding"])
@@ -78,16 +123,12 @@ def test_a_dry_run_prints_the_plan_and_makes_no_tree():
 
 
 def test_a_killed_submit_resumes_without_repeating_finished_runs():
-    command = [
-        "submit",
-        write_config(rehearsal()),
-        "--scenario=Offline",
-        "--scenario=SingleStream",
-        "--duration=1s",
-        "--out=out",
-    ]
+    Path("stalling.py").write_text(STALLING_MODEL)
+    config = write_config(rehearsal(model={"kind": "stalling.py:Stalling"}))
+    command = ["submit", config, "--scenario=Offline", "--scenario=SingleStream", "--duration=0s", "--out=out"]
     with started(*command):
         wait_until(Path("out/SingleStream/performance/mlperf_log_detail.txt").exists)
+    Path("killed").touch()
     finished = {path: path.read_bytes() for path in Path("out/Offline").glob("*/mlperf_log_detail.txt")}
     done = cli(*command)
     assert (done.returncode, done.stderr.count(": done, in")) == (0, 3)
@@ -96,26 +137,42 @@ def test_a_killed_submit_resumes_without_repeating_finished_runs():
 
 
 def test_earlier_runs_are_adopted_only_where_they_belong():
-    loadstone.run(rehearsal(), mode="both", out="earlier")
+    config = rehearsal(scenarios=COUNTED)
+    loadstone.run(config, mode="both", out="earlier")
     with pytest.raises(InputError, match="used another model"):
-        loadstone.submit(rehearsal(), scenarios=["Offline"], adopt=["earlier"], overrides={"model.latency": "6ms"})
-    assert loadstone.submit(rehearsal(), scenarios=["Offline"], adopt=["earlier"]).valid
+        loadstone.submit(config, scenarios=["Offline"], adopt=["earlier"], overrides={"model.latency": "6ms"})
+    assert loadstone.submit(config, scenarios=["Offline"], adopt=["earlier"]).valid
     (copied,) = Path("rehearsal").rglob("run_1/mlperf_log_detail.txt")
     assert copied.read_bytes() == Path("earlier/Offline/performance/mlperf_log_detail.txt").read_bytes()
     before = {file: file.read_bytes() for file in Path("results").glob("*/*.*")}
     with pytest.raises(InputError, match="holds results of another model"):
-        loadstone.submit(rehearsal(), scenarios=["Offline"], overrides={"model.latency": "6ms"})
+        loadstone.submit(config, scenarios=["Offline"], overrides={"model.latency": "6ms"})
     assert before and before == {file: file.read_bytes() for file in Path("results").glob("*/*.*")}
 
 
-def test_a_datacenter_entry_over_nodes_searches_and_shares_a_tree():
-    loadstone.submit(rehearsal(), scenarios=["Offline"])
-    config = rehearsal(nodes={"local": 1}, search={"max_qps": 150}, scenarios={"Server": {"latency_bound": "1s"}})
+def datacenter_rehearsal(**sections):
+    config = rehearsal(nodes={"local": 1}, **sections)
     config["rules"]["benchmark"], config["submission"] = (
         "bert-99",
         config["submission"] | {"category": "datacenter", "system_name": "net", "model_name": "qa"},
     )
-    config["dataset"] = plugin("Questions")
+    return config | {"dataset": plugin("Questions")}
+
+
+def test_an_entry_over_nodes_shares_a_tree():
+    loadstone.submit(rehearsal(scenarios=COUNTED), scenarios=["Offline"])
+    assert loadstone.submit(datacenter_rehearsal(scenarios=COUNTED), scenarios=["Offline"]).valid
+    assert read_json("rehearsal/open/Example/systems/net.json")["is_network"] == "true"
+    summary = loadstone.check("rehearsal")
+    assert {finding["code"] for finding in summary.findings} == {"rehearsal", "too_short", "sample_count"}
+    assert summary.checked == 2
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_datacenter_entry_over_nodes_searches_and_shares_a_tree():
+    loadstone.submit(rehearsal(), scenarios=["Offline"])
+    config = datacenter_rehearsal(search={"max_qps": 150}, scenarios={"Server": {"latency_bound": "1s"}})
     summary = loadstone.submit(config, duration="300ms", overrides={"model.latency": "1ms", "search.max_qps": 400})
     assert summary.valid and summary.peak_qps == 400
     assert read_json("rehearsal/open/Example/systems/net.json")["is_network"] == "true"

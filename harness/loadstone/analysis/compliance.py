@@ -1,4 +1,4 @@
-"""MLPerf's compliance tests, as comparisons between logs."""
+"""Judges MLPerf's compliance tests by comparing their runs with the plain ones."""
 
 import hashlib
 import json
@@ -6,25 +6,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from loadstone.rules.audits import refused_speedup, tolerated_change
+from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.units import figure
 from loadstone.trial.loadgen_logs import ACCURACY_LOG, accuracy_entries
 from loadstone.trial.result import Reason
-
-_TOLERANCE, _WIDE_TOLERANCE = 0.1, 0.2
-# Latencies up to these, in ms, get the wider tolerance in TEST01.
-_TINY_MS = {"SingleStream": 0.2, "MultiStream": 1.6}
 
 
 @dataclass
 class ReplyComparison:
     sampled: int = 0
     mismatched: int = 0
-    # A sampled reply for each index: one that differs, if any does.
+    # This holds one sampled reply for each index, and it is one that differs if any does.
     replies: dict[int, bytes] = field(default_factory=dict)
 
 
 def compare_replies(accuracy_run: Path, audit_run: Path) -> ReplyComparison:
-    """Whole replies, and every one that was sampled."""
+    """Compare the whole of every sampled reply with the accuracy run's."""
     expected: dict[int, bytes] = {}
     for index, reply in accuracy_entries(accuracy_run):
         expected.setdefault(index, hashlib.sha256(reply).digest())
@@ -32,7 +30,8 @@ def compare_replies(accuracy_run: Path, audit_run: Path) -> ReplyComparison:
     for index, reply in accuracy_entries(audit_run):
         differs = hashlib.sha256(reply).digest() != expected.get(index)
         comparison.sampled += 1
-        comparison.mismatched += differs
+        if differs:
+            comparison.mismatched += 1
         if differs or index not in comparison.replies:
             comparison.replies[index] = reply
     return comparison
@@ -44,20 +43,22 @@ def write_accuracy_log(folder: Path, replies: Mapping[int, bytes]) -> None:
     (folder / ACCURACY_LOG).write_text("[\n" + ",\n".join(entries) + "\n]\n")
 
 
-def speed_reasons(test: str, scenario: str, reference: float, audited: float) -> Iterator[Reason]:
-    """The scores are in ms for the streams, and otherwise in samples a second."""
-    unit = "ms" if scenario in _TINY_MS else "samples/s"
+def speed_reasons(test: str, scenario_name: str, reference: float, audited: float) -> Iterator[Reason]:
+    """Say why a test's score is too far from the performance run's. Scores are in ms or in samples a second."""
+    scenario = scenario_named(scenario_name)
+    unit = "ms" if scenario.closed_loop else "samples/s"
     scores = f"It scored {figure(audited)} {unit}, against {figure(reference)} in the performance run"
     if test == "TEST01":
-        tolerance = _WIDE_TOLERANCE if reference <= _TINY_MS.get(scenario, 0) else _TOLERANCE
+        tolerance = tolerated_change(scenario, reference)
         if abs(audited / reference - 1) > tolerance:
             yield Reason(
                 code="test01_speed",
                 message=f"{scores}, and must be within {tolerance:.0%}.",
                 fix="Run again on a quiet machine. If it persists, the system's speed depends on being logged.",
             )
-    # MLCommons' script gives both streams the wider tolerance, whatever their latency.
-    elif (reference / audited - 1 >= _WIDE_TOLERANCE) if unit == "ms" else (audited / reference - 1 >= _TOLERANCE):
+        return
+    speed_ratio = reference / audited if scenario.closed_loop else audited / reference
+    if speed_ratio - 1 >= refused_speedup(scenario):
         yield Reason(
             code="test04_faster",
             message=f"{scores}: one sample, repeated, runs too much faster.",

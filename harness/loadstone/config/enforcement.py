@@ -1,114 +1,145 @@
 """Applies a round's settings to a config, and refuses what contradicts them."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from loadstone.config.document import Document
 from loadstone.config.rules import Rules
-from loadstone.config.scenarios import MultiStream, Offline, Scenario, Server
 from loadstone.config.schema import Config
-from loadstone.rules.benchmarks import BENCHMARKS, Benchmark
-from loadstone.rules.rounds import MIN_DURATION, PERCENTILES, SAMPLES_PER_QUERY
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.requirements import DATACENTER_SCENARIOS, Benchmark
+from loadstone.rules.scenarios import SERVER, Scenario, scenario_named
 from loadstone.sdk.units import duration_text
 
-_DATACENTER = ("Offline", "Server")
+
+@dataclass(frozen=True)
+class _Requirement:
+    """Says what the rules need of one key of a scenario."""
+
+    key: str
+    relation: Literal["at least", "exactly", "at most"]
+    value: float
+    is_duration: bool = False
+    # If it does not bind the open division, a config that breaks it there gets only a warning.
+    binds_open: bool = True
+
+    def is_met_by(self, given: float) -> bool:
+        given = round(given, 9)
+        if self.relation == "at least":
+            return given >= self.value
+        if self.relation == "at most":
+            return given <= self.value
+        return given == self.value
+
+    def written(self, value: float) -> str:
+        return duration_text(value) if self.is_duration else f"{value:.12g}"
 
 
 def benchmark_name(config: Config) -> str | None:
+    """Name the benchmark that the config states, or else the one that its data set declares."""
+    if config.rules and config.rules.benchmark:
+        return config.rules.benchmark
     usual: str | None = config.dataset.plugin.benchmark if config.dataset else None
-    return (config.rules and config.rules.benchmark) or usual
+    return usual
 
 
 def submitted_scenarios(config: Config, document: Document) -> list[str]:
-    """Those that the division and the category call for."""
+    """Name the scenarios that the division and the category call for."""
     assert config.rules
-    benchmark, options = BENCHMARKS[_known_benchmark(config, document)], config.submission
-    if config.rules.division == "open":
-        return options.scenarios or list(benchmark.closed_scenarios if options.category == "edge" else _DATACENTER)
-    if options.category != "edge" or config.over_network:
-        raise document.error(
-            ("rules", "division"),
-            f"in {config.rules.round}, {benchmark_name(config)} is closed only for edge systems, and the network "
-            "division is for datacenter ones. Use the edge category in process, or set rules.division: open.",
-        )
-    if options.scenarios:
-        raise document.error(
-            ("submission", "scenarios"), "the closed division needs all of its scenarios. Remove this."
-        )
-    return list(benchmark.closed_scenarios)
+    benchmark, options = _chosen_benchmark(config, document), config.submission
+    if config.rules.division == "closed":
+        if options.category != "edge" or config.over_network:
+            raise document.error(
+                ("rules", "division"),
+                f"in {config.rules.round}, {benchmark.name} is closed only for edge systems, and the network "
+                "division is for datacenter ones. Use the edge category in process, or set rules.division: open.",
+            )
+        if options.scenarios:
+            raise document.error(
+                ("submission", "scenarios"), "the closed division needs all of its scenarios. Remove this."
+            )
+    usual = benchmark.closed_scenarios["edge"] if options.category == "edge" else DATACENTER_SCENARIOS
+    return options.scenarios or [scenario.name for scenario in usual]
 
 
-def _known_benchmark(config: Config, document: Document) -> str:
+def enforce_rules(config: Config, rules: Rules, document: Document, *, override: bool = False) -> list[str]:
+    """Write the round's settings into the document, and return warnings. `override` replaces contradictions too."""
+    benchmark, place = _chosen_benchmark(config, document), f"the {rules.round} rules"
+    closed, rehearsal = rules.division == "closed", config.submission.rehearsal
+    document.set(("rules", "benchmark"), benchmark.name, place)
+    if config.nodes.batch > 1:
+        raise document.error(("nodes", "batch"), f"{place} let only the server batch. Remove this, or remove `rules`.")
+    warnings = []
+    if rehearsal:
+        warnings.append("This is a rehearsal, without the rules' lengths, sample counts and floors.")
+    for section in config.scenarios.chosen():
+        scenario = scenario_named(section.name)
+        if closed:
+            _check_closed_scenario(scenario, benchmark, rules.round, document)
+        for needed in _requirements(scenario, benchmark):
+            if rehearsal and needed.relation == "at least":
+                continue
+            path, given = ("scenarios", scenario.name, needed.key), getattr(section, needed.key)
+            required = needed.written(needed.value)
+            if needed.key not in section.model_fields_set or given is None:
+                document.set(path, required, place)
+            elif not needed.is_met_by(given):
+                conflict = f"{place} need {needed.relation} {required}, not {needed.written(given)}."
+                if not closed and not needed.binds_open:
+                    warnings.append(f"{'.'.join(path)}: outside the open division, {conflict}")
+                elif override:
+                    warnings.append(f"{'.'.join(path)} was replaced: {conflict}")
+                    document.set(path, required, place)
+                else:
+                    raise document.error(path, f"{conflict} Remove this setting, or remove `rules`.")
+    if closed and not rehearsal:
+        _enforce_floors(config.accuracy, benchmark, document, place, override=override)
+    return warnings
+
+
+def _chosen_benchmark(config: Config, document: Document) -> Benchmark:
     if name := benchmark_name(config):
-        return name
+        return BENCHMARKS[name]
     raise document.error(
         ("rules",),
         f"this data set has no usual MLPerf benchmark here. Set rules.benchmark to one of {', '.join(BENCHMARKS)}.",
     )
 
 
-def enforce_rules(config: Config, rules: Rules, document: Document, *, override: bool = False) -> list[str]:
-    """Write the round's settings into the document, with `override` even over contradictions. Returns warnings."""
-    name, rehearsal = _known_benchmark(config, document), config.submission.rehearsal
-    place = f"the {rules.round} rules"
-    document.set(("rules", "benchmark"), name, place)
-    benchmark, closed = BENCHMARKS[name], rules.division == "closed"
-    if config.nodes.batch > 1:
-        raise document.error(("nodes", "batch"), f"{place} let only the server batch. Remove this, or remove `rules`.")
-    warnings = ["This is a rehearsal, without the rules' lengths, sample counts and floors."] * rehearsal
-    for scenario in config.scenarios.chosen():
-        if closed and scenario.name not in benchmark.closed_scenarios:
-            raise document.error(
-                ("scenarios", scenario.name),
-                f"closed {name} has only {' and '.join(benchmark.closed_scenarios)} in {rules.round}. "
-                "Remove this scenario, or set rules.division: open.",
-            )
-        for key, (relation, required) in _requirements(scenario, benchmark).items():
-            path, given = ("scenarios", scenario.name, key), getattr(scenario, key)
-            if rehearsal and relation == "at least":
-                continue
-            if key not in scenario.model_fields_set or given is None:
-                document.set(path, _written(key, required), place)
-            elif not _holds(given, relation, required):
-                conflict = f"{place} need {relation} {_written(key, required)}, not {_written(key, given)}."
-                if key == "latency_bound" and not closed and not benchmark.bound_checked_in_open:
-                    warnings.append(f"{'.'.join(path)}: outside the open division, {conflict}")
-                elif override:
-                    warnings.append(f"{'.'.join(path)} was replaced: {conflict}")
-                    document.set(path, _written(key, required), place)
-                else:
-                    raise document.error(path, f"{conflict} Remove this setting, or remove `rules`.")
-    for metric, floor in benchmark.floors.items() if closed and not rehearsal else ():
-        if metric not in config.accuracy or (override and config.accuracy[metric] < floor):
+def _check_closed_scenario(scenario: Scenario, benchmark: Benchmark, round_name: str, document: Document) -> None:
+    allowed = benchmark.closed_scenarios["edge"]
+    if scenario not in allowed:
+        raise document.error(
+            ("scenarios", scenario.name),
+            f"closed {benchmark.name} has only {' and '.join(map(str, allowed))} in {round_name}. "
+            "Remove this scenario, or set rules.division: open.",
+        )
+
+
+def _requirements(scenario: Scenario, benchmark: Benchmark) -> Iterator[_Requirement]:
+    yield _Requirement("min_duration", "at least", benchmark.min_duration, is_duration=True)
+    yield _Requirement("performance_samples", "at least", benchmark.performance_samples)
+    if scenario.all_at_once:
+        yield _Requirement("min_queries", "at least", benchmark.offline_samples)
+    else:
+        yield _Requirement("percentile", "exactly", benchmark.percentiles[scenario])
+    if scenario.grouped:
+        yield _Requirement("samples_per_query", "exactly", benchmark.samples_per_query)
+    if scenario == SERVER:
+        binds_open = benchmark.bound_checked_in_open
+        yield _Requirement("latency_bound", "at most", benchmark.server_bound, is_duration=True, binds_open=binds_open)
+
+
+def _enforce_floors(
+    stated: dict[str, float], benchmark: Benchmark, document: Document, place: str, *, override: bool
+) -> None:
+    for metric, floor in benchmark.floors.items():
+        if metric not in stated or (override and stated[metric] < floor):
             document.set(("accuracy", metric), floor, place)
-        elif config.accuracy[metric] < floor:
+        elif stated[metric] < floor:
             raise document.error(
                 ("accuracy", metric),
-                f"closed {name} needs at least {floor}, not {config.accuracy[metric]:g}. "
+                f"closed {benchmark.name} needs at least {floor}, not {stated[metric]:g}. "
                 "Remove this floor, or set rules.division: open.",
             )
-    return warnings
-
-
-def _requirements(scenario: Scenario, benchmark: Benchmark) -> dict[str, tuple[str, float]]:
-    required = {
-        "min_duration": ("at least", MIN_DURATION),
-        "performance_samples": ("at least", benchmark.performance_samples),
-    }
-    if isinstance(scenario, Offline):
-        required["min_queries"] = ("at least", benchmark.offline_samples)
-    else:
-        required["percentile"] = ("exactly", PERCENTILES[scenario.name])
-    if isinstance(scenario, MultiStream):
-        required["samples_per_query"] = ("exactly", SAMPLES_PER_QUERY)
-    if isinstance(scenario, Server):
-        required["latency_bound"] = ("at most", benchmark.server_bound)
-    return required
-
-
-def _holds(given: float, relation: str, required: float) -> bool:
-    given = round(given, 9)
-    return {"at least": given >= required, "exactly": given == required, "at most": given <= required}[relation]
-
-
-def _written(key: str, value: float) -> Any:
-    return duration_text(value) if key in ("min_duration", "latency_bound") else f"{value:.12g}"

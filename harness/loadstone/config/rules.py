@@ -1,29 +1,36 @@
-"""MLPerf Inference's rounds and benchmarks, and the `rules` section that picks one."""
+"""Defines the `rules` section, which picks one of MLPerf's rounds and benchmarks."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.rounds import ROUNDS, round_name
 from loadstone.sdk.errors import suggest
 from loadstone.sdk.options import Options
 
+# Pydantic can check a Literal that is built from a table, but mypy cannot read one.
+if TYPE_CHECKING:
+    _KnownRound = str
+else:
+    _KnownRound = Literal[tuple(ROUNDS)]
 
-def _round_name(value: Any) -> str:
-    return f"v{str(value).lower().removeprefix('v')}"
+
+def _benchmark_choices() -> str:
+    *others, last = (f"`{name}`" for name in BENCHMARKS)
+    return f"{', '.join(others)} or {last}"
 
 
 class Rules(Options):
-    round: Annotated[Literal["v6.1", "v6.0"], BeforeValidator(_round_name)]
+    round: Annotated[_KnownRound, BeforeValidator(round_name)]
     """The MLPerf Inference round whose durations, seeds, counts and bounds apply. `rules: v6.1` sets just this."""
-    benchmark: str | None = None
-    """`bert-99`, `bert-99.9` or `resnet`. Without it, the data set's usual one."""
+    benchmark: str | None = Field(None, description=f"{_benchmark_choices()}. Without it, the data set's usual one.")
     division: Literal["open", "closed"] = "open"
     """Closed also enforces the benchmark's accuracy floor and scenarios."""
 
     @model_validator(mode="before")
     @classmethod
-    def _round_alone(cls, value: Any) -> Any:
+    def _expand_bare_round(cls, value: object) -> object:
         return {"round": value} if isinstance(value, str | float) else value
 
     @field_validator("benchmark")

@@ -1,4 +1,4 @@
-"""The `audit` and `submission` sections."""
+"""Defines the `audit` and `submission` sections."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from loadstone.rules.benchmarks import AuditTest
+from loadstone.rules.audits import AuditTest
 from loadstone.sdk.options import InputPath, Options, any_path
 
 
@@ -16,17 +16,21 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _yes_or_no(value: object) -> object:
+    """Give back the word that YAML took for a boolean."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return value
+
+
 _Name: TypeAlias = Annotated[str, AfterValidator(_folder_name)]
-_Text: TypeAlias = Annotated[
-    str, BeforeValidator(lambda value: ("no", "yes")[value] if isinstance(value, bool) else value)
-]
+_Text: TypeAlias = Annotated[str, BeforeValidator(_yes_or_no)]
+_TestName: TypeAlias = Annotated[AuditTest, BeforeValidator(lambda name: str(name).upper())]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
 class Audit(Options):
-    tests: Annotated[list[Annotated[AuditTest, BeforeValidator(lambda name: str(name).upper())]], _ONE_OR_MORE] = Field(
-        default_factory=list
-    )
+    tests: Annotated[list[_TestName], _ONE_OR_MORE] = Field(default_factory=list)
     """`TEST01`, `TEST04` or both. Without it, both, or under `rules` those that the benchmark needs."""
 
 

@@ -1,1 +1,1 @@
-"""MLPerf's rounds and benchmarks, as data."""
+"""Holds MLPerf's rounds, benchmarks, scenarios and compliance tests as data."""

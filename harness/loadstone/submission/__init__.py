@@ -1,1 +1,1 @@
-"""MLPerf submission trees: describing, writing and checking them."""
+"""Describes, writes and checks MLPerf submission trees."""

@@ -1,140 +1,149 @@
 """Checks a result that MLCommons' endpoints client made, which has JSON reports in place of LoadGen's logs."""
 
 from pathlib import Path
-from typing import Any
 
 import yaml
+from pydantic import JsonValue
 
-from loadstone.rules.rounds import SEEDS
-from loadstone.submission.benchmarks import Requirements
-from loadstone.submission.claim import Claim
+from loadstone.rules.audits import COMPLIANCE_TESTS
+from loadstone.rules.requirements import ONLINE_SCENARIOS, Benchmark
+from loadstone.rules.scenarios import OFFLINE, SERVER
 from loadstone.submission.findings import text_of
+from loadstone.submission.submitted_result import SubmittedResult
 from loadstone.trial.loadgen_logs import DETAIL_LOG, finite_number
 
-_PERFORMANCE, _ACCURACY = "performance/result_summary.json", "accuracy/accuracy_results.json"
-_AUDIT_NAMES = {
-    "TEST04": "output_caching_test",
-    "TEST06": "consistency_output_test",
-    "TEST07": "accuracy_in_performance_full_test",
-}
-_TEST09_MEAN_TOKENS = (1150.38, 1406.02)
-# The one benchmark whose floor MLCommons' checker applies to these reports.
-_FLOOR_ENFORCED = "qwen3-vl-235b-a22b"
+_PERFORMANCE_REPORT = "performance/result_summary.json"
+_ACCURACY_REPORT = "accuracy/accuracy_results.json"
+# The `type` that the client's config has in each scenario.
+_CONFIG_TYPES = {OFFLINE: "offline", SERVER: "online"}
 
 
 def is_endpoints_result(folder: Path) -> bool:
     logged = any((folder / run / DETAIL_LOG).exists() for run in ("performance/run_1", "accuracy"))
-    return not logged and any((folder / report).exists() for report in (_PERFORMANCE, _ACCURACY))
+    return not logged and any((folder / report).exists() for report in (_PERFORMANCE_REPORT, _ACCURACY_REPORT))
 
 
-def check_endpoints_result(claim: Claim) -> None:
-    if not (requirements := claim.requirements):
+def check_endpoints_result(result: SubmittedResult) -> None:
+    if not (benchmark := result.benchmark):
         return
-    if not requirements.endpoints:
-        message = f"In {claim.round}, {claim.benchmark} cannot be run by the endpoints client."
-        claim.found.add("wrong_log", claim.folder, message, "Run it with LoadGen.")
+    if not (result.round.allows_endpoints and benchmark.allows_endpoints):
+        message = f"In {result.round.name}, {benchmark.name} cannot be run by the endpoints client."
+        result.findings.add("wrong_log", result.folder, message, "Run it with LoadGen.")
         return
-    _check_config(claim, requirements)
-    if report := claim.found.json_object(claim.folder / _PERFORMANCE):
-        _check_performance(claim, requirements, report)
-        _check_audits(claim, requirements, report)
-    if report := claim.found.json_object(claim.folder / _ACCURACY):
-        _check_accuracy(claim, requirements, report)
-    claim.check_exhibits()
+    _check_config(result, benchmark)
+    if report := result.findings.read_object(result.folder / _PERFORMANCE_REPORT):
+        _check_performance(result, benchmark, report)
+        _check_audits(result, benchmark, report)
+    if report := result.findings.read_object(result.folder / _ACCURACY_REPORT):
+        _check_accuracy(result, benchmark, report)
+    result.check_media()
 
 
-def _check_config(claim: Claim, requirements: Requirements) -> None:
-    file = min(claim.folder.glob("config.y*ml"), default=claim.folder / "config.yaml")
-    if not claim.found.require(file):
+def _check_config(result: SubmittedResult, benchmark: Benchmark) -> None:
+    file = min(result.folder.glob("config.y*ml"), default=result.folder / "config.yaml")
+    if not result.findings.require(file):
         return
     try:
         config = yaml.safe_load(text_of(file))
     except (yaml.YAMLError, ValueError, RecursionError):
-        claim.found.add("unreadable", file, "It is not YAML.", "Restore it.")
+        result.findings.add("unreadable", file, "It is not YAML.", "Restore it.")
         return
     kind = str(_at(config, "type")).lower()
-    if kind != (wanted := {"Offline": "offline", "Server": "online"}.get(claim.scenario, kind)):
-        claim.found.add("wrong_log", file, f"Its type is {kind}, not {wanted}.", claim.rerun)
-    runtime, seeds = _at(config, "settings", "runtime"), SEEDS[claim.round]
+    wanted = _CONFIG_TYPES.get(result.scenario)
+    if wanted and kind != wanted:
+        result.findings.add("wrong_log", file, f"Its type is {kind}, not {wanted}.", result.rerun_advice)
+    runtime, seeds = _at(config, "settings", "runtime"), result.round.seeds
     used = _at(runtime, "dataloader_random_seed"), _at(runtime, "scheduler_random_seed")
     if used != (seeds.sample_index_rng_seed, seeds.schedule_rng_seed):
-        claim.found.add("seeds", file, f"Its seeds are not those of {claim.round}.", claim.rerun)
-    if (seconds := _number(runtime, "min_duration_ms") / 1000) < requirements.min_duration:
-        message = f"It needs {requirements.min_duration:g} s, and has {seconds:.4g}."
-        claim.found.add("too_short", file, message, claim.rerun)
+        result.findings.add("seeds", file, f"Its seeds are not those of {result.round.name}.", result.rerun_advice)
+    if (seconds := _number(runtime, "min_duration_ms") / 1000) < benchmark.min_duration:
+        message = f"It needs {benchmark.min_duration:g} s, and has {seconds:.4g}."
+        result.findings.add("too_short", file, message, result.rerun_advice)
 
 
-def _check_performance(claim: Claim, requirements: Requirements, report: dict[str, Any]) -> None:
-    file = claim.folder / _PERFORMANCE
+def _check_performance(result: SubmittedResult, benchmark: Benchmark, report: dict[str, JsonValue]) -> None:
+    file = result.folder / _PERFORMANCE_REPORT
     issued, failed = _number(report, "n_samples_issued"), _number(report, "n_samples_failed")
     if failed or not issued or report.get("complete") is False:
         fault = f"{failed:,.0f} of its {issued:,.0f} samples failed." if failed else "The run did not complete."
-        claim.found.add("invalid", file, fault, claim.rerun)
-    if (seconds := _number(report, "duration_ns") / 1e9) < (least := requirements.min_duration):
-        # The client stops at a count of samples, and MLCommons has published runs that so ended in a third of the time.
-        claim.found.warn("too_short", file, f"It needs {least:g} s, and has {seconds:.4g}.", claim.rerun)
-    if claim.scenario not in ("Server", "Interactive"):
+        result.findings.add("invalid", file, fault, result.rerun_advice)
+    if (seconds := _number(report, "duration_ns") / 1e9) < (least := benchmark.min_duration):
+        # The client stops at a count of samples, and MLCommons has published runs a third as long as this.
+        result.findings.warn("too_short", file, f"It needs {least:g} s, and has {seconds:.4g}.", result.rerun_advice)
+    if result.scenario not in ONLINE_SCENARIOS:
         return
     latency, first_token, per_token = (
         _number(report, name, "early_stopping_percentiles", "99.0") for name in ("latency", "ttft", "tpot")
     )
-    if requirements.token_bounds is not None:
-        claim.check_token_times(file, claim.scenario, first_token, per_token)
-    elif not 0 < latency / 1e9 <= requirements.server_bound:
+    if benchmark.token_bounds is not None:
+        result.check_token_times(file, result.scenario, first_token, per_token)
+    elif not 0 < latency / 1e9 <= benchmark.server_bound:
         measured = f"{latency / 1e9:.4g} s" if latency else "not reported"
-        message = f"Its p99 latency is {measured}, and may be at most {requirements.server_bound:g} s."
-        claim.found.add("latency", file, message, "Run it again at a lower rate.")
+        message = f"Its p99 latency is {measured}, and may be at most {benchmark.server_bound:g} s."
+        result.findings.add("latency", file, message, "Run it again at a lower rate.")
 
 
-def _check_audits(claim: Claim, requirements: Requirements, report: dict[str, Any]) -> None:
-    """MLCommons' checker asks for these in the open division too."""
-    for test in requirements.audits:
+def _check_audits(result: SubmittedResult, benchmark: Benchmark, report: dict[str, JsonValue]) -> None:
+    """Check the compliance tests, which MLCommons' checker asks of these results in the open division too."""
+    for test in benchmark.audits:
         if test == "TEST09":
-            least, most = _TEST09_MEAN_TOKENS
+            least, most = benchmark.reply_tokens
             if not least <= (tokens := _number(report, "output_sequence_lengths", "avg")) <= most:
                 message = f"Its replies average {tokens:.6g} tokens, and TEST09 allows {least:g} to {most:g}."
-                claim.found.add("audit", claim.folder / _PERFORMANCE, message, claim.rerun)
+                result.findings.add("audit", result.folder / _PERFORMANCE_REPORT, message, result.rerun_advice)
             continue
-        file = claim.folder / f"audit/audit_{_AUDIT_NAMES[test]}.json"
-        # The others are optional, but must pass if they are there.
-        verdict = claim.found.json_object(file) if test == "TEST04" or file.exists() else None
-        if verdict and not (verdict.get("test") == _AUDIT_NAMES[test] and verdict.get("passed")):
-            claim.found.add("audit", file, f"It does not say that {test} passed.", claim.rerun)
+        name = COMPLIANCE_TESTS[test].endpoints_name
+        file = result.folder / f"audit/audit_{name}.json"
+        # The other tests are optional, but must pass if they are there.
+        if test != "TEST04" and not file.exists():
+            continue
+        verdict = result.findings.read_object(file)
+        if verdict and not (verdict.get("test") == name and verdict.get("passed")):
+            result.findings.add("audit", file, f"It does not say that {test} passed.", result.rerun_advice)
 
 
-def _check_accuracy(claim: Claim, requirements: Requirements, report: dict[str, Any]) -> None:
-    file, listed = claim.folder / _ACCURACY, report.get("accuracy_scores")
+def _check_accuracy(result: SubmittedResult, benchmark: Benchmark, report: dict[str, JsonValue]) -> None:
+    file, listed = result.folder / _ACCURACY_REPORT, report.get("accuracy_scores")
     entries = listed if isinstance(listed, list) else []
     parts = [part for part in entries if _at(part, "dataset_type") in (None, "accuracy")]
     counts = (_number(part, "total_samples") or _number(part, "response_counts", "issued") for part in parts)
-    claim.check_coverage(file, sum(counts))
+    result.check_coverage(file, sum(counts))
     scores = [score for part in parts if (score := _at(part, "score")) is not None]
     if not scores:
-        claim.found.add("metric", file, "It has no score.", "Score the run again.")
-    elif claim.closed:
-        _check_floor(claim, requirements, file, scores)
+        result.findings.add("metric", file, "It has no score.", "Score the run again.")
+    elif result.closed:
+        _check_floor(result, benchmark, file, scores)
 
 
-def _check_floor(claim: Claim, requirements: Requirements, file: Path, scores: list[Any]) -> None:
-    target, enforced = requirements.targets[0], claim.benchmark == _FLOOR_ENFORCED
-    score = _at(scores[0], target.name) if isinstance(scores[0], dict) else scores[0]
-    try:
-        value = float(score)
-    except (TypeError, ValueError, OverflowError):
-        claim.found.add("metric", file, f"It has no {target.name}.", "Score the run again.", refuse=enforced)
+def _check_floor(result: SubmittedResult, benchmark: Benchmark, file: Path, scores: list[JsonValue]) -> None:
+    rule, enforced = benchmark.scores[0], benchmark.endpoints_floor_checked
+    value = _as_float(_at(scores[0], rule.name) if isinstance(scores[0], dict) else scores[0])
+    if value is None:
+        result.findings.add("metric", file, f"It has no {rule.name}.", "Score the run again.", refuse=enforced)
         return
     if len(scores) > 1 and not enforced:
-        claim.found.warn("unchecked", file, "A score in several parts is not checked.", "Set it beside the floor.")
+        result.findings.warn("unchecked", file, "A score in several parts is not checked.", "Set it beside the floor.")
     else:
         # Some of the client's scorers give a fraction where the floor is a percentage.
-        claim.check_score(file, target, 100 * value if value <= 1 < target.least else value, refuse=enforced)
+        result.check_score(file, rule, 100 * value if value <= 1 < rule.least else value, refuse=enforced)
 
 
-def _at(value: Any, *keys: str) -> Any:
+def _as_float(score: JsonValue) -> float | None:
+    """Read a number, which may be written as text. Anything else gives None."""
+    if not isinstance(score, str | int | float):
+        return None
+    try:
+        return float(score)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _at(value: JsonValue, *keys: str) -> JsonValue:
+    """Follow the keys into nested objects, and return None where one is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _number(value: Any, *keys: str) -> float:
+def _number(value: JsonValue, *keys: str) -> float:
     return finite_number(_at(value, *keys))

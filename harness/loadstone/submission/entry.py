@@ -1,110 +1,123 @@
-"""One model on one system, as a tree describes it. What cannot be detected is asked for, never made up."""
+"""Describes one model on one system for a tree. What cannot be detected is asked for, and never made up."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-from loadstone.config.schema import Config
-from loadstone.machine.system import describe_system
+from loadstone.config.rules import Rules
+from loadstone.config.submission import Submission
 from loadstone.rules.benchmarks import BENCHMARKS
 from loadstone.sdk.errors import InputError, suggest
-from loadstone.submission import fields
+from loadstone.submission.descriptions import (
+    MEASUREMENT_FIELDS,
+    NETWORK_FIELDS,
+    OPTIONAL_FIELDS,
+    PLACEHOLDER,
+    REQUIRED_FIELDS,
+    Measurements,
+    SystemDescription,
+    is_blank,
+)
+from loadstone.submission.detection import detect_measurements, detect_system
 from loadstone.trial.messages import Workload
 
-_UNSTATED = "not stated"
+# A rehearsal uses these for the keys that the config leaves out.
+_REHEARSAL_NAMES = {"submitter": "rehearsal", "system_name": "system", "status": "rdi"}
+_NOT_STATED = "not stated"
 
 
-@dataclass(frozen=True)
+class EntrySettings(Protocol):
+    """Lists the only sections of a config that an entry depends on."""
+
+    @property
+    def rules(self) -> Rules | None: ...
+    @property
+    def submission(self) -> Submission: ...
+    @property
+    def model(self) -> object: ...
+
+
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     tree: Path
     round: str
     division: str
     benchmark: str
     model: str
-    system: dict[str, str]
-    measurements: dict[str, str]
+    system: SystemDescription
+    measurements: Measurements
     derivation: str | None
     rehearsal: bool
 
     @property
-    def home(self) -> Path:
-        return self.tree / self.division / self.system["submitter"]
+    def submitter_folder(self) -> Path:
+        return self.tree / self.division / self.system.submitter
 
     @property
     def results(self) -> Path:
-        return self.home / "results" / self.system["system_name"] / self.model
+        return self.submitter_folder / "results" / self.system.name / self.model
+
+    @property
+    def system_file(self) -> Path:
+        return self.submitter_folder / "systems" / f"{self.system.name}.json"
+
+    @property
+    def config_file(self) -> Path:
+        return self.submitter_folder / "src" / self.model / f"{self.system.name}.yaml"
 
 
-def describe_entry(config: Config, workload: Workload, tree: Path) -> Entry:
-    rules, options = config.rules, config.submission
+def describe_entry(settings: EntrySettings, workload: Workload, tree: Path) -> Entry:
+    """Join what is detected with what is stated, and refuse an entry that is ineligible or incomplete."""
+    rules, options = settings.rules, settings.submission
     assert rules and rules.benchmark
-    _check_eligible(config, workload, rules.benchmark)
-    named = {"submitter": options.submitter, "system_name": options.system_name, "status": options.status}
-    stand_ins = {"submitter": "rehearsal", "system_name": "system", "status": "rdi"}
-    network = fields.NETWORK if workload.dispatch else ()
-    system = dict.fromkeys((*fields.REQUIRED, *fields.MAY_BE_EMPTY, *network), "") | _detect_system(workload)
-    system = _with_stated(system, options.system, "system")
-    system |= {key: value or stand_ins[key] for key, value in named.items()}
-    system |= {"division": rules.division, "system_type": options.category}
-    measurements = dict.fromkeys(fields.MEASUREMENTS, "") | _detect_measurements(config, workload)
-    measurements = _with_stated(measurements, options.measurements, "measurements")
-    blanks = {
-        "system": [key for key in fields.REQUIRED if fields.is_blank(system[key])],
-        "measurements": [key for key in measurements if fields.is_blank(measurements[key])],
-    }
-    lines = [f"  {key}: {fields.PLACEHOLDER}" for key, value in named.items() if not value]
-    for section, keys in blanks.items():
-        if keys:
-            lines += [f"  {section}:", *(f"    {key}: {fields.PLACEHOLDER}" for key in keys)]
-    if lines and not options.rehearsal:
-        raise InputError(
-            "\n".join(
-                ["these cannot be detected. Add them to the config, or try --rehearsal first:", "submission:", *lines]
-            )
-        )
-    system |= dict.fromkeys(blanks["system"], _UNSTATED)
-    measurements |= dict.fromkeys(blanks["measurements"], _UNSTATED)
-    own_name = (
-        re.sub(r"[^\w.+-]+", "-", workload.model.rstrip("/").rpartition("/")[2], flags=re.ASCII).strip(".-") or "model"
-    )
-    model = rules.benchmark if rules.division == "closed" else options.model_name or own_name
+    _check_eligible(rules.benchmark, rules, options, workload)
+    system = _system_fields(rules.division, options, workload)
+    detected = detect_measurements(workload, options.derivation, has_own_model=bool(settings.model))
+    measurements = _with_stated(asdict(detected), options.measurements, "measurements")
+    blank_system = [key for key in REQUIRED_FIELDS if is_blank(system[key])]
+    blank_measurements = [key for key in MEASUREMENT_FIELDS if is_blank(measurements[key])]
+    if not options.rehearsal:
+        _ask_for_missing(options, {"system": blank_system, "measurements": blank_measurements})
+    own_name = options.model_name or _folder_name(workload.model)
     return Entry(
-        tree,
-        rules.round,
-        rules.division,
-        rules.benchmark,
-        model,
-        system,
-        measurements,
-        options.derivation,
-        options.rehearsal,
+        tree=tree,
+        round=rules.round,
+        division=rules.division,
+        benchmark=rules.benchmark,
+        model=rules.benchmark if rules.division == "closed" else own_name,
+        system=SystemDescription(system | dict.fromkeys(blank_system, _NOT_STATED)),
+        measurements=Measurements(**measurements | dict.fromkeys(blank_measurements, _NOT_STATED)),
+        derivation=options.derivation,
+        rehearsal=options.rehearsal,
     )
 
 
-def _check_eligible(config: Config, workload: Workload, benchmark: str) -> None:
-    rules, options = config.rules, config.submission
-    assert rules
+def _check_eligible(benchmark: str, rules: Rules, options: Submission, workload: Workload) -> None:
     if missing := [metric for metric in BENCHMARKS[benchmark].floors if metric not in workload.metrics]:
         raise InputError(f"{benchmark} is scored by {missing[0]}, which this data set cannot give. Use labelled data.")
     if not (loadgen := version("mlcommons-loadgen")).startswith("6."):
         raise InputError(f"{rules.round} needs LoadGen 6, and this is {loadgen}. Install the one in constraints.txt.")
-    if any(
-        node and node["packages"] != workload.node_systems[0]["packages"]
-        for node in workload.node_systems
-        if workload.node_systems[0]
-    ):
+    first_node = workload.node_systems[0] if workload.node_systems else None
+    if first_node and any(node and node["packages"] != first_node["packages"] for node in workload.node_systems):
         raise InputError(
             "the nodes run different library versions, and a description has room for one. Make them alike."
         )
     if rules.division == "closed" and not options.derivation and not options.rehearsal:
         raise InputError(
-            f"closed {benchmark} must start from MLPerf's reference weights, and {workload.model} is not "
-            f"known to. Say in "
-            "submission.derivation that it is the reference or how it was derived, or set rules.division: open."
+            f"closed {benchmark} must start from MLPerf's reference weights, and {workload.model} is not known to. "
+            "Say in submission.derivation that it is the reference or how it was derived, or set rules.division: open."
         )
+
+
+def _system_fields(division: str, options: Submission, workload: Workload) -> dict[str, str]:
+    network_fields = NETWORK_FIELDS if workload.dispatch else ()
+    empty = dict.fromkeys((*REQUIRED_FIELDS, *OPTIONAL_FIELDS, *network_fields), "")
+    system = _with_stated(empty | detect_system(workload), options.system, "system")
+    system |= {key: getattr(options, key) or stand_in for key, stand_in in _REHEARSAL_NAMES.items()}
+    return system | {"division": division, "system_type": options.category}
 
 
 def _with_stated(detected: dict[str, str], stated: Mapping[str, str], section: str) -> dict[str, str]:
@@ -114,56 +127,18 @@ def _with_stated(detected: dict[str, str], stated: Mapping[str, str], section: s
     return detected | {key: value.strip() for key, value in stated.items()}
 
 
-def _detect_system(workload: Workload) -> dict[str, str]:
-    hosts: Sequence[dict[str, Any] | None] = workload.node_systems or [describe_system()]
-    detected: dict[str, Any] = {}
-    if dispatch := workload.dispatch:
-        detected |= {"is_network": "true", "network_protocol": dispatch.protocol}
-        detected["number_connections"] = sum(node.max_in_flight for node in dispatch.nodes)
-        detected["net_software_stack_loadgen"] = f"Loadstone {version('loadstone')}"
-    if all(hosts):
-        described = [_of_host(host, workload) for host in hosts if host]
-        detected |= {
-            key: value for key, value in described[0].items() if all(host.get(key) == value for host in described)
-        }
-        detected["number_of_nodes"] = len({host["hostname"] for host in hosts if host})
-    return {key: str(value) for key, value in detected.items() if value is not None}
+def _ask_for_missing(options: Submission, blank_fields: Mapping[str, list[str]]) -> None:
+    """Refuse an entry that lacks a value, and show the YAML that would complete it."""
+    lines = [f"  {key}: {PLACEHOLDER}" for key in _REHEARSAL_NAMES if not getattr(options, key)]
+    for section, keys in blank_fields.items():
+        if keys:
+            lines += [f"  {section}:", *(f"    {key}: {PLACEHOLDER}" for key in keys)]
+    if lines:
+        advice = "these cannot be detected. Add them to the config, or try --rehearsal first:"
+        raise InputError("\n".join([advice, "submission:", *lines]))
 
 
-def _of_host(host: Mapping[str, Any], workload: Workload) -> dict[str, Any]:
-    cpu, packages, resolved = host["cpu"], host["packages"], workload.resources.resolved
-    runtime = {"onnx": "onnxruntime", "torch": "torch"}.get(resolved.get("runtime", ""))
-    described = {
-        "host_processor_model_name": cpu["model"],
-        "host_processors_per_node": cpu.get("sockets"),
-        "host_processor_core_count": cpu.get("sockets") and cpu["physical"] and cpu["physical"] // cpu["sockets"],
-        "host_memory_capacity": f"{host['memory_bytes'] / 2**30:.0f} GiB",
-        "operating_system": host["os"],
-        "framework": runtime and f"{runtime} {packages[runtime]}",
-        "other_software_stack": ", ".join(
-            [f"Python {host['python']}", *(f"{name} {number}" for name, number in packages.items() if number)]
-        ),
-    }
-    devices = [
-        device for device in [*resolved.get("devices", ()), *resolved.get("pool", ())] if device.startswith("cuda")
-    ]
-    if not host["gpus"] or (resolved.get("devices") and not devices):
-        return described | {"accelerators_per_node": "0"} | dict.fromkeys(fields.ACCELERATOR, "N/A")
-    gpu = host["gpus"][0]
-    count = None if workload.dispatch else len(devices) or None
-    return described | {
-        "accelerators_per_node": count,
-        "accelerator_model_name": gpu["name"],
-        "accelerator_memory_capacity": gpu["memory"],
-    }
-
-
-def _detect_measurements(config: Config, workload: Workload) -> dict[str, str]:
-    precision = workload.resources.resolved.get("precision", "")
-    converted = precision and ("none" if precision == "fp32" else f"converted to {precision}")
-    return {
-        "input_data_types": ", ".join(workload.input_types),
-        "starting_weights_filename": workload.model if config.model else "",
-        "weight_data_types": precision,
-        "weight_transformations": config.submission.derivation or converted,
-    }
+def _folder_name(model: str) -> str:
+    """Make a folder's name from the last part of a model's name or path."""
+    last_part = model.rstrip("/").rpartition("/")[2]
+    return re.sub(r"[^\w.+-]+", "-", last_part, flags=re.ASCII).strip(".-") or "model"

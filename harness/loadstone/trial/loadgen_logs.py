@@ -9,7 +9,9 @@ from typing import Any
 
 from loadstone.sdk.errors import RunError
 
-DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG = "mlperf_log_detail.txt", "mlperf_log_summary.txt", "mlperf_log_accuracy.json"
+DETAIL_LOG = "mlperf_log_detail.txt"
+SUMMARY_LOG = "mlperf_log_summary.txt"
+ACCURACY_LOG = "mlperf_log_accuracy.json"
 _PREFIX = ":::MLLOG "
 _LOGGED_ONCE = ("effective_", "result_")
 
@@ -22,12 +24,12 @@ class DetailLog:
     last_ms: float = 0
 
     def number(self, key: str) -> float:
-        """0 if the log has no finite number under this key."""
+        """Return the finite number under this key, or 0 if there is none."""
         return finite_number(self.values.get(key))
 
 
 def finite_number(value: object) -> float:
-    """0 for anything else."""
+    """Return the value if it is a finite number, and otherwise 0."""
     return value if isinstance(value, int | float) and abs(value) <= sys.float_info.max else 0
 
 
@@ -40,7 +42,7 @@ def read_detail_log(folder: Path) -> DetailLog:
                 key, value = entry["key"], entry["value"]
                 if key in log.values and log.values[key] != value and str(key).startswith(_LOGGED_ONCE):
                     log.errors.append(f"it has two values of {key}, so it is not the log of one run")
-                # Of a repeated key, MLCommons' checker too reads the first.
+                # The first value of a repeated key counts, as in MLCommons' checker.
                 log.values.setdefault(key, value)
                 log.last_ms = max(log.last_ms, entry["time_ms"])
                 if entry["metadata"]["is_error"]:
@@ -52,7 +54,7 @@ def read_detail_log(folder: Path) -> DetailLog:
 
 
 def accuracy_entries(folder: Path) -> Iterator[tuple[int, bytes]]:
-    """Streams each logged reply, with its sample's index."""
+    """Yield each logged reply, with its sample's index."""
     with (folder / ACCURACY_LOG).open("rb") as lines:
         for line in lines:
             text = line.strip(b", \r\n")
@@ -65,7 +67,7 @@ def accuracy_entries(folder: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def accuracy_replies(folder: Path, seen: set[int]) -> Iterator[tuple[int, bytes]]:
-    """Each sample's first reply, since MultiStream repeats some. Adds its index to `seen`."""
+    """Yield each sample's first reply, since MultiStream repeats some, and add its index to `seen`."""
     for index, reply in accuracy_entries(folder):
         if index not in seen:
             seen.add(index)
