@@ -1,11 +1,12 @@
-"""A node's address as people write it, which may be the whole URL of a route."""
+"""Reads a node's address as people write it, which may be the whole URL of a route."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 _FORM = "Write host:port, [::1]:port or https://host:port."
 _SCHEMES = {"http": "http", "https": "https", "grpc": "http", "grpcs": "https"}
+# Each group is named after the key of `nodes` that it sets.
 _ROUTES = {
     "kserve-http": r"/v2/models/(?P<model>[^/]+)(/versions/(?P<version>[^/]+))?(/infer)?",
     "tfserving-rest": r"/v1/models/(?P<model>[^/:]+)(/(versions|labels)/(?P<version>[^/:]+))?(:predict)?",
@@ -15,6 +16,7 @@ _ROUTES = {
 
 
 def node_url(text: str) -> str:
+    """Checks an address, and gives it as a URL in one standard spelling."""
     if "@" in text or "?" in text:
         raise ValueError(
             "a node's URL may hold neither credentials nor a query. Use nodes.token, nodes.headers or nodes.path."
@@ -29,23 +31,28 @@ def node_url(text: str) -> str:
     return f"{_SCHEMES[parts.scheme]}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
-def without_routes(nodes: dict[str, Any]) -> dict[str, Any]:
-    """The `nodes` section, with what a whole URL says moved to the keys for it."""
-    urls = [nodes["urls"]] if isinstance(nodes.get("urls"), str) else nodes.get("urls")
-    if not isinstance(urls, list) or not all(isinstance(url, str) for url in urls):
-        return nodes
-    split = [_split(url.strip(), str(nodes.get("protocol") or "").lower().replace("triton", "kserve")) for url in urls]
-    if any(said != split[0][1] for _, said in split):
+def without_routes(section: Mapping[str, object]) -> dict[str, object]:
+    """Gives the `nodes` section with each URL cut to its address, and what its route implied moved to other keys."""
+    urls = section.get("urls")
+    if isinstance(urls, str):
+        urls = [urls]
+    if not isinstance(urls, list) or not urls or not all(isinstance(url, str) for url in urls):
+        return dict(section)
+    protocol = str(section.get("protocol") or "").lower().replace("triton", "kserve")
+    routes = [_split_route(url.strip(), protocol) for url in urls]
+    _, implied = routes[0]
+    if any(keys != implied for _, keys in routes):
         raise ValueError("the URLs name different routes or models. Give each node's bare address.")
-    for key in ("model", "version") if split else ():
-        if nodes.get(key) is not None and str(nodes[key]) != split[0][1].get(key, str(nodes[key])):
+    for key in ("model", "version"):
+        if key in implied and section.get(key) is not None and str(section[key]) != implied[key]:
             raise ValueError(
-                f"the URL names the {key} '{split[0][1][key]}', but nodes.{key} is '{nodes[key]}'. Remove one."
+                f"the URL names the {key} '{implied[key]}', but nodes.{key} is '{section[key]}'. Remove one."
             )
-    return {**(split[0][1] if split else {}), **nodes, "urls": [url for url, _ in split]}
+    return {**implied, **section, "urls": [address for address, _ in routes]}
 
 
-def _split(url: str, protocol: str) -> tuple[str, dict[str, Any]]:
+def _split_route(url: str, protocol: str) -> tuple[str, dict[str, str | bool]]:
+    """Gives the URL's address, and the keys of `nodes` that the rest of it implies."""
     if protocol == "http":
         # Only after a well-formed port, since in `user:pass/word@host` the slash starts no path.
         whole = re.fullmatch(r"((?:\w+://)?+(?:\[[^/?]+\]|[^/?:]+)(?::\d*)?)(?=[/?])/?(.*)", url)
@@ -55,8 +62,13 @@ def _split(url: str, protocol: str) -> tuple[str, dict[str, Any]]:
         return url, {}
     for name, route in _ROUTES.items():
         # `/predict` is too common a route to imply MLPerf's protocol.
-        implied = protocol == name or (not protocol and name != "mlperf-json")
-        if implied and (found := re.search(f"{route}/?$", url)):
-            said = {key: key == "raw_predict" or unquote(value) for key, value in found.groupdict().items() if value}
-            return url[: found.start()], {"protocol": name, **said}
-    return url, {"protocol": "kserve-grpc"} if url.startswith("grpc") and not protocol else {}
+        possible = protocol == name or (not protocol and name != "mlperf-json")
+        if possible and (found := re.search(f"{route}/?$", url)):
+            implied: dict[str, str | bool] = {"protocol": name}
+            for key, value in found.groupdict().items():
+                if value:
+                    implied[key] = True if key == "raw_predict" else unquote(value)
+            return url[: found.start()], implied
+    if url.startswith("grpc") and not protocol:
+        return url, {"protocol": "kserve-grpc"}
+    return url, {}

@@ -1,13 +1,26 @@
-"""The `nodes` section."""
+"""Defines the `nodes` section: where the nodes are, and how to reach them."""
 
 import os
 import re
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from loadstone.config.addresses import node_url, without_routes
+from loadstone.config.protocol_options import ProtocolOptions, own_options
 from loadstone.config.query import with_values, without_values
+from loadstone.config.scalars import settled
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.options import InputFile, Options, key_error
 from loadstone.sdk.protocol import Expect, ServerOptions
@@ -15,6 +28,7 @@ from loadstone.sdk.text_files import read_text
 from loadstone.sdk.units import Auto, ByteCount, Count, PositiveDuration
 from loadstone.toolkit.registry import PROTOCOLS
 
+_DEFAULT_PROTOCOL = "kserve-http"
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 # Any other name may be the secret itself, as when a shell has expanded `{env: $KEY}`.
 _USUAL_VARIABLE = re.compile(r"[A-Z]+\d*(_[A-Z]*\d*)*|[a-z]+(_[a-z]+)+")
@@ -29,7 +43,7 @@ class Secret(Options):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_source(cls, value: Any) -> Any:
+    def _one_source(cls, value: object) -> object:
         if not isinstance(value, dict) or list(value) not in (["env"], ["file"]) or None in value.values():
             raise ValueError("say where the secret is, and not the secret itself: {env: NAME} or {file: PATH}.")
         if not re.fullmatch(r"[A-Za-z_]\w{0,63}", str(value.get("env", "unused"))):
@@ -37,9 +51,12 @@ class Secret(Options):
         return value
 
     def read(self) -> str:
-        variable = self.env if _USUAL_VARIABLE.fullmatch(self.env or "") else "that `env` names"
-        source = f"the file {self.file}" if self.file else f"the environment variable {variable}"
-        text = (read_text(self.file) if self.file else os.environ.get(self.env or "", "")).strip()
+        if self.file:
+            source, text = f"the file {self.file}", read_text(self.file).strip()
+        else:
+            variable = self.env or ""
+            shown = variable if _USUAL_VARIABLE.fullmatch(variable) else "that `env` names"
+            source, text = f"the environment variable {shown}", os.environ.get(variable, "").strip()
         if not text:
             raise InputError(f"{source} should hold a secret, but is unset or empty. Put the secret there.")
         if not (text.isascii() and text.isprintable()):
@@ -47,12 +64,17 @@ class Secret(Options):
         return text
 
 
-def _header_value(value: Any) -> Any:
+def _header_value(value: object) -> Secret | str:
     if isinstance(value, dict):
         return Secret.model_validate(value)
     if not isinstance(value, str | int | float) or not str(value).isprintable():
         raise ValueError("a header's value is one line of text, {env: NAME} or {file: PATH}.")
     return str(value)
+
+
+def _protocol_name(value: object) -> str:
+    # Text is passed on as it is, since text from a file knows the folder that a plugin's path starts from.
+    return PROTOCOLS.absolute(value if isinstance(value, str) else str(value))
 
 
 _Urls: TypeAlias = Annotated[
@@ -79,7 +101,7 @@ class Nodes(ServerOptions):
     """The nodes to send samples to. The model is then not loaded here."""
     local: Annotated[Count, Field(le=256)] | None = None
     """Start this many loopback nodes for the length of the command, in place of `urls`."""
-    protocol: str = "kserve-http"
+    protocol: str = _DEFAULT_PROTOCOL
     """One that `loadstone list` shows, or a plugin. A route's whole URL implies it."""
     path: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
     """Post to this path and query, in place of the protocol's own. `${NAME}` in the query reads that variable."""
@@ -105,20 +127,35 @@ class Nodes(ServerOptions):
     """Extra headers, or gRPC metadata. Each value is text, `{env: NAME}` or `{file: PATH}`."""
     tls: ClientTls = ClientTls()
 
-    @model_validator(mode="before")
+    _own_options: ProtocolOptions | None = None
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _whole_urls(cls, value: Any) -> Any:
-        return without_routes(value) if isinstance(value, dict) else value
+    def _share_out_keys(cls, value: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Has the protocol check the keys that it declares, and checks the others here."""
+        # The empty section is made on import, when no plugin should be loaded.
+        if not isinstance(value, dict) or not value:
+            return validate(value)
+        section = without_routes(value)
+        common = {key: section[key] for key in section if key in cls.model_fields}
+        try:
+            own = own_options(_protocol_name(section.get("protocol", _DEFAULT_PROTOCOL)), section, cls.model_fields)
+        except InputError:
+            # The protocol cannot be found, so its keys cannot be judged. `_known_protocol` says so.
+            return validate(settled(common, cls))
+        nodes = validate(settled(common if own else section, cls))
+        nodes._own_options = own
+        return nodes
 
     @field_validator("protocol", mode="before")
     @classmethod
-    def _known_protocol(cls, kind: Any) -> str:
-        kind = PROTOCOLS.absolute(kind if isinstance(kind, str) else str(kind))
+    def _known_protocol(cls, value: object) -> str:
+        kind = _protocol_name(value)
         try:
             PROTOCOLS.find(kind)
         except InputError as error:
             raise ValueError(str(error)) from error
-        return str(kind)
+        return kind
 
     @field_validator("headers")
     @classmethod
@@ -145,15 +182,26 @@ class Nodes(ServerOptions):
         return self
 
     def request_path(self) -> str | None:
-        """`path` as it is sent. Never print or save it."""
-        return self.path and with_values(self.path)
+        """Gives `path` as it is sent. Never print or save it."""
+        return with_values(self.path) if self.path else None
+
+    def protocol_options(self) -> ServerOptions:
+        """Gives what the protocol is created with: its own `Options` if it declares them, or else this section."""
+        return self._own_options.checked() if self._own_options else self
+
+    @model_serializer(mode="wrap")
+    def _with_own_options(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, object]:
+        section: dict[str, object] = dump(self)
+        if self._own_options:
+            section |= self._own_options.checked().model_dump(mode=info.mode)
+        return section
 
     @field_serializer("path")
     def _without_query_values(self, path: str | None) -> str | None:
-        return path and without_values(path)
+        return without_values(path) if path else None
 
     @field_serializer("headers")
-    def _without_values(self, headers: dict[str, Secret | str]) -> dict[str, Any]:
+    def _without_values(self, headers: dict[str, Secret | str]) -> dict[str, object]:
         # Any header may carry a credential, so a saved config asks for each in the environment.
         def reference(name: str) -> Secret:
             return Secret(env="LOADSTONE_HEADER_" + re.sub(r"\W", "_", name).upper())

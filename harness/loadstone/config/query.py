@@ -1,4 +1,4 @@
-"""The query in `nodes.path`. Any of its values may be a credential, so a saved config names a variable for each."""
+"""Keeps the values of the query in `nodes.path` out of saved configs, since any of them may be a credential."""
 
 import os
 import re
@@ -14,14 +14,16 @@ _UNQUOTED = string.punctuation.replace("&", "").replace("#", "")
 
 
 def parameters(path: str) -> list[tuple[str, str]]:
-    """Each parameter's name with its `=`, and its value, as written."""
+    """Gives each parameter's name with its `=`, and its value, as written."""
     _, mark, query = path.partition("?")
-    found = filter(None, map(_PARAMETER.fullmatch, query.split("&"))) if mark else ()
-    return [(parameter["name"] or "", parameter["value"]) for parameter in found]
+    if not mark:
+        return []
+    matches = map(_PARAMETER.fullmatch, query.split("&"))
+    return [(match["name"] or "", match["value"]) for match in matches if match]
 
 
 def without_values(path: str) -> str:
-    """The path with a variable in place of each value of its query."""
+    """Gives the path with a variable in place of each value of its query."""
     parts, taken = [], set(_VARIABLE.findall(path))
     for name, value in parameters(path):
         if value and not _VARIABLE.fullmatch(value):
@@ -37,7 +39,7 @@ def without_values(path: str) -> str:
 
 
 def with_values(path: str) -> str:
-    """The path with each variable in its query read from the environment."""
+    """Gives the path with each variable in its query read from the environment."""
 
     def read(variable: re.Match[str]) -> str:
         if not (value := os.environ.get(variable[1], "").strip()):

@@ -1,4 +1,4 @@
-"""What a protocol plugin (a QDL) implements."""
+"""Defines what a protocol plugin (a QDL) implements."""
 
 import typing
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ JSON_HEADERS = (("Content-Type", "application/json"),)
 
 class Ask(typing.Protocol):
     def __call__(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
-        """An untimed call to the node. Gives the HTTP status, or the nearest to a gRPC one, and the body."""
+        """Makes an untimed call to the node. Gives the HTTP status, or the nearest to a gRPC one, and the body."""
 
 
 class Expect(Options):
@@ -30,7 +30,10 @@ class Expect(Options):
 
 
 class ServerOptions(Options):
-    """The keys of the `nodes` section that protocols read."""
+    """Holds the keys of the `nodes` section that are accepted under every protocol.
+
+    Add none here. A protocol declares a key of its own in a subclass, as its `Options`.
+    """
 
     model: str | None = None
     """The model's name on the server; for Vertex, the endpoint's. Loadstone's own nodes supply it."""
@@ -50,8 +53,13 @@ class ServerOptions(Options):
 
 
 class Protocol(ABC):
-    """One instance talks to one node. Override `encode` and `decode`; everything else is optional."""
+    """Turns samples into one node's requests, and its replies into outputs.
 
+    Override `encode` and `decode`; everything else is optional.
+    """
+
+    # The keys that it takes under `nodes`. For keys of its own, write `class Options(loadstone.ServerOptions):`.
+    Options: ClassVar[type[ServerOptions]] = ServerOptions
     transport: ClassVar[Literal["http", "grpc"]] = "http"
     # False if `decode` gives no tensors, and so has to judge each reply itself.
     tensors: ClassVar[bool] = True
@@ -62,27 +70,29 @@ class Protocol(ABC):
         self.options = options
 
     def ready(self, ask: Ask) -> bool:
-        """Asked until it is true. Raise InputError if the node will never be ready."""
+        """Says whether the node is ready, and is asked until it is. Raise InputError if it never will be."""
         return True
 
     def name(self, ask: Ask) -> str | None:
+        """Gives the name that the node calls itself, if it has one."""
         return None
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
-        """What samples are bound to and replies are checked against. `described` is the model's own, or empty."""
+        """Gives what samples are bound to and replies are checked against. `described` is the model's, or empty."""
         return described
 
     def statistics(self, ask: Ask) -> tuple[int, ...] | None:
-        """The server's totals: requests answered, nanoseconds of queueing and of compute, and optionally cache hits."""
+        """Gives the server's totals: requests, nanoseconds of queueing and of compute, and optionally cache hits."""
         return None
 
     def ready_made(self, body: bytes) -> Request | None:
-        """A request from the `requests` data set. None if this protocol takes none."""
+        """Makes a request of a body from the `requests` data set. Gives None if this protocol takes none."""
         return None
 
     @abstractmethod
-    def encode(self, sample: Arrays) -> Request: ...
+    def encode(self, sample: Arrays) -> Request:
+        """Gives the path, headers and body of the sample's request."""
 
     @abstractmethod
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-        """The outputs in a successful reply, whose header names are lower case. Raising marks it as a bad reply."""
+        """Reads a successful reply, whose header names are lower case. Raising marks it as a bad reply."""
