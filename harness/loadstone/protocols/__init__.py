@@ -1,1 +1,1 @@
-"""Wire formats. They know tensors, and nothing of load or retries."""
+"""Writes and reads each wire format. Nothing here knows of load, retries or sockets."""

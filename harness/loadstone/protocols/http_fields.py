@@ -1,4 +1,4 @@
-"""HTTP details that the client and the node must agree on."""
+"""Decompresses an HTTP body within a limit, for the client and the node alike."""
 
 import io
 import zlib
@@ -11,7 +11,7 @@ _FEED_BYTES = 32 << 10
 
 
 class TooLargeError(InputError):
-    pass
+    """A body is over the limit once it is decompressed."""
 
 
 def decompress(encoding: bytes, body: bytes, limit: int) -> bytes:
@@ -31,7 +31,7 @@ def decompress(encoding: bytes, body: bytes, limit: int) -> bytes:
 
 
 def _inflate(body: bytes, window: int, limit: int) -> bytes | None:
-    """The stream and any gzip members after it, or None if the last is cut short."""
+    """Decompresses the stream and any gzip members after it, or gives None if the last is cut short."""
     plain, stream, position = io.BytesIO(), zlib.decompressobj(window), 0
     while piece := body[position : position + _FEED_BYTES]:
         plain.write(stream.decompress(piece, limit + 1 - plain.tell()))

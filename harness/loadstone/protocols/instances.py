@@ -1,4 +1,4 @@
-"""Tensors as the nested lists of TF Serving's REST and of Vertex: a row for each item, or a column for each input."""
+"""Writes and reads tensors as the nested lists of TF Serving's REST and of Vertex, in rows or in columns."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ _BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
 
 def nested(array: NDArray[Any]) -> Any:
-    """Numbers stay an array, which the JSON writer takes whole."""
+    """Makes an array ready to be written as JSON. Numbers stay an array, which the writer takes whole."""
     if not array.dtype.hasobject:
         return np.ascontiguousarray(array) if array.ndim else array.item()
     return np.array([_string(text) for text in array.flat], object).reshape(array.shape).tolist()
@@ -66,6 +66,7 @@ def to_strings(name: str, values: Any) -> NDArray[Any]:
 
 
 def is_named(value: Any) -> bool:
+    """Says whether this is an object of named values, and not the object that wraps a binary string."""
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
@@ -89,7 +90,7 @@ def _array(name: str, values: Any, tensor: Tensor | None) -> NDArray[Any]:
 
 
 def _bytes(name: str, leaf: Any) -> bytes:
-    """Whatever is neither a string nor a regular array is kept as its JSON."""
+    """Reads one value as a byte string. Whatever is not a string is kept as its JSON."""
     if isinstance(leaf, str):
         return leaf.encode()
     if leaf is None:
@@ -99,8 +100,8 @@ def _bytes(name: str, leaf: Any) -> bytes:
     return b"" if is_empty(leaf) else json.dumps(leaf, sort_keys=True).encode()
 
 
-def only(outputs: Arrays, wanted: list[str]) -> Arrays:
-    """These protocols cannot ask for some outputs, so the others are dropped on arrival."""
+def wanted_outputs(outputs: Arrays, wanted: list[str]) -> Arrays:
+    """Drops the outputs that were not asked for, since these protocols cannot ask the server to."""
     if missing := [name for name in wanted if name not in outputs]:
         raise InputError(f"the reply has the outputs {list(outputs)}, without '{missing[0]}'.")
-    return {name: outputs[name] for name in wanted} or outputs
+    return {name: outputs[name] for name in wanted} if wanted else outputs

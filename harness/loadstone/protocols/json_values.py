@@ -1,4 +1,4 @@
-"""JSON to and from arrays, strictly and quickly."""
+"""Turns JSON into arrays and back, strictly and quickly."""
 
 import json
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ ERROR_KEYS = ("error", "errors")
 
 
 def parse_json(text: bytes) -> Any:
-    """Takes NaN and Infinity too, since model servers write them."""
+    """Parses JSON, and takes NaN and Infinity too, since model servers write them."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -39,7 +39,7 @@ def parse_reply(text: bytes) -> dict[str, Any]:
     return reply
 
 
-def refuse_error(reply: Mapping[str, Any]) -> None:
+def refuse_error(reply: Mapping[str, object]) -> None:
     """Raises InputError if the object reports an error, whatever else it holds."""
     for key in ERROR_KEYS:
         if key in reply and _is_report(reply[key]):
@@ -47,7 +47,7 @@ def refuse_error(reply: Mapping[str, Any]) -> None:
 
 
 def is_empty(value: Any) -> bool:
-    """Whether this is null, blank text, or a list or object that holds nothing else. 0 and false are values."""
+    """Says whether this is null, blank text, or a list or object of only those. 0 and false are values."""
     if isinstance(value, str):
         return not value.strip()
     if isinstance(value, list | dict):
@@ -56,7 +56,7 @@ def is_empty(value: Any) -> bool:
 
 
 def ask_json(ask: Ask, path: str, body: bytes = b"", kind: type = dict) -> Any:
-    """A document that a server may or may not have. Empty unless it is JSON of this kind."""
+    """Asks for a document that a server may not have. Gives an empty one unless it is JSON of this kind."""
     status, reply = ask("POST" if body else "GET", path, body)
     with suppress(ValueError):
         if status == 200 and isinstance(document := orjson.loads(reply), kind):
@@ -65,7 +65,7 @@ def ask_json(ask: Ask, path: str, body: bytes = b"", kind: type = dict) -> Any:
 
 
 def to_json(value: Any, arrays: list[NDArray[Any]]) -> bytes:
-    """`arrays` are those within `value`."""
+    """Writes the value as JSON. `arrays` are those within it."""
     if all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):
         return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=_writable)
     # orjson would write null. Model servers write NaN and Infinity.
@@ -100,7 +100,8 @@ def _writable(value: NDArray[Any] | bytes) -> Any:
 
 
 def _is_report(error: Any) -> bool:
-    """Null, false, 0 and empty text say that all is well. A fraction is a figure, such as a forecast's error."""
+    """Says whether the value of an `error` key reports a failure."""
+    # Null, false, 0 and empty text say that all is well. A fraction is a figure, such as a forecast's error.
     if isinstance(error, list | dict):
         return any(map(_is_report, error.values() if isinstance(error, dict) else error))
     return bool(error) and not isinstance(error, float)

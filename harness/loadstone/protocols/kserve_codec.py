@@ -1,4 +1,4 @@
-"""KServe v2's HTTP bodies, as JSON or with binary tensors. The client and the node share this."""
+"""Writes and reads KServe v2's HTTP bodies, as JSON or with binary tensors, for the client and the node alike."""
 
 import math
 import struct
@@ -20,8 +20,20 @@ from loadstone.sdk.signature import Arrays, Tensor
 Side: TypeAlias = Literal["inputs", "outputs"]
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 
-DTYPES = {"BOOL": "bool", "BYTES": "bytes", "FP16": "float16", "FP32": "float32", "FP64": "float64"} | {
-    f"{sign.upper()}INT{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+DTYPES = {
+    "BOOL": "bool",
+    "BYTES": "bytes",
+    "FP16": "float16",
+    "FP32": "float32",
+    "FP64": "float64",
+    "INT8": "int8",
+    "INT16": "int16",
+    "INT32": "int32",
+    "INT64": "int64",
+    "UINT8": "uint8",
+    "UINT16": "uint16",
+    "UINT32": "uint32",
+    "UINT64": "uint64",
 }
 NUMPY_TYPES = {datatype: Tensor(dtype=dtype).numpy_dtype for datatype, dtype in DTYPES.items()}
 _DATATYPES = {dtype: datatype for datatype, dtype in NUMPY_TYPES.items()}
@@ -34,7 +46,9 @@ _REMEMBERED_BYTES = 4096
 
 @dataclass(frozen=True)
 class _Layout:
-    document: dict[str, Any]
+    """Says where a body's tensors are, as its JSON part gives it."""
+
+    document: Mapping[str, object]
     inline: Arrays
     # Name, shape, type, offset within the body, and for strings their size.
     binary: list[tuple[str, tuple[int, ...], np.dtype[Any], int, int | None]]
@@ -42,17 +56,19 @@ class _Layout:
 
 
 def encode_binary(side: Side, arrays: Arrays, fields: bytes) -> tuple[Headers, bytes]:
-    """`fields` is a JSON object with the document's other keys."""
+    """Writes every tensor as binary data. `fields` is a JSON object with the document's other keys."""
     tails = list(map(to_raw, arrays.values()))
-    layout = tuple([(name, a.dtype, a.shape, len(tail)) for (name, a), tail in zip(arrays.items(), tails, strict=True)])
-    head, headers = _binary_head(side, layout, fields)
+    layout = [
+        (name, array.dtype, array.shape, len(tail)) for (name, array), tail in zip(arrays.items(), tails, strict=True)
+    ]
+    head, headers = _binary_head(side, tuple(layout), fields)
     return headers, b"".join([head, *tails])
 
 
 def encode_mixed(
-    side: Side, arrays: Arrays, fields: Mapping[str, Any], binary: Collection[str] = ()
+    side: Side, arrays: Arrays, fields: Mapping[str, object], binary: Collection[str] = ()
 ) -> tuple[Headers, bytes]:
-    """JSON, but for the tensors named in `binary`."""
+    """Writes the tensors as JSON, but for those named in `binary`."""
     tails = {name: to_raw(array) for name, array in arrays.items() if name in binary}
     tensors = [
         _entry(name, array.dtype, array.shape, len(tails[name]) if name in tails else _listed(name, array))
@@ -63,12 +79,13 @@ def encode_mixed(
 
 
 def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any]]:
-    """The tensors, and the JSON document that described them. Raises InputError naming any fault."""
+    """Gives the tensors, and the JSON document that described them. Raises InputError naming any fault."""
     declared = headers.get(_LENGTH_KEY)
     if declared is not None and not (declared.isdigit() and len(declared) < 20 and int(declared) <= len(body)):
         raise InputError(f"{_LENGTH_HEADER} is {declared[:20]!r}, but the body has {len(body):,} bytes.")
     head = body[: int(declared)] if declared else body
-    layout = (_remembered_layout if declared and len(head) <= _REMEMBERED_BYTES else _layout)(side, head)
+    read_layout = _remembered_layout if declared and len(head) <= _REMEMBERED_BYTES else _layout
+    layout = read_layout(side, head)
     if layout.size != len(body):
         raise InputError(
             f"the {side} need {layout.size - len(head):,} bytes of binary data, but {len(body) - len(head):,} came."
@@ -83,7 +100,7 @@ def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arr
 
 
 def decode_reply(headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
-    """As `decode`, but five times as fast for plain JSON numbers. Anything unusual is left to that."""
+    """Reads a reply of plain JSON numbers five times as fast as `decode`, and leaves any other reply to that."""
     if _LENGTH_KEY not in headers:
         try:
             reply = orjson.loads(body)
@@ -100,12 +117,12 @@ def decode_reply(headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
 
 @lru_cache(1024, typed=True)
 def _packer(name: str, datatype: str, *sizes: int) -> tuple[tuple[int, ...], np.dtype[Any], Callable[..., bytes]]:
-    """`struct` refuses a wrong count, type or range of values."""
+    """Gives a tensor's shape and type, and a function that packs its values or refuses their count, type or range."""
     _, shape, dtype = _declaration("outputs", {"name": name, "datatype": datatype, "shape": list(sizes)})
     return shape, dtype, struct.Struct(f"<{math.prod(shape)}{_STRUCT_CODES[datatype]}").pack
 
 
-def tensor_metadata(tensors: Mapping[str, Tensor | None]) -> list[dict[str, Any]]:
+def tensor_metadata(tensors: Mapping[str, Tensor | None]) -> list[dict[str, object]]:
     return [
         {
             "name": name,
@@ -135,12 +152,12 @@ def datatype_of(name: str, dtype: np.dtype[Any]) -> str:
     return _DATATYPES[dtype]
 
 
-def _entry(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], content: Any) -> dict[str, Any]:
-    """`content` is the size of the binary data, or else the values."""
+def _entry(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], content: object) -> dict[str, object]:
+    """Makes a tensor's JSON object. `content` is the size of its binary data, or else its values."""
     entry = {"name": name, "datatype": datatype_of(name, dtype), "shape": shape}
-    return (
-        {**entry, "parameters": {"binary_data_size": content}} if type(content) is int else {**entry, "data": content}
-    )
+    if type(content) is int:
+        return {**entry, "parameters": {"binary_data_size": content}}
+    return {**entry, "data": content}
 
 
 def _listed(name: str, array: NDArray[Any]) -> Any:
@@ -192,7 +209,11 @@ def _declaration(side: Side, tensor: Any) -> tuple[str, tuple[int, ...], np.dtyp
     shape, datatype = tensor.get("shape"), tensor.get("datatype")
     if not isinstance(datatype, str) or datatype not in DTYPES:
         raise InputError(f"'{name}' needs a `datatype` from {', '.join(DTYPES)}.")
-    sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
-    if not shape == [] and not (sizes and shape and len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < 2**48):
+    if not (
+        isinstance(shape, list)
+        and len(shape) <= MAX_RANK
+        and all(type(size) is int and size >= 0 for size in shape)
+        and math.prod(filter(None, shape)) < 2**48
+    ):
         raise InputError(f"'{name}' needs a `shape`: at most {MAX_RANK} whole numbers, none negative or absurd.")
-    return name, tuple(shape or ()), NUMPY_TYPES[datatype]
+    return name, tuple(shape), NUMPY_TYPES[datatype]

@@ -1,4 +1,4 @@
-"""The `kserve-http` client."""
+"""Speaks KServe v2 over HTTP, as the protocols `kserve-http` and `triton-http`."""
 
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ import orjson
 
 from loadstone.protocols import kserve_codec
 from loadstone.protocols.json_values import ask_json
-from loadstone.protocols.kserve import KServe
+from loadstone.protocols.kserve import KServe, Topic
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Request
 from loadstone.sdk.signature import Arrays, Signature
 
@@ -18,12 +18,12 @@ class KServeHttp(KServe):
 
     _binary = False
 
-    def fetch(self, ask: Ask, topic: str) -> dict[str, Any]:
+    def fetch(self, ask: Ask, topic: Topic) -> dict[str, Any]:
         if topic == "index":
-            return {
-                "models": ask_json(ask, "/v2/repository/index", b"{}", list)
-                or [{"name": name} for name in ask_json(ask, "/v2/models").get("models", ())]
-            }
+            models = ask_json(ask, "/v2/repository/index", b"{}", list)
+            if not models:
+                models = [{"name": name} for name in ask_json(ask, "/v2/models").get("models", ())]
+            return {"models": models}
         return dict(ask_json(ask, self._base if topic == "metadata" else f"{self._base}/{topic}"))
 
     def model_ready(self, ask: Ask) -> bool | None:
@@ -31,8 +31,10 @@ class KServeHttp(KServe):
         if status == 404:
             # A server with no such routes at all is judged by its first sample.
             return None if ask_json(ask, "/v2") and not ask_json(ask, self._base) else True
-        # Triton says 400 for "not ready".
-        return None if status == 400 and b"unknown" in body.lower() else status not in (400, 503)
+        # Triton says 400 both for a model that it does not know and for one that is not ready.
+        if status == 400 and b"unknown" in body.lower():
+            return None
+        return status not in (400, 503)
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         server = ask_json(ask, "/v2")
@@ -53,15 +55,17 @@ class KServeHttp(KServe):
 
     @property
     def _base(self) -> str:
-        version = self.options.version
-        return f"/v2/models/{quote(self.model, safe='')}" + (f"/versions/{quote(version, safe='')}" if version else "")
+        path = f"/v2/models/{quote(self.model, safe='')}"
+        if version := self.options.version:
+            path += f"/versions/{quote(version, safe='')}"
+        return path
 
     @cached_property
     def _infer(self) -> str:
         return f"{self._base}/infer"
 
     @cached_property
-    def _fields(self) -> dict[str, Any]:
+    def _fields(self) -> dict[str, object]:
         return {"outputs": [{"name": name} for name in self.options.outputs]} if self.options.outputs else {}
 
     @cached_property

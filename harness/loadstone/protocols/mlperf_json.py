@@ -1,4 +1,4 @@
-"""The protocol of MLPerf's BERT reference: one item as JSON to `/predict/`. The client and the node share this."""
+"""Speaks the protocol of MLPerf's BERT reference, for the client and the node: one item as JSON to `/predict/`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -55,7 +55,7 @@ def decode_query(body: bytes) -> Arrays:
     return {name: to_array(name, values)[None] for name, values in query_of(parse_object(body)).items()}
 
 
-def query_of(document: Mapping[str, Any]) -> dict[str, Any]:
+def query_of(document: Mapping[str, object]) -> dict[str, Any]:
     query = document.get("query")
     if not isinstance(query, dict) or not query:
         raise InputError('the body must be {"query": {NAME: VALUES, ...}}.')
@@ -63,7 +63,7 @@ def query_of(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def encode_result(outputs: Arrays) -> bytes:
-    """Start and end logits go in pairs and a lone output goes bare, as in the reference. Others keep their names."""
+    """Writes a reply as the reference does: logits in pairs, a lone output bare, and others under their names."""
     items = {name: array[0, ...] for name, array in outputs.items()}
     if set(items) == set(_LOGITS):
         items = {"pairs": np.stack([items[name] for name in _LOGITS], axis=-1)}

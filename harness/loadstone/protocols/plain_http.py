@@ -1,4 +1,4 @@
-"""The `http` client, for a team's own endpoint."""
+"""Speaks to a team's own endpoint, as the protocol `http`."""
 
 import json
 import logging
@@ -75,14 +75,14 @@ class PlainHttp(Protocol):
 
 
 def parse_body(body: bytes) -> Any:
-    """A body that is not JSON is one string."""
+    """Parses a body as JSON, or else takes it as one string."""
     with suppress(InputError):
         return parse_json(body)
     return body.decode(errors="replace").strip()
 
 
 def _sorted_json(value: Any, body: bytes) -> bytes:
-    """`value` is a part of `body`."""
+    """Writes a value that was parsed from `body` as JSON, with its keys in order."""
     text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
     # orjson writes NaN and Infinity as null.
     if b"null" in text and (b"NaN" in body or b"Infinity" in body):
@@ -91,7 +91,7 @@ def _sorted_json(value: Any, body: bytes) -> bytes:
 
 
 def _refuse_errors_in(value: Any) -> None:
-    """Looks at an object, or at a list that has an object for each item."""
+    """Raises InputError if an object reports an error, or one in a list with an object for each item does."""
     if isinstance(value, dict):
         refuse_error(value)
     elif isinstance(value, list) and value and isinstance(value[0], dict):

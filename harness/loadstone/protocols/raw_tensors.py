@@ -1,4 +1,4 @@
-"""KServe's raw form of a tensor: little-endian values, or each byte string after its length."""
+"""Writes and reads KServe's raw form of a tensor: little-endian values, or each byte string after its length."""
 
 import math
 from typing import Any

@@ -12,12 +12,12 @@ _WANTED = {b"queue": (b"dur", 1e6), b"compute": (b"dur", 1e6), b"batch": (b"desc
 
 
 def server_timing(queue: int, compute: int, batch: int) -> bytes:
-    """The header's line, from nanoseconds and an item count."""
+    """Writes the header's line, from nanoseconds and an item count."""
     return b"Server-Timing: queue;dur=%.4f, compute;dur=%.4f, batch;desc=%d\r\n" % (queue / 1e6, compute / 1e6, batch)
 
 
 def parse_server_timing(value: bytes) -> tuple[int, int, int]:
-    """The nanoseconds of queueing and of compute, and the batch's items."""
+    """Reads the nanoseconds of queueing and of compute, and the batch's items."""
     if ours := _OURS.match(value):
         return int(float(ours[1]) * 1e6), int(float(ours[2]) * 1e6), int(ours[3])
     # Quoted text may hold commas, semicolons and even `dur=`, so only a quoted number is kept.

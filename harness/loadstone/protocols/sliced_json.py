@@ -15,7 +15,8 @@ SLICE_VALUES = 1 << 15
 
 
 def sliced_json(array: NDArray[Any]) -> orjson.Fragment:
-    _write(array, text := io.BytesIO())
+    text = io.BytesIO()
+    _write(array, text)
     return orjson.Fragment(text.getvalue())
 
 
@@ -23,8 +24,9 @@ def _write(array: NDArray[Any], text: io.BytesIO) -> None:
     if array.size <= SLICE_VALUES:
         text.write(to_json(array, [array]))
         return
+    # It is 0 if even one row is more than a slice.
     rows = SLICE_VALUES // (array.size // len(array))
-    for start in range(0, len(array), rows or 1):
+    for start in range(0, len(array), max(1, rows)):
         text.write(b"," if start else b"[")
         if rows:
             part = array[start : start + rows]

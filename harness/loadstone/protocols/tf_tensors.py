@@ -1,8 +1,8 @@
-"""TensorFlow's types, its TensorProto, and its signatures."""
+"""Turns arrays into TensorFlow's TensorProto and back, and reads its signatures."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,22 @@ _NUMBERS = {dtype: number for number, (dtype, _) in _BY_NUMBER.items()}
 _MOST_VALUES = 1 << 28
 
 
+class _Shape(TypedDict, total=False):
+    # Each axis has a `size`, which is a number written as text.
+    dim: list[dict[str, str]]
+    unknown_rank: bool
+
+
+class _TensorInfo(TypedDict, total=False):
+    dtype: str
+    tensor_shape: _Shape
+
+
+class _SignatureDef(TypedDict, total=False):
+    inputs: dict[str, _TensorInfo]
+    outputs: dict[str, _TensorInfo]
+
+
 def fill_proto(proto: Any, array: NDArray[Any]) -> None:
     proto.dtype = _NUMBERS[array.dtype]
     proto.tensor_shape.SetInParent()
@@ -55,28 +71,38 @@ def from_proto(name: str, proto: Any) -> NDArray[Any]:
         raise InputError(f"output '{name}' has {len(listed):,} values for the shape {list(shape)}.")
     # Halves travel as their bit patterns, and a short list repeats its last value.
     values = np.array(listed, np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
-    return (values if len(values) == count else values[np.arange(count).clip(max=len(values) - 1)]).reshape(shape)
+    if len(values) < count:
+        values = values[np.arange(count).clip(max=len(values) - 1)]
+    return values.reshape(shape)
 
 
-def read_signature(signatures: Mapping[str, Any], chosen: str) -> Signature:
-    """From a map of SignatureDefs in their JSON form."""
+def read_signature(signatures: Mapping[str, _SignatureDef], chosen: str) -> Signature:
+    """Reads the chosen one of a model's signatures, from their JSON form."""
     if chosen not in signatures:
         names = ", ".join(name for name in signatures if not name.startswith("__"))
         raise InputError(f"the model has no signature '{chosen}'. Set nodes.signature to one of: {names}.")
-    sides = [signatures[chosen].get(side, {}) for side in ("inputs", "outputs")]
-    shapes = [{name: _shape(info) for name, info in side.items()} for side in sides]
-    batched = all(shape is None or shape[:1] == (-1,) for side in shapes for shape in side.values())
-
-    def tensor(info: Mapping[str, Any], shape: tuple[int, ...] | None) -> Tensor | None:
-        known = shape is not None and info.get("dtype") in TYPES
-        return Tensor(shape=(shape or ())[batched:], dtype=TYPES[info["dtype"]][1]) if known else None
-
-    inputs, outputs = (
-        {name: tensor(side[name], own[name]) for name in side} for side, own in zip(sides, shapes, strict=True)
+    inputs, outputs = signatures[chosen].get("inputs", {}), signatures[chosen].get("outputs", {})
+    shapes = [_shape(info) for info in [*inputs.values(), *outputs.values()]]
+    batched = all(shape is None or shape[:1] == (-1,) for shape in shapes)
+    return Signature(
+        inputs={name: _tensor(info, batched=batched) for name, info in inputs.items()},
+        outputs={name: _tensor(info, batched=batched) for name, info in outputs.items()},
+        batched=batched,
     )
-    return Signature(inputs=inputs, outputs=outputs, batched=batched)
 
 
-def _shape(info: Mapping[str, Any]) -> tuple[int, ...] | None:
+def _tensor(info: _TensorInfo, *, batched: bool) -> Tensor | None:
+    shape = _shape(info)
+    if shape is None or info.get("dtype") not in TYPES:
+        return None
+    _, dtype, _ = TYPES[info["dtype"]]
+    return Tensor(shape=shape[1:] if batched else shape, dtype=dtype)
+
+
+def _shape(info: _TensorInfo) -> tuple[int, ...] | None:
     shape = info.get("tensor_shape", {})
-    return None if shape.get("unknown_rank") else tuple(int(axis.get("size", 0)) or -1 for axis in shape.get("dim", ()))
+    if shape.get("unknown_rank"):
+        return None
+    sizes = [int(axis.get("size", 0)) for axis in shape.get("dim", ())]
+    # An axis with no size is taken to be open.
+    return tuple(-1 if size == 0 else size for size in sizes)

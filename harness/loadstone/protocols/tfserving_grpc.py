@@ -1,43 +1,26 @@
-"""The `tfserving-grpc` client."""
+"""Speaks TF Serving's gRPC API, as the protocol `tfserving-grpc`."""
 
 from collections.abc import Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
-from loadstone.protocols.tf_tensors import TYPES, fill_proto, from_proto, read_signature
+from loadstone.protocols.json_values import parse_object, to_json
+from loadstone.protocols.protobuf_messages import from_json, load_messages, to_document
+from loadstone.protocols.tf_tensors import fill_proto, from_proto, read_signature
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import Ask, Protocol, Request
 from loadstone.sdk.signature import Arrays, Signature
 
 _SERVICE = "/tensorflow.serving.PredictionService/"
 _STATUS = "/tensorflow.serving.ModelService/GetModelStatus"
+# The state of a version that is being served.
 _AVAILABLE = 30
-_SCHEMA = {
-    "Axis": "1 size int64, 2 name string",
-    "Shape": "2 dim [Axis], 3 unknown_rank bool",
-    "TensorProto": "1 dtype DataType, 2 tensor_shape Shape, 3 version_number int32, 4 tensor_content bytes, "
-    "5 float_val [float], 6 double_val [double], 7 int_val [int32], 8 string_val [bytes], 10 int64_val [int64], "
-    "11 bool_val [bool], 13 half_val [int32], 16 uint32_val [uint32], 17 uint64_val [uint64]",
-    "Version": "1 value int64",
-    "ModelSpec": "1 name string, 2 version Version, 3 signature_name string, 4 version_label string",
-    "PredictRequest": "1 model_spec ModelSpec, 2 inputs {TensorProto}, 3 output_filter [string]",
-    "Reply": "1 outputs {TensorProto}",
-    "Question": "1 model_spec ModelSpec, 2 metadata_field [string]",
-    "Packed": "2 value bytes",
-    "Metadata": "2 metadata {Packed}",
-    "TensorInfo": "2 dtype DataType, 3 tensor_shape Shape",
-    "SignatureDef": "1 inputs {TensorInfo}, 2 outputs {TensorInfo}",
-    "Signatures": "1 signature_def {SignatureDef}",
-    "VersionStatus": "2 state int32",
-    "Status": "1 model_version_status [VersionStatus]",
-}
 
 
 @cache
-def messages() -> Any:
-    from loadstone.protocols.schemas import build
-
-    return build(_SCHEMA, {"DataType": {"DT_INVALID": 0, **{name: entry[0] for name, entry in TYPES.items()}}})
+def messages() -> SimpleNamespace:
+    return load_messages("tfserving")
 
 
 class TfServingGrpc(Protocol):
@@ -57,19 +40,14 @@ class TfServingGrpc(Protocol):
         return any(entry.state == _AVAILABLE for entry in states) if states else status != 503
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
-        from google.protobuf.json_format import MessageToDict
-
         question = messages().Question(metadata_field=["signature_def"])
         status, body = ask("POST", f"{_SERVICE}GetModelMetadata", self._addressed(question))
         packed = messages().Metadata.FromString(body if status == 200 else b"").metadata["signature_def"].value
-        found = MessageToDict(messages().Signatures.FromString(packed), preserving_proto_field_name=True)
+        found = to_document(messages().Signatures.FromString(packed))
         served = read_signature(found["signature_def"], self.options.signature) if found else described
         return served.with_outputs(self.options.outputs)
 
     def ready_made(self, body: bytes) -> Request:
-        from loadstone.protocols.json_values import parse_object, to_json
-        from loadstone.protocols.schemas import from_json
-
         # The config names the model. Only the signature is taken from the request.
         document = parse_object(body)
         spec = document.pop("model_spec", None) or document.pop("modelSpec", None) or {}

@@ -1,4 +1,4 @@
-"""The `tfserving-rest` client."""
+"""Speaks TF Serving's REST API, as the protocol `tfserving-rest`."""
 
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -67,4 +67,4 @@ class TfServingRest(Protocol):
             outputs = instances.from_columns(reply["outputs"], declared)
         else:
             raise InputError(f"the body has neither `predictions` nor `outputs`; it starts {body[:80]!r}.")
-        return instances.only(outputs, self.options.outputs)
+        return instances.wanted_outputs(outputs, self.options.outputs)

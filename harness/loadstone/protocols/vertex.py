@@ -1,35 +1,29 @@
-"""The `vertex-rest` and `vertex-grpc` clients."""
+"""Speaks Vertex AI's prediction API, as the protocols `vertex-rest` and `vertex-grpc`."""
 
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from loadstone.protocols import instances, kserve_codec
 from loadstone.protocols.json_values import parse_reply, to_json
+from loadstone.protocols.protobuf_messages import from_json, load_messages
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature
 
 _SERVICE = "/google.cloud.aiplatform.v1.PredictionService/"
-_SCHEMA = {
-    "PredictRequest": "1 endpoint string, 2 instances [Value], 3 parameters Value, 4 labels {string}",
-    "Reply": "1 predictions [Value]",
-    "HttpBody": "1 content_type string, 2 data bytes",
-    "RawPredictRequest": "1 endpoint string, 2 http_body HttpBody",
-}
 
 
 @cache
-def messages() -> Any:
-    from loadstone.protocols.schemas import build
-
-    return build(_SCHEMA)
+def messages() -> SimpleNamespace:
+    return load_messages("vertex")
 
 
 class _Vertex(Protocol):
-    """An endpoint gives no metadata, so names and types come from the `model` section or the data."""
+    """Holds what REST and gRPC share. Vertex gives no metadata, so names and types come from the model or the data."""
 
     def __init__(self, options: ServerOptions) -> None:
         super().__init__(options)
@@ -58,17 +52,18 @@ class _Vertex(Protocol):
             return self._outputs(reply["predictions"])
         if not self.options.raw_predict:
             raise InputError(f"the body has no `predictions`; it starts {body[:80]!r}.")
-        return instances.only(kserve_codec.decode("outputs", {}, body)[0], self.options.outputs)
+        return instances.wanted_outputs(kserve_codec.decode("outputs", {}, body)[0], self.options.outputs)
 
     def _outputs(self, predictions: Any) -> Arrays:
-        return instances.only(instances.from_rows(predictions, self._described.outputs), self.options.outputs)
+        return instances.wanted_outputs(instances.from_rows(predictions, self._described.outputs), self.options.outputs)
 
 
 class VertexRest(_Vertex):
     """Vertex AI's predict and raw predict over REST."""
 
     def ready_made(self, body: bytes) -> Request:
-        return f"/v1/{self.options.model}:{'rawPredict' if self.options.raw_predict else 'predict'}", JSON_HEADERS, body
+        method = "rawPredict" if self.options.raw_predict else "predict"
+        return f"/v1/{self.options.model}:{method}", JSON_HEADERS, body
 
 
 class VertexGrpc(_Vertex):
@@ -77,15 +72,12 @@ class VertexGrpc(_Vertex):
     transport = "grpc"
 
     def ready_made(self, body: bytes) -> Request:
-        from loadstone.protocols.schemas import from_json
-
         if self.options.raw_predict:
-            method, request = (
-                "RawPredict",
-                messages().RawPredictRequest(http_body={"content_type": "application/json", "data": body}),
-            )
+            method = "RawPredict"
+            request = messages().RawPredictRequest(http_body={"content_type": "application/json", "data": body})
         else:
-            method, request = "Predict", from_json(body, messages().PredictRequest())
+            method = "Predict"
+            request = from_json(body, messages().PredictRequest())
         request.endpoint = self.options.model
         routing = (("x-goog-request-params", f"endpoint={self.options.model}"),)
         return _SERVICE + method, routing, request.SerializeToString(deterministic=True)
@@ -97,6 +89,7 @@ class VertexGrpc(_Vertex):
 
 
 def _plain(value: Any) -> Any:
+    """Turns a protobuf Value into what its JSON would parse to."""
     match kind := value.WhichOneof("kind"):
         case "list_value":
             return [_plain(inner) for inner in value.list_value.values]
@@ -104,9 +97,6 @@ def _plain(value: Any) -> Any:
             return {key: _plain(value.struct_value.fields[key]) for key in sorted(value.struct_value.fields)}
         case "number_value":
             # Every number travels as a double, and class ids must come back whole, as they do over REST.
-            return (
-                int(value.number_value)
-                if value.number_value.is_integer() and abs(value.number_value) < 2**53
-                else value.number_value
-            )
+            number = value.number_value
+            return int(number) if number.is_integer() and abs(number) < 2**53 else number
     return None if kind in (None, "null_value") else getattr(value, kind)
