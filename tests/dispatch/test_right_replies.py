@@ -7,7 +7,7 @@ import pytest
 from google.protobuf.json_format import ParseDict
 
 from loadstone import READY_MADE, Dataset, InputError, ServerOptions, Signature
-from loadstone.dispatch.replies import ReplyCheck
+from loadstone.dispatch.reply_check import ReplyCheck
 from loadstone.protocols import kserve_grpc, tfserving_grpc, vertex
 from loadstone.protocols.kserve_http import KServeHttp
 from loadstone.protocols.mlperf_json import MlperfJson

@@ -23,7 +23,7 @@ from loadstone.config.loading import Flags, load_run_config
 from loadstone.config.network import Nodes
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.redaction import SECRETS, Secrets
-from loadstone.dispatch.remote_node import meet
+from loadstone.dispatch.remote_node import connect
 from support.runs import cli
 from support.servers import flask_server, grpc_server
 
@@ -126,9 +126,9 @@ def test_metadata_that_echoes_a_secret_is_masked(caplog):
     server.post("/getname/", endpoint="name")(lambda: {"name": f"for {request.headers['x-api-key']}"})
     server.get("/v2/models", endpoint="index")(lambda: {"models": ["b\x1b[2J", request.headers["x-api-key"]]})
     with flask_server(server) as url:
-        assert meet(url, Nodes(protocol="mlperf-json", headers={"x-api-key": KEY}), None).name == "for [hidden]"
+        assert connect(url, Nodes(protocol="mlperf-json", headers={"x-api-key": KEY}), None).name == "for [hidden]"
         with pytest.raises(InputError, match=r"It has b \[2J, \[hidden\]\.$") as caught:
-            meet(url, Nodes(headers={"x-api-key": KEY}), None)
+            connect(url, Nodes(headers={"x-api-key": KEY}), None)
     assert KEY not in "".join(traceback.format_exception(caught.value))
     logging.getLogger("loadstone").warning("A plugin says %s", KEY)
     assert caplog.messages[-1] == "A plugin says [hidden]"
@@ -197,7 +197,7 @@ def test_a_saved_config_takes_the_query_from_the_environment(query, saved, varia
     Path("saved.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(first.document()))))
     second = load_run_config("saved.yaml", Flags()).config
     with pytest.raises(InputError, match=rf"{next(iter(variables))}\b.*unset"):
-        meet(second.nodes.urls[0], second.nodes, None)
+        connect(second.nodes.urls[0], second.nodes, None)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert second.nodes.request_path() == first.nodes.request_path() == f"/?{query.replace('${V}', '3')}"

@@ -12,7 +12,7 @@ import pytest
 from loadstone import RunError
 from loadstone.config.network import Nodes
 from loadstone.dispatch.endpoint import Endpoint
-from loadstone.dispatch.remote_node import meet
+from loadstone.dispatch.remote_node import connect
 from support.nodes import certificates
 from support.servers import grpc_server
 
@@ -64,7 +64,7 @@ def test_a_dripping_reply_is_given_up_and_its_route_named(start, secure):
         serving(drip, context) as url,
         pytest.raises(RunError, match=r"GET /loadstone/v1/info .* 300 ms.*nodes.timeout"),
     ):
-        meet(url, Nodes(urls=[url], timeout="300ms", tls=trust), None)
+        connect(url, Nodes(urls=[url], timeout="300ms", tls=trust), None)
     assert not finished
 
 
@@ -72,7 +72,7 @@ def test_grpc_metadata_that_never_comes_is_named():
     release = threading.Event()
     with grpc_server(ModelReady=lambda body, context: release.wait(20) and b"") as address:
         with pytest.raises(RunError, match=r"ModelReady was not complete after 1 s"):
-            meet(f"http://{address}", Nodes(protocol="kserve-grpc", model="m", timeout="1s"), None)
+            connect(f"http://{address}", Nodes(protocol="kserve-grpc", model="m", timeout="1s"), None)
         release.set()
 
 

@@ -1,1 +1,1 @@
-"""The QDL: sends samples to nodes."""
+"""Sends samples to nodes. It is what MLPerf calls the QDL."""

@@ -1,4 +1,4 @@
-"""What to do about a first sample that failed."""
+"""Says what to do about a first sample that failed."""
 
 from loadstone.trial.fault import Fault, Status
 
@@ -13,6 +13,8 @@ _REFUSED = (
     "dataset.inputs types them."
 )
 _BUSY = "It is busy, or limits our rate. Try again when it is idle, or check its quota."
+_GENERAL = "Check nodes.protocol, nodes.model, nodes.timeout and the node's log."
+# By the HTTP status or gRPC code with which a server says that the request was at fault.
 _OUR_MISTAKES = {
     **dict.fromkeys(("401", "403", "UNAUTHENTICATED", "PERMISSION_DENIED"), _CREDENTIALS),
     **dict.fromkeys(("413", "RESOURCE_EXHAUSTED"), _TOO_LARGE),
@@ -24,7 +26,7 @@ _OUR_MISTAKES = {
 def advise(fault: Fault, path: str, size: int) -> str:
     if fault.status is Status.OVERLOADED:
         return _BUSY
-    remedy = _OUR_MISTAKES.get(fault.code or "", "Check nodes.protocol, nodes.model, nodes.timeout and the node's log.")
+    remedy = _OUR_MISTAKES.get(fault.code or "", _GENERAL)
     # A query may hold a secret.
     return remedy.format(path=path.partition("?")[0], size=size)
 

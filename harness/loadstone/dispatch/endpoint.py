@@ -1,4 +1,4 @@
-"""One node's address and credentials, and untimed calls to it."""
+"""Holds one node's address and credentials, and makes untimed HTTP calls to it."""
 
 import logging
 import socket
@@ -31,27 +31,27 @@ _PUBLIC_HEADERS = {"accept", "accept-encoding", "accept-language", "content-type
 
 
 class Endpoint:
-    def __init__(self, url: str, nodes: Nodes) -> None:
+    def __init__(self, url: str, options: Nodes) -> None:
         parts = urlsplit(url)
         secure = parts.scheme == "https"
-        self.url, self.prefix, self.nodes = url, parts.path, nodes
+        self.url, self.prefix, self.options = url, parts.path, options
         self.host, self.port = parts.hostname or "", parts.port or (443 if secure else 80)
-        tls = nodes.tls
+        tls = options.tls
         self.tls = client_context(tls.ca, tls.cert, tls.key, tls.verify) if secure else None
-        self.server_name = (nodes.tls.server_name or self.host) if secure else None
+        self.server_name = (tls.server_name or self.host) if secure else None
 
-        custom = {name: value.read() if isinstance(value, Secret) else value for name, value in nodes.headers.items()}
-        for name, value in [*custom.items(), *parameters(nodes.request_path() or "")]:
+        custom = {name: value.read() if isinstance(value, Secret) else value for name, value in options.headers.items()}
+        for name, value in [*custom.items(), *parameters(options.request_path() or "")]:
             if name.lower() not in _PUBLIC_HEADERS:
                 SECRETS.add(value, name.removesuffix("="))
         logging.getLogger("loadstone").addFilter(SECRETS)
         standard = {"Host": parts.netloc, "User-Agent": "loadstone"}
         # Replaced whole when the token changes, which is how transports notice.
         self.headers = {name.title(): value for name, value in (standard | custom).items()}
-        follow_token(nodes, self._use_token)
+        follow_token(options, self._use_token)
 
     def await_open(self) -> None:
-        """Long enough for a node that was started a moment ago to open its port."""
+        """Waits for the port to open, for long enough if the node was started a moment ago."""
         deadline = time.monotonic() + _CONNECT_SECONDS
         while True:
             try:
@@ -67,7 +67,7 @@ class Endpoint:
     def timed_out(self, route: str) -> RunError:
         return RunError(
             f"it did not answer in time: its reply to {route} was not complete after "
-            f"{rough_duration(self.nodes.timeout)}. Check the address, any firewall, and nodes.timeout."
+            f"{rough_duration(self.options.timeout)}. Check the address, any firewall, and nodes.timeout."
         )
 
     def ask(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
@@ -77,15 +77,15 @@ class Endpoint:
         return status, reply
 
     def fetch(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
-        """One call on a connection of its own, which `nodes.timeout` bounds as a whole."""
+        """Makes one call on a connection of its own, which `nodes.timeout` bounds as a whole."""
         target = quote(self.prefix + path, string.punctuation)
         try:
             # Proxy variables and .netrc play no part, so these calls take the timed traffic's route.
-            plain = socket.create_connection((self.host, self.port), min(_CONNECT_SECONDS, self.nodes.timeout))
+            plain = socket.create_connection((self.host, self.port), min(_CONNECT_SECONDS, self.options.timeout))
         except OSError as error:
             raise _unreachable(error) from error
         try:
-            with plain, _cut_after(self.nodes.timeout, plain):
+            with plain, _cut_after(self.options.timeout, plain):
                 return self._exchange(plain, method, target, body)
         except (TimeoutError, urllib3.exceptions.TimeoutError):
             raise self.timed_out(f"{method} {target.partition('?')[0]}") from None
@@ -93,15 +93,16 @@ class Endpoint:
             raise self._explain(error) from None
 
     def redact(self, text: str) -> str:
-        """Text from the node, made safe to print and save. A server may echo our headers or query in an error."""
+        """Makes text from the node safe to print and save. A server may echo our headers or query in an error."""
         return redact(text[: 4 * _MESSAGE_LENGTH])[:_MESSAGE_LENGTH]
 
     def _exchange(self, plain: socket.socket, method: str, target: str, body: bytes) -> tuple[int, bytes]:
-        fields = (dict(JSON_HEADERS) if body else {}) | self.headers | {"Connection": "close"}
+        fields = dict(JSON_HEADERS) if body else {}
+        fields |= {**self.headers, "Connection": "close"}
         headers = {name: value.encode().decode("latin-1") for name, value in fields.items()}
-        plain.settimeout(self.nodes.timeout)
+        plain.settimeout(self.options.timeout)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        with closing(HTTPConnection(self.host, self.port, timeout=self.nodes.timeout)) as connection:
+        with closing(HTTPConnection(self.host, self.port, timeout=self.options.timeout)) as connection:
             connection.sock = self.tls.wrap_socket(plain, server_hostname=self.server_name) if self.tls else plain
             # A server may answer and close before it has read the body.
             with suppress(BrokenPipeError):
@@ -117,7 +118,8 @@ class Endpoint:
         if isinstance(error, ssl.SSLError | urllib3.exceptions.SSLError):
             return RunError(f"TLS failed ({error}). Check nodes.tls, and that this port speaks TLS.")
         remedy = "whether it wants a client certificate" if self.tls else "whether it needs https://"
-        said = f" ({self.redact(text)})" if (text := str(error).strip()).isprintable() else ""
+        text = str(error).strip()
+        said = f" ({self.redact(text)})" if text.isprintable() else ""
         return RunError(
             f"it did not answer in HTTP{said}. Check that it is not the gRPC port, which needs a protocol "
             f"such as --protocol kserve-grpc, and {remedy}."

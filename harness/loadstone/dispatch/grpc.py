@@ -1,4 +1,4 @@
-"""gRPC: untimed calls, and the timed transport. Messages are bytes here."""
+"""Makes untimed and timed gRPC calls, whose messages are only bytes here."""
 
 import asyncio
 import os
@@ -20,7 +20,9 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc  # noqa: E402
 
+_LARGEST_MESSAGE = 2**31 - 1
 _HTTP_STATUS = {"NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503, "INVALID_ARGUMENT": 400}
+# gRPC has one code for a lost connection and for a busy server, so only its own words tell them apart.
 _CONNECTION_FAULTS = (
     "failed to connect",
     "socket closed",
@@ -34,30 +36,34 @@ _NO_HEADERS: dict[bytes, bytes] = {}
 
 
 class GrpcEndpoint(Endpoint):
-    def __init__(self, url: str, nodes: Nodes) -> None:
-        super().__init__(url, nodes)
-        if self.prefix or nodes.path:
+    def __init__(self, url: str, options: Nodes) -> None:
+        super().__init__(url, options)
+        if self.prefix or options.path:
             raise InputError(f"gRPC has no paths, so {url} cannot have one. Give host:port.")
-        if not nodes.tls.verify:
+        if not options.tls.verify:
             raise InputError("gRPC always verifies certificates. Remove nodes.tls.verify, and set nodes.tls.ca.")
         self._channel = self.open_channel(grpc)
 
     def open_channel(self, library: Any) -> Any:
-        """`library` is `grpc` or `grpc.aio`."""
-        nodes, tls = self.nodes, self.nodes.tls
-        options = [
-            *((f"grpc.max_{way}_message_length", min(nodes.max_message, 2**31 - 1)) for way in ("send", "receive")),
-            # Proxy variables are ignored, as over HTTP, and a hidden retry would hide a failure.
-            *((f"grpc.{name}", 0) for name in ("enable_http_proxy", "enable_retries")),
+        """Opens a channel with `library`, which is `grpc` or `grpc.aio`."""
+        tls, most_bytes = self.options.tls, min(self.options.max_message, _LARGEST_MESSAGE)
+        settings: list[tuple[str, int | str]] = [
+            ("grpc.max_send_message_length", most_bytes),
+            ("grpc.max_receive_message_length", most_bytes),
+            # Proxy variables are ignored, as over HTTP.
+            ("grpc.enable_http_proxy", 0),
+            # A hidden retry would hide a failure.
+            ("grpc.enable_retries", 0),
             ("grpc.max_reconnect_backoff_ms", 1000),
-            *([("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []),
         ]
+        if tls.server_name:
+            settings.append(("grpc.ssl_target_name_override", tls.server_name))
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-        compression = getattr(grpc.Compression, (nodes.compression or "").title(), None)
+        compression = grpc.Compression[self.options.compression.title()] if self.options.compression else None
         if not self.tls:
-            return library.insecure_channel(target, options, compression)
-        files = (path and path.read_bytes() for path in (tls.ca, tls.key or tls.cert, tls.cert))
-        return library.secure_channel(target, grpc.ssl_channel_credentials(*files), options, compression)
+            return library.insecure_channel(target, settings, compression)
+        files = [path.read_bytes() if path else None for path in (tls.ca, tls.key or tls.cert, tls.cert)]
+        return library.secure_channel(target, grpc.ssl_channel_credentials(*files), settings, compression)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return tuple(
@@ -67,17 +73,17 @@ class GrpcEndpoint(Endpoint):
     def await_open(self) -> None:
         super().await_open()
         try:
-            grpc.channel_ready_future(self._channel).result(timeout=min(3.0, self.nodes.timeout))
+            grpc.channel_ready_future(self._channel).result(timeout=min(3.0, self.options.timeout))
         except grpc.FutureTimeoutError:
-            secure = "nodes.tls" if self.tls else "whether it needs https://"
+            to_check = "nodes.tls" if self.tls else "whether it needs https://"
             raise RunError(
                 f"the port is open, but does not answer in gRPC. It may be the HTTP port: gRPC is usually on "
-                f"8001 for Triton and 8500 for TF Serving. Or check {secure}."
+                f"8001 for Triton and 8500 for TF Serving. Or check {to_check}."
             ) from None
 
     def ask(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
         try:
-            return 200, self._channel.unary_unary(path)(body, timeout=self.nodes.timeout, metadata=self.metadata())
+            return 200, self._channel.unary_unary(path)(body, timeout=self.options.timeout, metadata=self.metadata())
         except grpc.RpcError as error:
             if (code := error.code().name) == "UNAUTHENTICATED":
                 raise self.refused(code) from None
@@ -87,7 +93,7 @@ class GrpcEndpoint(Endpoint):
 
 
 class GrpcTransport:
-    """One channel, on which every request in flight is a stream. Use it only on its event loop."""
+    """Sends each request as a stream on one channel. Use it only on its event loop."""
 
     def __init__(self, endpoint: GrpcEndpoint, on_reply: OnReply, on_failure: OnFailure) -> None:
         self._endpoint = endpoint
@@ -103,7 +109,7 @@ class GrpcTransport:
         if self._headers is not self._endpoint.headers:
             self._headers, self._metadata = self._endpoint.headers, self._endpoint.metadata()
         call.sent = perf_counter_ns()
-        call.connection = task = asyncio.ensure_future(method(body, metadata=self._metadata + metadata or None))
+        call.connection = task = asyncio.ensure_future(method(body, metadata=(self._metadata + metadata) or None))
         task.add_done_callback(lambda task: self._end(call, task))
 
     def cancel(self, call: Call) -> None:
@@ -126,11 +132,10 @@ class GrpcTransport:
         if error is None:
             self._on_reply(call, 200, _NO_HEADERS, task.result())
             return
-        code, details = (
-            (error.code().name, error.details() or "")
-            if isinstance(error, grpc.aio.AioRpcError)
-            else ("CANCELLED", repr(error))
-        )
+        if isinstance(error, grpc.aio.AioRpcError):
+            code, details = error.code().name, error.details() or ""
+        else:
+            code, details = "CANCELLED", repr(error)
         self._on_failure(call, Fault(_cause(code, details.lower()), f"gRPC {code}: {details}", code=code), False)
 
 

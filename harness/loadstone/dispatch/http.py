@@ -1,23 +1,23 @@
-"""The timed HTTP/1.1 transport: keep-alive connections to one node, each with one request at a time."""
+"""Sends timed requests to one node over HTTP/1.1 keep-alive connections, each with one request at a time."""
 
 import asyncio
 import socket
 from functools import lru_cache
 from time import perf_counter_ns
-from typing import Any
-
-import httptools
+from typing import cast
 
 from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.reply_reader import HeadCache, ReplyReader
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
 from loadstone.sdk.protocol import Request
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 
-_EVENT_STREAM = b"text/event-stream"
+# Connections are opened ahead only this many at a time, to stay within a small listen backlog.
+_OPENED_TOGETHER = 4
 
 
 class HttpTransport:
-    """Use it only on its event loop. Each `send` leads to one callback, unless it is cancelled."""
+    """Keeps a pool of connections to one node. Use it only on its event loop."""
 
     def __init__(self, endpoint: Endpoint, on_reply: OnReply, on_failure: OnFailure) -> None:
         self.on_reply = on_reply
@@ -28,18 +28,17 @@ class HttpTransport:
         self._endpoint = endpoint
         self._address: tuple[str, int] | None = None
         self._opening: set[asyncio.Task[None]] = set()
-        self._head = lru_cache(1024)(self._render_head)
+        self._request_head = lru_cache(1024)(self._render_head)
         self._headers = endpoint.headers
-        self.most_bytes = endpoint.nodes.max_message
-        # The last reply's head and whole size, and how that head parsed. Most servers repeat it for a second.
-        self.last_reply: tuple[bytes, int, int, dict[bytes, bytes]] = b"", -1, 0, {}
+        self.most_bytes = endpoint.options.max_message
+        self.reply_heads = HeadCache()
 
     def send(self, call: Call, request: Request) -> None:
         path, headers, body = request
         if self._headers is not self._endpoint.headers:
             self._headers = self._endpoint.headers
-            self._head.cache_clear()
-        call.payload = self._head(path, headers, len(body)) + body
+            self._request_head.cache_clear()
+        call.payload = self._request_head(path, headers, len(body)) + body
         idle = self.idle
         while idle:
             if not (connection := idle.pop()).transport.is_closing():
@@ -59,18 +58,19 @@ class HttpTransport:
             call.connection.drop()
 
     async def warm(self, count: int, patience: float) -> None:
-        """Open connections ahead of need. One that fails here will fail a request later, and be reported then."""
+        """Opens connections ahead of need. One that fails here will fail a request later, and be reported then."""
 
         async def open_idle() -> None:
-            await asyncio.wait_for(self._open(connection := _Connection(self)), patience)
+            connection = _Connection(self)
+            await asyncio.wait_for(self._open(connection), patience)
             self.idle.append(connection)
 
-        # A few at a time, to stay within a small listen backlog.
         for _ in range(count):
-            missing = min(4, count - len(self.idle)) if self.keeps_alive else 0
-            if missing <= 0 or any(
-                await asyncio.gather(*[open_idle() for _ in range(missing)], return_exceptions=True)
-            ):
+            missing = min(_OPENED_TOGETHER, count - len(self.idle))
+            if missing <= 0 or not self.keeps_alive:
+                return
+            errors = await asyncio.gather(*[open_idle() for _ in range(missing)], return_exceptions=True)
+            if any(errors):
                 return
 
     def close(self) -> None:
@@ -111,30 +111,27 @@ class HttpTransport:
     def _render_head(self, path: str, headers: tuple[tuple[str, str], ...], length: int) -> bytes:
         fields = {name.title(): value for name, value in headers} | self._endpoint.headers
         lines = [f"{name}: {value}\r\n" for name, value in fields.items()]
-        return (
-            f"POST {self._endpoint.prefix}{path} HTTP/1.1\r\n{''.join(lines)}Content-Length: {length}\r\n\r\n".encode()
-        )
+        request_line = f"POST {self._endpoint.prefix}{path} HTTP/1.1\r\n"
+        return f"{request_line}{''.join(lines)}Content-Length: {length}\r\n\r\n".encode()
 
 
 class _Connection(asyncio.Protocol):
+    """Joins one socket to a reader, and knows which call the next reply belongs to."""
+
     transport: asyncio.Transport
 
     def __init__(self, pool: HttpTransport) -> None:
         self.call: Call | None = None
         self.opening: asyncio.Task[None] | None = None
         self._pool = pool
-        self._headers: dict[bytes, bytes] = {}
-        self._chunks: list[bytes] = []
-        self.on_body = self._chunks.append
-        self._parser = httptools.HttpResponseParser(self)
-        self._received = 0
         self._reused = False
-        self._complete = False
-        self._keep_alive = False
+        self._reader = ReplyReader(pool.most_bytes, pool.reply_heads, self._deliver, self.fail)
+        # The event loop feeds the reader directly, which saves a call for each reply.
+        self.data_received = self._reader.feed  # type: ignore[method-assign]
 
     def send(self, call: Call, reused: bool) -> None:
         self.call, call.connection = call, self
-        self._reused, self._received = reused, 0
+        self._reused, self._reader.expecting = reused, True
         if call.sent == UNKNOWN:
             call.sent = perf_counter_ns()
         self.transport.write(call.payload)
@@ -148,7 +145,7 @@ class _Connection(asyncio.Protocol):
     def drop(self) -> None:
         if self.call:
             self.call.connection = None
-        self.call = None
+        self.call, self._reader.expecting = None, False
         if self in self._pool.idle:
             self._pool.idle.remove(self)
         if self.opening:
@@ -156,63 +153,14 @@ class _Connection(asyncio.Protocol):
         if hasattr(self, "transport"):
             self.transport.abort()
 
-    def connection_made(self, transport: Any) -> None:
-        self.transport = transport
-
-    def data_received(self, data: bytes) -> None:
-        if self.call is None or self.opening:
-            # Such as the 408 with which some servers close an idle connection.
-            self.fail(Status.CONNECTION, f"it sent {data[:40]!r} before being asked")
-            return
-        head, size, status, headers = self._pool.last_reply
-        if len(data) == size and not self._received and data.startswith(head):
-            self._deliver(status, headers, data[len(head) :], True)
-            return
-        self._received += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self.fail(Status.BAD_REPLY, f"the reply is not one HTTP response ({error}); it holds {data[:40]!r}")
-            return
-        if self._received > self._pool.most_bytes:
-            self.fail(Status.BAD_REPLY, f"the reply is over the {self._pool.most_bytes:,} bytes of nodes.max_message")
-        elif self._headers.get(b"content-type", b"")[:17] == _EVENT_STREAM:
-            self.fail(Status.BAD_REPLY, "the reply is an event stream, and token streaming is not supported")
-        elif self._complete:
-            status, headers, body = self._parsed()
-            start = data.find(b"\r\n\r\n") + 4
-            whole = start + len(body) == len(data) == self._received
-            if whole and self._keep_alive and b"content-length" in headers:
-                self._pool.last_reply = data[:start], len(data), status, headers
-            self._deliver(status, headers, body, self._keep_alive)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        # A repeated header means the same as one with its values joined.
-        self._headers[name] = self._headers[name] + b", " + value if name in self._headers else value
-
-    def on_message_complete(self) -> None:
-        if self._complete:
-            raise ValueError("two replies to one request")
-        if self._parser.get_status_code() < 200:
-            self._headers = {}
-        else:
-            self._complete, self._keep_alive = True, self._parser.should_keep_alive()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self.call is None or not self._received:
-            self.fail(Status.CONNECTION, "the connection closed with no reply", stale=self._reused)
-        elif self._chunks and not error and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
-            # With no stated length, the close is what ends the reply.
-            self._deliver(*self._parsed(), False)
+        if self.call and self._reader.received:
+            self._reader.feed_end(clean=error is None)
         else:
-            self.fail(Status.BAD_REPLY, f"the reply was cut short after {self._received:,} bytes")
-
-    def _parsed(self) -> tuple[int, dict[bytes, bytes], bytes]:
-        headers, body = self._headers, b"".join(self._chunks)
-        self._chunks.clear()
-        self._headers, self._complete = {}, False
-        return self._parser.get_status_code(), headers, body
+            self.fail(Status.CONNECTION, "the connection closed with no reply", stale=self._reused)
 
     def _deliver(self, status: int, headers: dict[bytes, bytes], body: bytes, keep_alive: bool) -> None:
         call, pool = self.call, self._pool

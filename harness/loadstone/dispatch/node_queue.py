@@ -1,4 +1,4 @@
-"""Everything in flight to one node: its limit, its timeouts, its one retry, and the checking of its replies."""
+"""Tracks the requests to one node: their limit, their timeouts, their one retry, and the checking of their replies."""
 
 import sys
 from collections import deque
@@ -8,9 +8,9 @@ from http import HTTPStatus
 from time import perf_counter_ns
 from typing import Protocol, TypeAlias
 
+from loadstone.dispatch.encoder import Encoded
 from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.remote_node import RemoteNode
-from loadstone.dispatch.requests import Encoded
 from loadstone.dispatch.transport import Call, OnFailure, OnReply, Transport
 from loadstone.dispatch.windows import TimeoutGuard
 from loadstone.protocols.http_fields import decompress
@@ -28,42 +28,50 @@ _NO_TIMING = (UNKNOWN, UNKNOWN, UNKNOWN)
 _BUSY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-class Owner(Protocol):
+class Collector(Protocol):
+    """Takes what a queue's requests end in. The dispatcher is one."""
+
     sink: Sink
 
     def collect(self, answer: Answer, alone: bool) -> None:
-        """Must lead to a `fill`."""
+        """Takes a reply, and sees that `fill` is called. `alone` says that nothing else is in flight to its node."""
 
 
 class NodeQueue:
     def __init__(
-        self, number: int, peer: RemoteNode, check: Callable[[Arrays, Arrays], None], timeout: float, owner: Owner
+        self,
+        number: int,
+        node: RemoteNode,
+        check: Callable[[Arrays, Arrays], None],
+        timeout: float,
+        collector: Collector,
     ) -> None:
+        # The most requests in flight, and the connections to open before timing.
         self.limit = self.connections = 1
         self.guard: TimeoutGuard | None = None
         self._answered = 0
         self.backlog: Backlog = deque()
         # In the order of sending, and so of deadlines.
         self.in_flight: dict[Call, None] = {}
-        self.transport = _transport(peer, self._on_reply, self._on_failure)
+        self.transport = _transport(node, self._on_reply, self._on_failure)
         self._number = number
-        self._peer = peer
-        self._encode, self._decode = peer.encode, peer.protocol.decode
-        self._statuses = peer.protocol.statuses
-        self._batched = peer.signature.batched
+        self._node = node
+        self._encode, self._decode = node.encode, node.protocol.decode
+        self._statuses = node.protocol.statuses
+        self._batched = node.signature.batched
         self._check = check
         self._timeout = round(timeout * 1e9)
-        self._owner = owner
+        self._collector = collector
 
     def fill(self, most: int = sys.maxsize) -> None:
-        """Send from the backlog, up to the limit."""
+        """Sends from the backlog, up to the limit."""
         in_flight, backlog, send = self.in_flight, self.backlog, self.transport.send
         while backlog and (room := min(most, self.limit - len(in_flight))) > 0:
             for ticket, sample in backlog[0]:
                 try:
                     request = sample.request if type(sample) is Encoded else self._encode(sample)
                 except Exception as error:
-                    self._owner.sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
+                    self._collector.sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
                     continue
                 call = Call(ticket, sample, perf_counter_ns() + self._timeout)
                 in_flight[call] = None
@@ -76,10 +84,10 @@ class NodeQueue:
                 backlog.popleft()
 
     def expire(self, now: int) -> None:
-        """Fail the requests that are past their deadline, and keep later ones from meeting theirs."""
+        """Fails the requests that are past their deadline, and keeps later ones from meeting theirs."""
         if self.guard:
-            oldest_age = now - next(iter(self.in_flight)).deadline + self._timeout if self.in_flight else 0
-            self.limit = self.guard.size(now / 1e9, self._answered, oldest_age / 1e9)
+            oldest_start = next(iter(self.in_flight)).deadline - self._timeout if self.in_flight else now
+            self.limit = self.guard.size(now / 1e9, self._answered, (now - oldest_start) / 1e9)
             self.fill()
         while self.in_flight and (call := next(iter(self.in_flight))).deadline <= now:
             self.transport.cancel(call)
@@ -89,7 +97,7 @@ class NodeQueue:
     def _on_reply(self, call: Call, status: int, headers: Mapping[bytes, bytes], body: bytes) -> None:
         try:
             if encoding := headers.get(b"content-encoding"):
-                body = decompress(encoding, body, self._peer.endpoint.nodes.max_message)
+                body = decompress(encoding, body, self._node.endpoint.options.max_message)
             if succeeded := status in self._statuses:
                 outputs = self._decode(headers, body)
                 if not self._batched:
@@ -109,22 +117,22 @@ class NodeQueue:
             queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
             del self.in_flight[call]
             self._answered += 1
-            self._owner.collect(
+            self._collector.collect(
                 (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
             )
 
     def _on_failure(self, call: Call, fault: Fault, stale: bool) -> None:
         # The retry's connection is new, so it cannot be stale in its turn.
         if stale and isinstance(self.transport, HttpTransport):
-            self._owner.sink.retried(call.ticket)
+            self._collector.sink.retried(call.ticket)
             self.transport.send_on_new_connection(call)
         else:
             self._fail(call, fault)
 
     def _fail(self, call: Call, fault: Fault) -> None:
         del self.in_flight[call]
-        placed = replace(fault, message=self._peer.endpoint.redact(fault.message), node=self._number)
-        self._owner.sink.failed(call.ticket, placed, call.sent)
+        placed = replace(fault, message=self._node.endpoint.redact(fault.message), node=self._number)
+        self._collector.sink.failed(call.ticket, placed, call.sent)
         self.fill()
 
 
@@ -136,10 +144,10 @@ def _with_batch_axis(outputs: Arrays) -> Arrays:
     return batched
 
 
-def _transport(peer: RemoteNode, on_reply: OnReply, on_failure: OnFailure) -> Transport:
-    if peer.protocol.transport == "http":
-        return HttpTransport(peer.endpoint, on_reply, on_failure)
+def _transport(node: RemoteNode, on_reply: OnReply, on_failure: OnFailure) -> Transport:
+    if node.protocol.transport == "http":
+        return HttpTransport(node.endpoint, on_reply, on_failure)
     from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
 
-    assert isinstance(peer.endpoint, GrpcEndpoint)
-    return GrpcTransport(peer.endpoint, on_reply, on_failure)
+    assert isinstance(node.endpoint, GrpcEndpoint)
+    return GrpcTransport(node.endpoint, on_reply, on_failure)

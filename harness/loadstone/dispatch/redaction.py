@@ -39,7 +39,7 @@ _SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
 
 @dataclass(frozen=True)
 class _Reading:
-    """A text with some layers of escapes undone."""
+    """Holds a text with some layers of escapes undone."""
 
     text: str
     # Where each character, and lastly the end, lies in the original.
@@ -48,14 +48,14 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Traces:
-    """What gives secrets away, in folded case."""
+    """Holds the fragments and patterns that give secrets away, in folded case."""
 
     fragments: frozenset[str] = frozenset()
     patterns: frozenset[re.Pattern[str]] = frozenset()
 
 
 class Secrets(logging.Filter):
-    """The secrets that were sent to servers. As a filter, it masks them in a logger's messages."""
+    """Remembers the secrets that were sent to servers. As a filter, it masks them in a logger's messages."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Secrets(logging.Filter):
         self._traces = _Traces()
 
     def add(self, value: str, name: str = "") -> None:
-        """Mask this from now on. `name` is the header or parameter that carries it."""
+        """Masks this value from now on. `name` is the header or parameter that carries it."""
         fragments, patterns = set(self._traces.fragments), set[str]()
         for secret in _parts(value):
             if re.fullmatch(r"\d\d|.", secret):
@@ -92,14 +92,14 @@ SECRETS = Secrets()
 
 
 def redact(text: str) -> str:
-    """The text with no secret in it, and nothing that a terminal would obey."""
+    """Gives the text with no secret in it, and nothing that a terminal would obey."""
     # UTF-16 that was read as UTF-8, or shown as bytes, has a NUL beside each letter.
     text = SECRETS.hide(text.replace("\0", "").replace("\\x00", ""))
     return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
 
 
 def _parts(value: str) -> set[str]:
-    """The value, and those pieces of it that a server may parse out and quote alone."""
+    """Gives the value, and those pieces of it that a server may parse out and quote alone."""
     bare = _SCHEME.sub("", value.strip())
     wholes = {bare}
     if value.lower().startswith("basic "):
@@ -112,7 +112,7 @@ def _parts(value: str) -> set[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """A secret may itself hold what looks like an escape, and its UTF-8 may be read a byte at a time."""
+    """Gives the secret as a server may read it: with what look like escapes undone, or its UTF-8 a byte at a time."""
     return {reading.text for text in (secret, secret.encode().decode("latin-1")) for reading in _readings(text)}
 
 
@@ -131,7 +131,7 @@ def _fragments(form: str) -> set[str]:
 
 
 def _patterns(form: str) -> set[str]:
-    """Patterns for what is too short to be a fragment. The first group of each is what to mask."""
+    """Makes patterns for what is too short to be a fragment. The first group of each is what to mask."""
     whole_word = f"{_WORD_START}({re.escape(form)}){_WORD_END}"
     patterns = {_any_start(form, _START) if len(form) >= _START else whole_word}
     if len(form) > _CUT_START:
@@ -140,7 +140,7 @@ def _patterns(form: str) -> set[str]:
 
 
 def _any_start(form: str, shortest: int) -> str:
-    """A group that matches the longest start of the form that it can, up to a fragment's length."""
+    """Makes a group that matches the longest start of the form that it can, up to a fragment's length."""
     lengths = range(min(len(form), _FRAGMENT), shortest - 1, -1)
     return f"({'|'.join(re.escape(form[:length]) for length in lengths)})"
 
@@ -156,7 +156,7 @@ def _quoted_or_named(form: str, name: str) -> set[str]:
 def _hide(text: str, traces: _Traces) -> str:
     hidden = [False] * len(text)
     for reading in _readings(text):
-        for start, end in _finds(reading.text.translate(_FOLD), traces):
+        for start, end in _secret_spans(reading.text.translate(_FOLD), traces):
             start, end = reading.places[start], reading.places[end]
             hidden[start:end] = [True] * (end - start)
     pieces, start = [], 0
@@ -167,7 +167,7 @@ def _hide(text: str, traces: _Traces) -> str:
     return "".join(pieces)
 
 
-def _finds(text: str, traces: _Traces) -> Iterator[tuple[int, int]]:
+def _secret_spans(text: str, traces: _Traces) -> Iterator[tuple[int, int]]:
     for start in range(len(text) - _FRAGMENT + 1):
         if text[start : start + _FRAGMENT] in traces.fragments:
             yield start, start + _FRAGMENT
@@ -176,7 +176,7 @@ def _finds(text: str, traces: _Traces) -> Iterator[tuple[int, int]]:
 
 
 def _readings(text: str) -> Iterator[_Reading]:
-    """The text as it stands, and then with each further layer of escapes undone."""
+    """Yields the text as it stands, and then with each further layer of escapes undone."""
     reading = _Reading(text, range(len(text) + 1))
     yield reading
     for _ in range(_MOST_LAYERS):

@@ -1,4 +1,4 @@
-"""Meets each node before timing: waits for it, and asks its name, its model and its signature."""
+"""Gets to know each node before timing: waits for it, and asks its name, its model and its signature."""
 
 import logging
 import time
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from loadstone.config.network import Nodes
+from loadstone.dispatch.encoder import Encoder
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.redaction import redact
-from loadstone.dispatch.requests import Encoder
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError, explain
 from loadstone.sdk.model import Description
@@ -42,25 +42,29 @@ class RemoteNode:
         return self.name or self.endpoint.url
 
     def telemetry(self, began: int, ended: int) -> Telemetry | None:
-        """The window is sent as times before now, so the two clocks need not agree."""
-        with suppress(LoadstoneError, ValidationError):
-            if self.info:
-                before = "/".join(str((time.perf_counter_ns() - moment) // 10**6) for moment in (began, ended))
-                found = Telemetry.model_validate_json(self.endpoint.ask("GET", f"{TELEMETRY_PATH}/{before}")[1])
-                return found.model_copy(update={"node": self.label})
-        return None
+        """Asks a Loadstone node what its machine did between two times on our clock."""
+        if self.info is None:
+            return None
+        # Sent as milliseconds before now, so that the two clocks need not agree.
+        window = "/".join(str((time.perf_counter_ns() - moment) // 10**6) for moment in (began, ended))
+        try:
+            _, body = self.endpoint.ask("GET", f"{TELEMETRY_PATH}/{window}")
+            return Telemetry.model_validate_json(body).model_copy(update={"node": self.label})
+        except (LoadstoneError, ValidationError):
+            return None
 
     def ask_name(self) -> str:
-        """A fresh round trip, which MLPerf's network rules want for every test."""
-        with about(self.endpoint.url):
+        """Asks the node its name again, as MLPerf's network rules want for every test."""
+        with naming_node_in_errors(self.endpoint.url):
             info = _ask_info(self.endpoint) if self.info else None
-            if self.info and (info and info.fingerprint) != self.info.fingerprint:
+            fingerprint = info.fingerprint if info else None
+            if self.info and fingerprint != self.info.fingerprint:
                 raise RunError("it no longer holds the model that it held at the start. Run again.")
             return _name(self.endpoint, self.protocol, info) or self.endpoint.url
 
 
 @contextmanager
-def about(url: str) -> Iterator[None]:
+def naming_node_in_errors(url: str) -> Iterator[None]:
     """Names the node in any error, and masks secrets in it, since it may quote what the node said."""
     try:
         yield
@@ -69,70 +73,89 @@ def about(url: str) -> Iterator[None]:
         raise kind(f"node {url}: {redact(explain(error))}") from None
 
 
-def meet(url: str, nodes: Nodes, described: Description | None) -> RemoteNode:
-    kind: type[Protocol] = PROTOCOLS.find(nodes.protocol)
-    with about(url):
-        endpoint = _endpoint(url, nodes, kind.transport)
+def connect(url: str, options: Nodes, described: Description | None) -> RemoteNode:
+    """Waits until the node is ready, and learns what it serves. `described` comes from the `model` section."""
+    protocol_class: type[Protocol] = PROTOCOLS.find(options.protocol)
+    with naming_node_in_errors(url):
+        endpoint = _endpoint(url, options, protocol_class.transport)
         endpoint.await_open()
-        info = _ask_info(endpoint) if kind.transport == "http" else None
-        if info and nodes.model and nodes.model != info.model:
-            raise InputError(f"it serves the model '{info.model}', not '{nodes.model}'. Remove nodes.model.")
-        protocol = kind(nodes.model_copy(update={"model": info.model}) if info else nodes)
-        deadline = time.monotonic() + nodes.ready_timeout
-        told = False
-        while (info and not info.ready) or not protocol.ready(endpoint.ask):
-            if time.monotonic() > deadline:
-                raise RunError(
-                    f"it was still not ready after {rough_duration(nodes.ready_timeout)}. See its log, check "
-                    f"nodes.model, or set nodes.ready_timeout: {duration_text(5 * nodes.ready_timeout)}."
-                )
-            if not told:
-                _log.info("Waiting up to %s for %s to be ready.", rough_duration(nodes.ready_timeout), url)
-                told = True
-            time.sleep(_POLL_SECONDS)
-            info = _ask_info(endpoint) if info else None
-        description = (info and info.description) or described
+        info = _ask_info(endpoint) if protocol_class.transport == "http" else None
+        protocol_options = options.protocol_options()
+        if info:
+            if options.model and options.model != info.model:
+                raise InputError(f"it serves the model '{info.model}', not '{options.model}'. Remove nodes.model.")
+            protocol_options = protocol_options.model_copy(update={"model": info.model})
+        protocol = protocol_class(protocol_options)
+        info = _await_ready(endpoint, protocol, info)
+        description = info.description if info and info.description else described
         signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
-        return RemoteNode(
-            endpoint, protocol, _name(endpoint, protocol, info), signature, info, Encoder(protocol, signature, nodes)
-        )
+        name = _name(endpoint, protocol, info)
+        return RemoteNode(endpoint, protocol, name, signature, info, Encoder(protocol, signature, options))
 
 
-def check_alike(peers: Sequence[RemoteNode], *, under_rules: bool) -> list[str]:
-    """Refuse nodes that cannot count as one system. Returns warnings."""
-    ours = [(peer.endpoint.url, peer.info) for peer in peers if peer.info]
-    for url, info in ours:
-        if info.fingerprint != ours[0][1].fingerprint:
-            raise InputError(
-                f"the nodes hold different models: {ours[0][0]} has {ours[0][1].model_summary()}, and {url} has "
-                f"{info.model_summary()}. Serve the same model section on each."
-            )
-    for peer in peers:
-        if peer.signature != peers[0].signature:
-            raise InputError(
-                f"the nodes {peers[0].endpoint.url} and {peer.endpoint.url} differ in their inputs or outputs. "
-                "Serve the same model on each."
-            )
-    faults = [f"node {peer.endpoint.url} gives no name" for peer in peers if under_rules and not peer.name]
-    for name in dict.fromkeys(peer.name for peer in peers if peer.name):
-        if len(urls := [peer.endpoint.url for peer in peers if peer.name == name]) > 1:
-            faults.append(f"the nodes {' and '.join(urls)} are both named '{name}'")
-    if faults and under_rules:
-        raise InputError(f"{faults[0]}, and the rules need a unique name for each. Start each with its own --name.")
-    return [f"{fault[0].upper()}{fault[1:]}, so they may be one node." for fault in faults]
+def check_alike(nodes: Sequence[RemoteNode], *, under_rules: bool) -> list[str]:
+    """Refuses nodes that cannot count as one system, and gives warnings naming_node_in_errors lesser doubts."""
+    _require_one_model(nodes)
+    doubts = []
+    if under_rules:
+        doubts += [f"node {node.endpoint.url} gives no name" for node in nodes if not node.name]
+    for name in dict.fromkeys(node.name for node in nodes if node.name):
+        urls = [node.endpoint.url for node in nodes if node.name == name]
+        if len(urls) > 1:
+            doubts.append(f"the nodes {' and '.join(urls)} are both named '{name}'")
+    if doubts and under_rules:
+        raise InputError(f"{doubts[0]}, and the rules need a unique name for each. Start each with its own --name.")
+    return [f"{doubt[0].upper()}{doubt[1:]}, so they may be one node." for doubt in doubts]
 
 
 def system_name(names: Sequence[str]) -> str:
-    """What LoadGen logs. The network rules want every node's name, and the words `Network SUT`."""
+    """Gives the name that LoadGen logs. The network rules want every node's name, and the words `Network SUT`."""
     return f"Network SUT: {names[0]}" if len(names) == 1 else f"Multi-node Network SUT: {', '.join(names)}"
 
 
-def _endpoint(url: str, nodes: Nodes, transport: str) -> Endpoint:
+def _require_one_model(nodes: Sequence[RemoteNode]) -> None:
+    ours = [(node.endpoint.url, node.info) for node in nodes if node.info]
+    for url, info in ours:
+        first_url, first_info = ours[0]
+        if info.fingerprint != first_info.fingerprint:
+            raise InputError(
+                f"the nodes hold different models: {first_url} has {first_info.model_summary()}, and {url} has "
+                f"{info.model_summary()}. Serve the same model section on each."
+            )
+    for node in nodes:
+        if node.signature != nodes[0].signature:
+            raise InputError(
+                f"the nodes {nodes[0].endpoint.url} and {node.endpoint.url} differ in their inputs or outputs. "
+                "Serve the same model on each."
+            )
+
+
+def _await_ready(endpoint: Endpoint, protocol: Protocol, info: NodeInfo | None) -> NodeInfo | None:
+    """Waits for the node, and gives what a Loadstone node then says about itself."""
+    patience = endpoint.options.ready_timeout
+    deadline = time.monotonic() + patience
+    announced = False
+    while (info and not info.ready) or not protocol.ready(endpoint.ask):
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"it was still not ready after {rough_duration(patience)}. See its log, check "
+                f"nodes.model, or set nodes.ready_timeout: {duration_text(5 * patience)}."
+            )
+        if not announced:
+            _log.info("Waiting up to %s for %s to be ready.", rough_duration(patience), endpoint.url)
+            announced = True
+        time.sleep(_POLL_SECONDS)
+        if info:
+            info = _ask_info(endpoint)
+    return info
+
+
+def _endpoint(url: str, options: Nodes, transport: str) -> Endpoint:
     if transport == "http":
-        return Endpoint(url, nodes)
+        return Endpoint(url, options)
     from loadstone.dispatch.grpc import GrpcEndpoint
 
-    return GrpcEndpoint(url, nodes)
+    return GrpcEndpoint(url, options)
 
 
 def _ask_info(endpoint: Endpoint) -> NodeInfo | None:

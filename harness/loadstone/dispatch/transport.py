@@ -1,18 +1,19 @@
-"""What carries a lane's requests. It knows bytes, and nothing of tensors."""
+"""Defines what carries a node's requests. A transport knows bytes, and nothing of tensors."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
 from loadstone.sdk.protocol import Request
+from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault
 
 
 class Call:
-    """One sample's request."""
+    """Tracks one sample's request while it is in flight."""
 
     __slots__ = ("connection", "deadline", "payload", "sample", "sent", "ticket")
 
-    def __init__(self, ticket: int, sample: Any, deadline: int) -> None:
+    def __init__(self, ticket: int, sample: Arrays, deadline: int) -> None:
         self.ticket = ticket
         self.sample = sample
         self.deadline = deadline
@@ -22,6 +23,7 @@ class Call:
         self.connection: Any = None
 
 
+# Takes the call, and its reply's status, headers and body.
 OnReply: TypeAlias = Callable[[Call, int, Mapping[bytes, bytes], bytes], None]
 # The flag is true when a connection that was already open closed before any byte of the reply.
 OnFailure: TypeAlias = Callable[[Call, Fault, bool], None]
@@ -29,10 +31,11 @@ OnFailure: TypeAlias = Callable[[Call, Fault, bool], None]
 
 class Transport(Protocol):
     def send(self, call: Call, request: Request) -> None:
-        """Leads to one callback, unless the call is cancelled."""
+        """Sends the request. That leads to one callback, unless the call is cancelled."""
 
     def cancel(self, call: Call) -> None: ...
 
-    async def warm(self, count: int, patience: float) -> None: ...
+    async def warm(self, count: int, patience: float) -> None:
+        """Gets ready for `count` requests at once, waiting up to `patience` seconds for each connection."""
 
     def close(self) -> None: ...

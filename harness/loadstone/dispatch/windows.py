@@ -1,4 +1,4 @@
-"""Chooses how many requests to keep in flight to a node, for `nodes.max_in_flight: auto`. No I/O, and no clock."""
+"""Chooses how many requests to keep in flight to a node, for `nodes.max_in_flight: auto`, with no I/O or clock."""
 
 import math
 from collections import deque
@@ -11,14 +11,17 @@ from loadstone.trial.dispatch_settings import NodeSettings, Window, WindowOrigin
 LARGEST_WINDOW = 16384
 # Samples vary and so do nodes, so a full window may use only this share of the timeout.
 _TIMEOUT_SHARE = 0.25
-# A window that leaves room for batching. More connections than that only slow a fast node down.
-_FAST_NODE_SECONDS, _FAST_NODE_WINDOW, _SLOW_NODE_WINDOW = 0.005, 64, 256
-# In a burst of this many, answers are too many for their scatter to hide a gain.
-_TELLING_BURST = 32
-# At a stated rate, the window lets answers take this many times as long as a lone one.
+# A node is fast if a lone request takes less than this.
+_FAST_NODE_SECONDS = 0.005
+# Windows that leave room for batching. More connections than that only slow a fast node down.
+_FAST_NODE_WINDOW = 64
+_SLOW_NODE_WINDOW = 256
+# In a burst of this many, replies are too many for their scatter to hide a gain.
+_CONCLUSIVE_BURST = 32
+# At a stated rate, the window lets replies take this many times as long as a lone one.
 _SLOWDOWN = 8
 # Connections are opened ahead for the requests that a pause of this length would pile up.
-_HICCUP_SECONDS = 0.1
+_PAUSE_SECONDS = 0.1
 
 
 def usual_window(round_trip: float) -> int:
@@ -28,7 +31,7 @@ def usual_window(round_trip: float) -> int:
 def find_window(
     node: NodeSettings, timeout: float, send_burst: Callable[[int], Sequence[float] | None]
 ) -> tuple[Window, int]:
-    """Send ever larger bursts while the node's rate grows. Gives the window, and how many the node serves at once.
+    """Sends ever larger bursts while the node's rate grows. Gives the window, and how many the node serves at once.
 
     `send_burst` gives each request's round trip, or None if any failed.
     """
@@ -43,7 +46,7 @@ def find_window(
         gained = fmean(round_trips) / mean < math.sqrt(larger / count)
         count, mean, slowest = larger, fmean(round_trips), max(round_trips)
         unloaded = min(unloaded, mean)
-        if not gained and (doubted or count >= _TELLING_BURST or 2 * slowest > _TIMEOUT_SHARE * timeout):
+        if not gained and (doubted or count >= _CONCLUSIVE_BURST or 2 * slowest > _TIMEOUT_SHARE * timeout):
             width = _served_at_once(count, mean, unloaded)
             rate = count / (2 * mean - unloaded)
             wanted = max(usual_window(unloaded), count // 2, 2 * node.width)
@@ -54,7 +57,7 @@ def find_window(
 
 
 def fitted_to_concurrency(node: NodeSettings, concurrency: int) -> NodeSettings:
-    """With a window that holds back none of a closed loop's requests that the node could start on."""
+    """Gives the node a window that holds back none of a closed loop's requests that the node could start on."""
     if node.window.origin is WindowOrigin.GIVEN:
         return node
     if node.window.origin is WindowOrigin.SATURATES and node.max_in_flight < concurrency:
@@ -63,11 +66,11 @@ def fitted_to_concurrency(node: NodeSettings, concurrency: int) -> NodeSettings:
 
 
 def fitted_to_rate(node: NodeSettings, qps: float) -> NodeSettings:
-    """By Little's law, a node that keeps up holds its rate times its round trip."""
+    """Gives the node a window for this rate. By Little's law, it holds the rate times its round trip."""
     if node.window.origin in (WindowOrigin.GIVEN, WindowOrigin.SATURATES):
         return node
     needed = max(usual_window(node.round_trip), math.ceil(_SLOWDOWN * qps * node.round_trip))
-    connections = math.ceil(qps * max(_SLOWDOWN * node.round_trip, _HICCUP_SECONDS))
+    connections = math.ceil(qps * max(_SLOWDOWN * node.round_trip, _PAUSE_SECONDS))
     return replace(node, window=_within_ceiling(node, needed), guarded=True, connections=connections)
 
 
@@ -76,20 +79,21 @@ class TimeoutGuard:
 
     def __init__(self, node: NodeSettings, timeout: float) -> None:
         self._size = node.max_in_flight
-        self._alarming = node.round_trip + (timeout - node.round_trip) / 16
+        self._alarming_age = node.round_trip + (timeout - node.round_trip) / 16
         self._longest_wait = _longest_wait(node.round_trip, timeout)
-        # Times, with the count of answers by then. The first is the last look before any answer came.
-        self._looks: deque[tuple[float, int]] = deque()
+        # Times, with the count of replies by then. The first is the last reading before any reply came.
+        self._readings: deque[tuple[float, int]] = deque()
 
     def size(self, now: float, answered: int, oldest_age: float) -> int:
-        looks = self._looks
-        while looks and (looks[0][1] == answered or (len(looks) > 1 and looks[1][0] < now - self._longest_wait)):
-            looks.popleft()
-        looks.append((now, answered))
-        # Without answers there is no rate to go by, and holding requests back would only put off their failure.
-        if oldest_age < self._alarming or len(looks) == 1:
+        readings = self._readings
+        since = now - self._longest_wait
+        while readings and (readings[0][1] == answered or (len(readings) > 1 and readings[1][0] < since)):
+            readings.popleft()
+        readings.append((now, answered))
+        # Without replies there is no rate to go by, and holding requests back would only put off their failure.
+        if oldest_age < self._alarming_age or len(readings) == 1:
             return self._size
-        rate = (answered - looks[0][1]) / (now - looks[0][0])
+        rate = (answered - readings[0][1]) / (now - readings[0][0])
         return max(1, min(self._size, int(rate * self._longest_wait)))
 
 
@@ -102,5 +106,6 @@ def _longest_wait(round_trip: float, timeout: float) -> float:
 
 
 def _served_at_once(count: int, mean: float, unloaded: float) -> int:
-    """A burst is answered in rounds, and its mean round trip lies halfway between the first round's and the last's."""
+    """Estimates how many requests the node serves at once, from a burst of `count`."""
+    # A burst is answered in rounds, and its mean round trip lies halfway between the first round's and the last's.
     return max(1, round(count / (2 * mean / unloaded - 1)))

@@ -1,15 +1,31 @@
 """Loads a node's model and warms it up."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
+
+from pydantic import JsonValue
 
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.engine.sizing import size_engine
 from loadstone.node.inference import Inference
 from loadstone.sdk.errors import InputError, RunError
+from loadstone.sdk.model import Description
+from loadstone.sdk.signature import Arrays
+from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 from loadstone.trial.untimed import UntimedSink
+
+
+class ModelInfo(TypedDict):
+    """Holds the fields of NodeInfo that are unknown until the model is loaded."""
+
+    description: Description
+    fingerprint: str | None
+    resolved: dict[str, JsonValue]
+    option_digests: dict[str, str]
+    engine: EngineSettings
+    width: int
 
 
 @dataclass(frozen=True)
@@ -19,8 +35,7 @@ class Started:
     abandoned: set[int]
     inference: Inference
     gpus: tuple[str, ...]
-    # The fields of NodeInfo that were unknown until now.
-    info: dict[str, Any]
+    info: ModelInfo
 
 
 def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started:
@@ -38,21 +53,26 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
             model.check(example)
         except InputError as error:
             raise _cannot_warm_up(str(error)) from error
-        engine.start(warm_up := UntimedSink())
-        engine.submit(0, [example] * 2 * settings.width)
-        engine.flush()
-        if fault := warm_up.first_fault(2 * settings.width):
-            raise _cannot_warm_up(str(fault))
-    info = {
+        _warm_up(engine, [example] * (2 * settings.width))
+    info: ModelInfo = {
         "description": description,
         "fingerprint": fingerprint,
         "resolved": resources.resolved,
         "option_digests": config.model.option_digests(),
-        "engine": settings.shown(),
+        "engine": settings,
         "width": settings.width,
     }
     inference = Inference(name, model, description.signature, settings.max_batch)
     return Started(engine, abandoned, inference, host.gpus, info)
+
+
+def _warm_up(engine: Target, samples: list[Arrays]) -> None:
+    sink = UntimedSink()
+    engine.start(sink)
+    engine.submit(0, samples)
+    engine.flush()
+    if fault := sink.first_fault(len(samples)):
+        raise _cannot_warm_up(str(fault))
 
 
 def _cannot_warm_up(fault: str) -> RunError:

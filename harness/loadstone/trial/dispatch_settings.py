@@ -1,13 +1,14 @@
-"""The dispatcher's settings, once every `auto` is a number."""
+"""Holds the dispatcher's settings, once every `auto` is a number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from enum import Enum
-from typing import Any
+
+from loadstone.trial.engine_settings import EngineSettings
 
 
 class WindowOrigin(Enum):
-    """Why a node's window, the most requests in flight to it, is no larger."""
+    """Says why a node's window, the most requests in flight to it, is no larger."""
 
     GIVEN = "nodes.max_in_flight gives it"
     LOAD = "the load that was asked for should need no more"
@@ -36,7 +37,8 @@ class NodeSettings:
     # The seconds that a lone request took, and the bytes of it and its outputs.
     round_trip: float
     payload: int
-    engine: dict[str, Any] | None
+    # Only Loadstone's own nodes report it.
+    engine: EngineSettings | None
     # The window may shrink during a trial, to keep requests from timing out in it.
     guarded: bool = False
     # The connections to open before timing, if the load is too light to need the whole window.
@@ -47,8 +49,19 @@ class NodeSettings:
         return self.window.size
 
     def share(self, number: int, workers: int) -> "NodeSettings":
-        """With one worker's part of the window. The parts add up to it, if it has room for every worker."""
-        return replace(self, window=replace(self.window, size=max(1, len(range(number, self.window.size, workers)))))
+        """Keeps one worker's part of the window. The parts add up to it, if it has room for every worker."""
+        part = len(range(number, self.window.size, workers))
+        return replace(self, window=replace(self.window, size=max(1, part)))
+
+
+@dataclass(frozen=True)
+class RequestSettings:
+    """Says what shapes a request, beside its protocol. Results show these fields under these names."""
+
+    # Whether requests are made as the samples load, and not in the timed path.
+    encoded_ahead: bool = False
+    batch: int = 1
+    compression: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,8 +70,7 @@ class DispatchSettings:
     balance: str
     timeout: float
     nodes: tuple[NodeSettings, ...]
-    # What else shapes a request.
-    requests: dict[str, Any]
+    requests: RequestSettings
     # False if the user stated the load, so that even untimed requests must stay within it.
     may_saturate: bool = False
 
@@ -69,12 +81,12 @@ class DispatchSettings:
     def with_nodes(self, change: Callable[[NodeSettings], NodeSettings]) -> "DispatchSettings":
         return replace(self, nodes=tuple(map(change, self.nodes)))
 
-    def shown(self) -> dict[str, Any]:
+    def shown(self) -> dict[str, object]:
         return {
             "protocol": self.protocol,
             "balance": self.balance,
-            **self.requests,
+            **asdict(self.requests),
             "timeout_s": self.timeout,
             "max_in_flight": [node.max_in_flight for node in self.nodes],
-            "engines": [node.engine for node in self.nodes],
+            "engines": [node.engine.shown() if node.engine else None for node in self.nodes],
         }

@@ -18,6 +18,8 @@ def needs_json_replies(config: Config, dataset: Dataset) -> bool:
 
 
 class JsonReplies:
+    """Makes LoadGen's reply bytes from JSON bodies, either as they arrive or when they are scored."""
+
     def __init__(self, config: Config, library: Library) -> None:
         self._library = library
         self._names = [config.bind.outputs.get(name, name) for name in library.dataset.outputs]

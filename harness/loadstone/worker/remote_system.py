@@ -1,22 +1,22 @@
-"""The worker's set-up when the model is on nodes."""
+"""Sets a worker up for a model that is on nodes."""
 
 import logging
 import time
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from loadstone.config.schema import Config
 from loadstone.dispatch.advice import advise, is_our_mistake
 from loadstone.dispatch.dispatcher import Dispatcher
-from loadstone.dispatch.remote_node import RemoteNode, about, check_alike, meet, system_name
+from loadstone.dispatch.remote_node import RemoteNode, check_alike, connect, naming_node_in_errors, system_name
 from loadstone.dispatch.windows import LARGEST_WINDOW, find_window
 from loadstone.engine.host import Host
 from loadstone.machine.resources import connection_limit
+from loadstone.protocols.node_info import NodeInfo
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.model import Description, Resources
 from loadstone.sdk.signature import Arrays
-from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, Window, WindowOrigin
+from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, RequestSettings, Window, WindowOrigin
 from loadstone.trial.messages import ServerTotals, Sized
 from loadstone.trial.result import Telemetry
 from loadstone.trial.target import Target
@@ -27,57 +27,40 @@ _log = logging.getLogger("loadstone")
 
 _MOST_ENCODED_BYTES = 512 << 20
 # A burst past either of these takes long enough to be announced.
-_NOTICEABLE_SECONDS, _NOTICEABLE_BURST = 0.25, 1000
+_NOTICEABLE_SECONDS = 0.25
+_NOTICEABLE_BURST = 1000
 
 
 class RemoteSystem(System):
     def __init__(self, config: Config, sweeping: bool) -> None:
-        self._config, nodes = config, config.nodes
+        self._config, options = config, config.nodes
         self._sweeping = sweeping
         self._reference: Host | None = None
-        described: Description | None = config.model.create().describe() if config.model else None
-        self._peers = peers = [meet(url, nodes, described) for url in nodes.urls]
-        warnings = check_alike(peers, under_rules=config.rules is not None)
-        self._info = info = next((peer.info for peer in peers if peer.info), None)
-        served = info.description if info else None
-        if described and served and _interface(described) != _interface(served):
-            raise InputError(
-                f"the `model` section describes {described.name}, but the nodes serve {served.name}, whose "
-                f"inputs, outputs, "
-                "tokenizer or tables differ. Correct that section, or remove it."
-            )
-        if described and served and described.name != served.name:
-            warnings.append(f"The nodes serve {served.name}, not the `model` section's {described.name}.")
-        elif info and config.model and not nodes.local and not config.cluster:
-            ours = config.model.option_digests()
-            if differing := [key for key, digest in info.option_digests.items() if ours.get(key, digest) != digest]:
-                warnings.append(
-                    f"The nodes serve {info.model_summary()}, which is what is measured. The `model` section "
-                    f"has another {' and '.join(differing)}."
-                )
-        description = described or served or Description(name=nodes.model or peers[0].label)
-        if served:
-            # What is true of the weights is the nodes' to say.
-            theirs = {key: getattr(served, key) for key in ("trained", "caveats", "calibration")}
-            description = description.model_copy(update=theirs)
-        if peers[0].signature.inputs:
-            description = description.model_copy(update={"signature": peers[0].signature})
-        super().__init__(config, description, peers[0].signature, lambda sample: None)
+        configured: Description | None = config.model.create().describe() if config.model else None
+        self._nodes = nodes = [connect(url, options, configured) for url in options.urls]
+        warnings = check_alike(nodes, under_rules=config.rules is not None)
+        self._info = info = next((node.info for node in nodes if node.info), None)
+        if info and configured:
+            warnings += _compare_models(config, configured, info)
+        super().__init__(config, self._describe_model(configured), nodes[0].signature, lambda sample: None)
 
         # The largest goes first, since it is the one that a size limit would refuse.
         self._largest = max(self.library.samples, key=lambda index: _size(self.library.samples[index]))
-        requests = {"encoded_ahead": self._encode_ahead(), **nodes.model_dump(include={"batch", "compression"})}
+        requests = RequestSettings(self._encode_ahead(), options.batch, options.compression)
         # A data set that names its outputs checks their shapes itself, and they may follow the content.
-        self._dispatcher = Dispatcher(peers, nodes, fixed_shapes=not self.library.dataset.outputs)
-        self._dispatcher.start(probe := UntimedSink(self._check_outputs))
-        self._probe, self._output_bytes, self._probes_sent = probe, 0, 0
+        self._dispatcher = Dispatcher(nodes, options, fixed_shapes=not self.library.dataset.outputs)
+        self._probe = UntimedSink(self._check_outputs)
+        self._dispatcher.start(self._probe)
+        self._output_bytes = 0
+        self._probes_sent = 0
+        # The numbers of the nodes whose first sample failed.
         self._failing: set[int] = set()
-        settings = tuple(self._check_node(number, peer) for number, peer in enumerate(peers))
+        settings = tuple(self._check_node(number, node) for number, node in enumerate(nodes))
         self.workload = self.describe_workload(
-            system_name([peer.label for peer in peers]),
+            system_name([node.label for node in nodes]),
             Resources(resolved=info.resolved if info else {}),
-            dispatch=DispatchSettings(nodes.protocol, nodes.balance, nodes.timeout, settings, requests),
-            node_systems=tuple(peer.info and peer.info.system for peer in peers),
+            dispatch=DispatchSettings(options.protocol, options.balance, options.timeout, settings, requests),
+            node_systems=tuple(node.info.system if node.info else None for node in nodes),
             warnings=tuple(warnings),
         )
 
@@ -91,17 +74,22 @@ class RemoteSystem(System):
         return self._reference
 
     def server_totals(self) -> ServerTotals | None:
-        with suppress(LoadstoneError):
-            totals = [None if peer.info else peer.protocol.statistics(peer.endpoint.ask) for peer in self._peers]
-            if all(totals):
-                return ServerTotals(*map(sum, zip(*(ServerTotals(*own) for own in totals if own), strict=True)))
-        return None
+        """Adds up the nodes' own statistics, if every node gives them."""
+        try:
+            reported = [None if node.info else node.protocol.statistics(node.endpoint.ask) for node in self._nodes]
+        except LoadstoneError:
+            return None
+        totals = [ServerTotals(*figures) for figures in reported if figures]
+        if len(totals) < len(reported):
+            return None
+        return ServerTotals(*map(sum, zip(*totals, strict=True)))
 
     def node_telemetry(self, began: int, ended: int) -> list[Telemetry]:
-        return [found for peer in self._peers[: len(self._dispatcher.lanes)] if (found := peer.telemetry(began, ended))]
+        in_use = self._nodes[: len(self._dispatcher.queues)]
+        return [telemetry for node in in_use if (telemetry := node.telemetry(began, ended))]
 
     def name(self) -> str:
-        return system_name([peer.ask_name() for peer in self._peers]) if self._config.rules else self.workload.name
+        return system_name([node.ask_name() for node in self._nodes]) if self._config.rules else self.workload.name
 
     def target(self, settings: DispatchSettings) -> Target:
         self._dispatcher.use(settings)
@@ -113,31 +101,52 @@ class RemoteSystem(System):
         nodes = tuple(self._size_window(number, node) for number, node in enumerate(dispatch.nodes))
         return Sized(replace(dispatch, nodes=nodes, may_saturate=True), self._probes_sent)
 
-    def _check_node(self, number: int, peer: RemoteNode) -> NodeSettings:
+    def _describe_model(self, configured: Description | None) -> Description:
+        """Joins what the `model` section says to what the nodes say."""
+        first = self._nodes[0]
+        served = self._info.description if self._info else None
+        description = configured or served or Description(name=self._config.nodes.model or first.label)
+        if served:
+            # What is true of the weights is the nodes' to say.
+            theirs = {"trained": served.trained, "caveats": served.caveats, "calibration": served.calibration}
+            description = description.model_copy(update=theirs)
+        if first.signature.inputs:
+            description = description.model_copy(update={"signature": first.signature})
+        return description
+
+    def _check_node(self, number: int, node: RemoteNode) -> NodeSettings:
         """Sends one real sample down the timed path, so that a wrong model or protocol shows before timing."""
-        given, info, sample = self._config.nodes.max_in_flight, peer.info, self.library.samples[self._largest]
-        sockets = max(1, connection_limit() // len(self._peers))
+        given, info, sample = self._config.nodes.max_in_flight, node.info, self.library.samples[self._largest]
+        sockets = max(1, connection_limit() // len(self._nodes))
         ceilings = [Window(LARGEST_WINDOW, WindowOrigin.MOST), Window(sockets, WindowOrigin.FILES)]
         if info:
-            ceilings.append(Window(min(info.queue_limit, info.max_connections // 2 or 1), WindowOrigin.NODE))
+            ceilings.append(Window(min(info.queue_limit, max(1, info.max_connections // 2)), WindowOrigin.NODE))
         ceiling = min(ceilings, key=lambda window: window.size)
-        path, _, body = peer.encode(sample)
-        with about(peer.endpoint.url):
-            if (given or 0) > sockets:
+        path, _, body = node.encode(sample)
+        with naming_node_in_errors(node.endpoint.url):
+            if given and given > sockets:
                 raise InputError(f"`ulimit -n` allows {sockets} connections a node. Lower nodes.max_in_flight.")
             began = time.perf_counter()
             self._dispatcher.submit_to(number, [sample])
             if fault := self._probe.first_fault(1):
-                message = f"a first sample failed ({fault}). {advise(fault, peer.endpoint.prefix + path, len(body))}"
+                message = f"a first sample failed ({fault}). {advise(fault, node.endpoint.prefix + path, len(body))}"
                 if not self._sweeping or is_our_mistake(fault):
                     raise RunError(message)
-                _log.warning("node %s: %s", peer.endpoint.url, message)
+                _log.warning("node %s: %s", node.endpoint.url, message)
                 self._failing.add(number)
         round_trip = time.perf_counter() - began
         window = Window(given, WindowOrigin.GIVEN) if given else Window(1, WindowOrigin.LOAD)
         width = min(info.width if info else 1, given or ceiling.size)
-        payload, engine = len(body) + self._output_bytes, info.engine if info else None
-        return NodeSettings(peer.label, peer.endpoint.url, window, ceiling, width, round_trip, payload, engine)
+        return NodeSettings(
+            name=node.label,
+            url=node.endpoint.url,
+            window=window,
+            ceiling=ceiling,
+            width=width,
+            round_trip=round_trip,
+            payload=len(body) + self._output_bytes,
+            engine=info.engine if info else None,
+        )
 
     def _size_window(self, number: int, node: NodeSettings) -> NodeSettings:
         if node.window.origin is WindowOrigin.GIVEN:
@@ -154,7 +163,8 @@ class RemoteSystem(System):
     def _send_burst(self, number: int, node: NodeSettings, count: int) -> list[float] | None:
         if node.round_trip > _NOTICEABLE_SECONDS or count > _NOTICEABLE_BURST:
             _log.info("Trying %s requests at once on %s, to size nodes.max_in_flight.", f"{count:,}", node.name)
-        self._probe.round_trips, self._probes_sent = [], self._probes_sent + count
+        self._probe.round_trips = []
+        self._probes_sent += count
         self._dispatcher.submit_to(number, [self.library.samples[self._largest]] * count)
         return None if self._probe.first_fault(count) else self._probe.round_trips
 
@@ -163,18 +173,44 @@ class RemoteSystem(System):
         self._output_bytes = _size(outputs)
 
     def _encode_ahead(self) -> bool:
-        """Outside the rules, if every node takes the same bytes and memory can hold them."""
-        samples, first = self.library.samples, self._peers[0]
+        """Has requests made as samples load, if no rules apply, every node takes the same bytes, and they fit."""
+        samples, first = self.library.samples, self._nodes[0]
         try:
-            requests = {peer.encode(samples[self._largest]) for peer in self._peers}
+            requests = {node.encode(samples[self._largest]) for node in self._nodes}
         except InputError as error:
             raise InputError(
                 f"{self.library.dataset.locate(self._largest)} cannot be sent: {str(error).rstrip('.')}."
             ) from error
-        if self._config.rules or len(requests) > 1 or len(requests.pop()[2]) * len(samples) > _MOST_ENCODED_BYTES:
+        if self._config.rules or len(requests) > 1:
+            return False
+        _, _, largest_body = requests.pop()
+        if len(largest_body) * len(samples) > _MOST_ENCODED_BYTES:
             return False
         self.library.finish_with(first.encode.ahead)
         return True
+
+
+def _compare_models(config: Config, configured: Description, info: NodeInfo) -> list[str]:
+    """Refuses a `model` section that does not fit the nodes' model, and gives warnings about lesser differences."""
+    served = info.description
+    if served and _interface(configured) != _interface(served):
+        raise InputError(
+            f"the `model` section describes {configured.name}, but the nodes serve {served.name}, whose "
+            "inputs, outputs, tokenizer or tables differ. Correct that section, or remove it."
+        )
+    if served and configured.name != served.name:
+        return [f"The nodes serve {served.name}, not the `model` section's {configured.name}."]
+    # Nodes that this command started were given this very section.
+    if config.model is None or config.nodes.local or config.cluster:
+        return []
+    ours = config.model.option_digests()
+    differing = [key for key, digest in info.option_digests.items() if ours.get(key, digest) != digest]
+    if not differing:
+        return []
+    return [
+        f"The nodes serve {info.model_summary()}, which is what is measured. The `model` section "
+        f"has another {' and '.join(differing)}."
+    ]
 
 
 def _size(sample: Arrays) -> int:

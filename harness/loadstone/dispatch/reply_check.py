@@ -4,21 +4,22 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from loadstone.dispatch.requests import Encoded
+from loadstone.dispatch.encoder import Encoded
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE
 from loadstone.sdk.signature import Arrays, Signature
 
 
 class ReplyCheck:
+    """Holds replies to the signature. With `fixed_shapes`, outputs that it leaves out must keep their first shapes."""
+
     def __init__(self, signature: Signature, *, fixed_shapes: bool) -> None:
-        """With `fixed_shapes`, outputs that the signature leaves out must keep the shapes of the first reply."""
         self._signature = signature
         self._fixed_shapes = fixed_shapes
-        self._first: dict[str, tuple[int, ...]] | None = None
+        self._first_shapes: dict[str, tuple[int, ...]] | None = None
         self._first_request: object = None
         # The item count, and each output's name, shape and type, of the last reply that passed.
-        self._passed: list[object] = []
+        self._passed_layout: list[object] = []
         self._order: list[str] = []
 
     def __call__(self, sample: Arrays, outputs: Arrays) -> None:
@@ -36,13 +37,13 @@ class ReplyCheck:
         for name, array in outputs.items():
             layout += name, array.shape, array.dtype
             only_text = only_text and array.dtype.hasobject
-        if layout != self._passed:
+        if layout != self._passed_layout:
             self._check(sample, items, outputs, layout)
         if only_text:
             _refuse_empty_text(outputs, items)
 
     def _put_in_order(self, outputs: Arrays) -> None:
-        """Equal answers must be logged as equal bytes, and a server may list its outputs in any order."""
+        """Reorders the outputs, since a server may list them in any order and equal ones must log equal bytes."""
         if outputs.keys() != set(self._order):
             self._order = list(outputs)
         elif isinstance(outputs, dict):
@@ -64,23 +65,23 @@ class ReplyCheck:
                 )
         if not shapes or not shapes.keys() >= declared.keys():
             raise InputError(f"the reply has the outputs {list(shapes)}, but should have {list(declared) or 'some'}")
-        if declared or shapes == self._first:
-            self._passed = layout
+        if declared or shapes == self._first_shapes:
+            self._passed_layout = layout
         else:
             self._compare_with_first(sample, shapes)
 
     def _compare_with_first(self, sample: Arrays, shapes: dict[str, tuple[int, ...]]) -> None:
         request = {name: array.shape for name, array in sample.items()}
-        if self._first is None:
-            self._first, self._first_request = shapes, request
-        elif shapes.keys() != self._first.keys() or (self._fixed_shapes and request == self._first_request):
+        if self._first_shapes is None:
+            self._first_shapes, self._first_request = shapes, request
+        elif shapes.keys() != self._first_shapes.keys() or (self._fixed_shapes and request == self._first_request):
             raise InputError(
-                f"the outputs have the shapes {shapes}, but a like request was answered with {self._first}"
+                f"the outputs have the shapes {shapes}, but a like request was answered with {self._first_shapes}"
             )
 
 
 def _has_value(array: NDArray[Any]) -> bool:
-    """Any number is a value. Some strings may be blank, as padding is, but not all of them."""
+    """Says whether it holds numbers, or a string that is not blank. Some may be blank, as padding is."""
     return not array.dtype.hasobject or any(text.strip() for text in array.flat)
 
 

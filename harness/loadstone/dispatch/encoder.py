@@ -1,0 +1,59 @@
+"""Turns samples into requests: in the timed path or, where that is allowed, as they load."""
+
+import zlib
+from typing import Any
+
+from numpy.typing import NDArray
+
+from loadstone.config.network import Nodes
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.protocol import READY_MADE, Protocol, Request
+from loadstone.sdk.signature import Arrays, Signature
+
+# The `wbits` with which zlib writes each wrapping.
+_WINDOW_BITS = {"gzip": 31, "deflate": 15}
+_FASTEST_LEVEL = 1
+
+
+class Encoded(dict[str, NDArray[Any]]):
+    """Holds a sample together with its request, and its count of items."""
+
+    __slots__ = ("request", "size")
+    request: Request
+    size: int
+
+
+class Encoder:
+    def __init__(self, protocol: Protocol, signature: Signature, options: Nodes) -> None:
+        self._protocol, self._batched, self._options = protocol, signature.batched, options
+        self._path = options.request_path()
+        # gRPC compresses in its channel.
+        self._compression = options.compression if protocol.transport == "http" else None
+
+    def __call__(self, sample: Arrays) -> Request:
+        if READY_MADE in sample:
+            if (request := self._protocol.ready_made(sample[READY_MADE][0])) is None:
+                raise InputError(f"{self._options.protocol} takes no ready-made requests. Set nodes.protocol: http")
+        elif self._batched:
+            request = self._protocol.encode(sample)
+        else:
+            request = self._protocol.encode(_without_batch_axis(sample))
+        path, headers, body = request
+        if len(body) > self._options.max_message:
+            raise InputError(f"its request of {len(body):,} bytes is over nodes.max_message")
+        if self._compression:
+            headers = (*headers, ("Content-Encoding", self._compression))
+            body = zlib.compress(body, _FASTEST_LEVEL, _WINDOW_BITS[self._compression])
+        return self._path or path, headers, body
+
+    def ahead(self, sample: Arrays) -> Arrays:
+        """Makes the sample's request now, so that the timed path need not."""
+        encoded = Encoded(sample)
+        encoded.request, encoded.size = self(sample), max(map(len, sample.values()))
+        return encoded
+
+
+def _without_batch_axis(sample: Arrays) -> Arrays:
+    if any(len(array) != 1 for array in sample.values()):
+        raise InputError("the server's model has no batch axis, and this sample has several items. Remove nodes.batch")
+    return {name: array[0, ...] for name, array in sample.items()}
