@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import socket
 import time
@@ -11,7 +12,7 @@ import pytest
 
 import loadstone
 from loadstone.machine.resources import core_groups
-from support.nodes import GOOD, node, response, scripted
+from support.nodes import GOOD, get, node, response, scripted
 from support.runs import (
     assert_all_gone,
     cli,
@@ -35,6 +36,16 @@ timing = Path("out/Server").exists
 def config(*servers, scenarios=LONG, **nodes):
     urls = [server.url for server in servers]
     return {"dataset": "synthetic", "nodes": {"urls": urls, "protocol": "mlperf-json", **nodes}, "scenarios": scenarios}
+
+
+def timeout_for(cause):
+    """It is short only where the test has to wait it out."""
+    return "1s" if cause == "timeout" else "10s"
+
+
+def answered_by(server):
+    (count,) = re.findall(rb"(?m)^loadstone_answered_total (\S+)", get(server.url, "/metrics").body)
+    return float(count)
 
 
 def assert_blamed(cause, detail, url):
@@ -81,7 +92,8 @@ def test_a_node_that_goes_wrong_mid_run(reply, close, cause, detail):
         return reply if timing() else GOOD
 
     with scripted(name="well") as well, scripted(answer, name="sick") as sick:
-        with started("run", write_config(config(well, sick, timeout="1s", max_in_flight=4)), "--out", "out") as process:
+        settings = config(well, sick, timeout=timeout_for(cause), max_in_flight=4)
+        with started("run", write_config(settings), "--out", "out") as process:
             assert process.wait(PROMPTLY) == 1
         assert_blamed(cause, detail, sick.url)
 
@@ -89,10 +101,13 @@ def test_a_node_that_goes_wrong_mid_run(reply, close, cause, detail):
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "connection"), (signal.SIGSTOP, "timeout")])
 def test_a_real_node_killed_or_frozen_mid_run(number, cause):
     with node("synthetic", "--name", "well") as well, node("synthetic", "--name", "sick") as sick:
-        settings = config(well, sick, protocol="kserve-http", timeout="1s") | {"watchdog": {"no_progress": "500ms"}}
+        settings = config(well, sick, protocol="kserve-http", timeout=timeout_for(cause)) | {
+            "watchdog": {"no_progress": "500ms"}
+        }
         with started("run", write_config(settings), "--out", "out") as process:
             wait_until(timing)
-            time.sleep(0.5)
+            before = answered_by(well)
+            wait_until(lambda: answered_by(well) >= before + 5)
             sick.send_signal(number)
             assert process.wait(PROMPTLY) == 1
     assert_blamed(cause, "", sick.url)
@@ -132,6 +147,8 @@ def test_a_server_that_drops_every_fifth_request_is_invalid():
     assert codes(result) == ["retries"] and "16 of 64 requests were sent twice" in result.reasons[0].message
 
 
+@pytest.mark.full
+@pytest.mark.alone
 def test_a_node_that_closes_idle_connections():
     scenarios = {
         "Server": {"min_duration": "0s", "min_queries": 44, "percentile": 90, "qps": 20, "latency_bound": "5s"}

@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-import time
+import threading
 from pathlib import Path
 
 import grpc
@@ -148,10 +148,15 @@ def test_squad_is_scored_through_other_names():
 )
 def test_a_grpc_fault_is_explained(code, error, words):
     def faulty(body, context):
-        return context.abort(grpc.StatusCode[code], "no") if code else time.sleep(1.5)
+        if code:
+            context.abort(grpc.StatusCode[code], "no")
+        given_up = threading.Event()
+        if context.add_callback(given_up.set):
+            given_up.wait(20)
 
+    timeout = "20s" if code else "1s"
     with grpc_server(Predict=faulty) as address, pytest.raises(error, match=words):
-        loadstone.run({"nodes": {"urls": address, "protocol": "vertex-grpc", "model": ENDPOINT, "timeout": "1s"}})
+        loadstone.run({"nodes": {"urls": address, "protocol": "vertex-grpc", "model": ENDPOINT, "timeout": timeout}})
 
 
 def twice(document):

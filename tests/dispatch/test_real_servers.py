@@ -13,6 +13,7 @@ import peer_servers
 from loadstone import InputError, RunError
 from peer_servers import TritonModel
 from support.runs import cli
+from support.servers import also_timed
 
 MIXED = {"half": "FP16 [-1]", "ids": "INT64 [2]", "text": "STRING [1]"}
 MODELS = {
@@ -33,10 +34,10 @@ MODELS = {
 both = pytest.mark.parametrize("transport", ["http", "grpc"])
 
 
-def needs(peer):
-    if not peer_servers.installed(peer):
+def needs(server):
+    if not peer_servers.installed(server):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{peer} is not installed; scripts/peers does that on Linux"
+            f"{server} is not installed; scripts/peers does that on Linux"
         )
 
 
@@ -81,12 +82,14 @@ def test_images_go_to_a_model_of_fixed_batch_under_other_names(triton, transport
     assert result.accuracy["top1"] == 100
 
 
+@also_timed
 @both
 @pytest.mark.parametrize("model", ["slow", "chain"])
-def test_a_name_is_enough_and_tritons_statistics_join_the_breakdown(triton, transport, model):
+def test_a_name_is_enough_and_tritons_statistics_join_the_breakdown(triton, transport, model, timed):
     (point,) = loadstone.sweep({"nodes": nodes(triton, transport, model)}, concurrency=4, requests=40).results
-    assert point.valid and point.breakdown_ms["queue"] > point.breakdown_ms["compute"] >= 10
-    assert point.limit.by == "queue"
+    assert point.valid and point.breakdown_ms["queue"] > 0 and point.breakdown_ms["compute"] >= 10
+    if timed:
+        assert point.breakdown_ms["queue"] > point.breakdown_ms["compute"] and point.limit.by == "queue"
 
 
 @both

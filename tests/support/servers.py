@@ -1,11 +1,18 @@
-"""Local stand-ins for servers that cannot be had."""
+"""Local stand-ins for servers that cannot be had, and a mark for the tests that time a server."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
+import pytest
 from werkzeug.serving import make_server
+
+# Runs a test again in the full run, alone and with `timed` true, for its assertions that need a quiet machine.
+also_timed = pytest.mark.parametrize(
+    "timed",
+    [pytest.param(False, id="counted"), pytest.param(True, id="timed", marks=[pytest.mark.full, pytest.mark.alone])],
+)
 
 
 @contextmanager
