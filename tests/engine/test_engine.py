@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from loadstone import InputError, Model, Resources, Signature, Tensor
 from loadstone.config.scenarios import MultiStream, Offline, Server, SingleStream
 from loadstone.config.schema import EngineOptions
-from loadstone.engine.batcher import WINDOW
+from loadstone.engine.batcher import WINDOW, Batcher
 from loadstone.engine.sizing import size_engine
 from support.engines import run, start
 
@@ -69,7 +70,7 @@ def test_a_query_of_many_windows_loses_nothing():
 
 
 @pytest.mark.parametrize(
-    ("max_wait", "count", "flush"), [(600, 3, False), (600, 2, True), (0.3, 2, False)], ids=["full", "flush", "limit"]
+    ("max_wait", "count", "flush"), [(600, 3, False), (600, 2, True), (0.02, 1, False)], ids=["full", "flush", "limit"]
 )
 def test_waiting_for_batch_mates_ends(max_wait, count, flush):
     engine, ended = start(model := Squares(), max_batch=3, max_wait=max_wait)
@@ -80,6 +81,14 @@ def test_waiting_for_batch_mates_ends(max_wait, count, flush):
     ended.get(timeout=30)
     assert model.batches[0].tolist() == list(range(count))
     engine.close()
+
+
+def test_a_batch_with_room_left_waits_out_the_limit():
+    batcher, began = Batcher(3, 0.05, None, None), time.perf_counter()
+    for ticket in range(2):
+        batcher.put(ticket, numbers(ticket))
+    assert [ticket for ticket, *_ in batcher.take()] == [0, 1]
+    assert time.perf_counter() - began >= 0.05
 
 
 def test_an_input_of_the_whole_sample_reaches_each_of_its_items():

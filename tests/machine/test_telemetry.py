@@ -1,5 +1,4 @@
 import os
-import time
 from types import SimpleNamespace
 
 import pynvml
@@ -16,7 +15,16 @@ def unsupported(*arguments):
 
 
 @pytest.fixture
-def nvml(monkeypatch):
+def clock(monkeypatch):
+    clock = SimpleNamespace(nanoseconds=0)
+    monkeypatch.setattr("loadstone.machine.sampler.perf_counter_ns", lambda: clock.nanoseconds)
+    # Readings are then taken only at the start and for a summary.
+    monkeypatch.setattr("loadstone.machine.sampler.INTERVAL", 3600)
+    return clock
+
+
+@pytest.fixture
+def nvml(monkeypatch, clock):
     """A 200 W GPU in NVML's documented units. Call it to change a function."""
 
     def change(**functions):
@@ -35,20 +43,20 @@ def nvml(monkeypatch):
             pynvml.nvmlClocksThrottleReasonSwPowerCap | pynvml.nvmlClocksThrottleReasonGpuIdle
         ),
         PowerUsage=lambda gpu: 200_000,
-        TotalEnergyConsumption=lambda gpu: int(200_000 * time.perf_counter()),
+        TotalEnergyConsumption=lambda gpu: 200_000 * clock.nanoseconds // 10**9,
     )
     return change
 
 
-def sampled():
-    sampler, began = Sampler(os.getpid(), ["GPU-a"]), time.perf_counter_ns()
-    time.sleep(0.9)
+def sampled(clock, began=0):
+    sampler = Sampler(os.getpid(), ["GPU-a"])
+    clock.nanoseconds += 900_000_000
     sampler.close()
-    return sampler.summary(began, time.perf_counter_ns())
+    return sampler.summary(began, clock.nanoseconds)
 
 
-def test_readings_come_out_in_the_right_units(nvml):
-    (gpu,) = (host := sampled()).gpus
+def test_readings_come_out_in_the_right_units(nvml, clock):
+    (gpu,) = (host := sampled(clock)).gpus
     assert (gpu.uuid, gpu.utilisation_percent, gpu.sm_clock_mhz, gpu.memory_clock_mhz) == ("GPU-a", 75, 1400, 900)
     assert (gpu.peak_memory_bytes, gpu.peak_temperature_c, gpu.power_w, gpu.throttling) == (
         2**30,
@@ -57,24 +65,29 @@ def test_readings_come_out_in_the_right_units(nvml):
         ["power cap"],
     )
     assert gpu.energy_source == "counter"
-    assert joules_per_sample([host, host], 10) == pytest.approx(20 * host.seconds, rel=0.1)
+    assert joules_per_sample([host, host], 10) == pytest.approx(20 * 0.9)
 
 
-def test_what_is_unsupported_is_unavailable_and_never_zero(nvml):
+def test_what_is_unsupported_is_unavailable_and_never_zero(nvml, clock):
     nvml(UtilizationRates=unsupported, TotalEnergyConsumption=unsupported, CurrentClocksThrottleReasons=unsupported)
-    (gpu,) = (host := sampled()).gpus
+    (gpu,) = (host := sampled(clock)).gpus
     assert (gpu.utilisation_percent, gpu.throttling, gpu.peak_temperature_c) == (None, None, 61)
     assert (gpu.energy_source, gpu.energy_j) == ("power", pytest.approx(200 * host.seconds))
 
 
-def test_a_lost_gpu_gives_nothing(nvml):
+def test_a_window_that_begins_before_the_readings_gives_no_energy(nvml, clock):
+    (gpu,) = (host := sampled(clock, began=-1)).gpus
+    assert (host.seconds, gpu.power_w, gpu.energy_j, gpu.energy_source) == (0.9, 200, None, None)
+
+
+def test_a_lost_gpu_gives_nothing(nvml, clock):
     nvml(HandleByUUID=unsupported)
-    assert joules_per_sample([sampled()], 10) is None
+    assert joules_per_sample([sampled(clock)], 10) is None
 
 
-def test_power_that_contradicts_the_counter_is_flagged(nvml):
+def test_power_that_contradicts_the_counter_is_flagged(nvml, clock):
     nvml(PowerUsage=lambda gpu: 100_000)
-    host = sampled()
+    host = sampled(clock)
     longer = host.model_copy(update={"seconds": 10, "gpus": [host.gpus[0].model_copy(update={"energy_j": 2000})]})
     assert "gives 200 W, but its power readings 100 W" in " ".join(telemetry_warnings([longer]))
 

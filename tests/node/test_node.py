@@ -36,7 +36,7 @@ def metric(url, name):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    serve = {"model": "m", "max_body": "1MiB", "request_timeout": "1s", "idle_timeout": "2s"}
+    serve = {"model": "m", "max_body": "1MiB"}
     sections = {
         "serve": serve,
         "engine": {"max_batch": 8},
@@ -120,9 +120,8 @@ def test_an_input_that_breaks_the_model_fails_alone(url):
         (b"GET /" + b"a" * 100_000, 431),
         (b"\x16\x03\x01 not HTTP", 400),
         (b"POST / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
-        (b"POST / HTTP/1.1\r\nContent-Length: 10\r\n\r\nslow", 408),
     ],
-    ids=["body", "chunks", "header", "headers", "url", "garbage", "two lengths", "slow"],
+    ids=["body", "chunks", "header", "headers", "url", "garbage", "two lengths"],
 )
 def test_a_limit_is_enforced_and_the_connection_closed(url, sent, status):
     with Wire(url) as wire:
@@ -131,8 +130,16 @@ def test_a_limit_is_enforced_and_the_connection_closed(url, sent, status):
     assert doubled(exchange(url, post(INFER, request(1)))) == [2]
 
 
-def test_an_idle_connection_is_closed(url):
-    with Wire(url) as wire:
+def test_a_slow_request_is_refused_and_the_connection_closed():
+    with node(plugin("Doubler"), serve={"model": "m", "request_timeout": "100ms"}) as process:
+        with Wire(process.url) as wire:
+            wire.send(b"POST / HTTP/1.1\r\nContent-Length: 10\r\n\r\nslow")
+            assert (wire.reply().status, wire.file.read()) == (408, b"")
+        assert doubled(exchange(process.url, post(INFER, request(1)))) == [2]
+
+
+def test_an_idle_connection_is_closed():
+    with node("synthetic", serve={"idle_timeout": "100ms"}) as process, Wire(process.url) as wire:
         assert wire.file.read() == b""
 
 

@@ -12,8 +12,8 @@ class Collector:
         self.ended = SimpleQueue()
 
     def answered(self, answers):
-        for answer in answers:
-            self.ended.put((answer[0], answer[1]))
+        for ticket, outputs, *_ in answers:
+            self.ended.put((ticket, outputs))
 
     def failed(self, ticket, fault, sent=-1):
         self.ended.put((ticket, fault.message))

@@ -27,12 +27,9 @@ sys.stdin.read()
 
 class Cluster:
     def __init__(self, holder, home, stack):
-        self._enter = [
-            "nsenter",
-            f"--target={holder.pid}",
-            "--net",
-            *["--user", "--preserve-credentials"] * bool(os.geteuid()),
-        ]
+        self._enter = ["nsenter", f"--target={holder.pid}", "--net"]
+        if os.geteuid() != 0:
+            self._enter += ["--user", "--preserve-credentials"]
         self._namespace, self._stack, self.home = Path(f"/proc/{holder.pid}/ns/net").readlink(), stack, home
         self._environment = os.environ | {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(home)}
         # The second host does not see what is in here.
@@ -87,7 +84,9 @@ class Cluster:
             "--num-gpus=0",
         ]
         command += ["--object-store-memory=100000000", "--disable-usage-stats"]
-        hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self.private] * number
+        hide = (
+            ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self.private] if number else []
+        )
         log = self.home / f"host-{number}.log"
         with log.open("w") as file:
             process = self.start(*hide, "env", "PYTHONUNBUFFERED=1", *command, stdout=file, stderr=file)
@@ -105,7 +104,8 @@ class Cluster:
 
 @contextmanager
 def two_hosts():
-    command = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid()), sys.executable, "-c", _HOLD]
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    command = ["unshare", "--net", *as_root, sys.executable, "-c", _HOLD]
     with ExitStack() as stack:
         try:
             holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))

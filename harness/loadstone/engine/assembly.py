@@ -9,6 +9,8 @@ from loadstone.trial.target import Answer
 
 
 class Assembly:
+    """Collects the answers to the parts of one sample, from any thread."""
+
     def __init__(self, parts: int) -> None:
         self._answers: dict[int, Answer] = {}
         self._parts = parts
@@ -16,22 +18,29 @@ class Assembly:
         self._lock = threading.Lock()
 
     def add(self, number: int, answer: Answer) -> Answer | None:
-        """The whole sample's answer, once this is its last part. Its compute spans all the parts'."""
+        """Return the whole sample's answer if this is its last part. Its compute time spans all the parts."""
         with self._lock:
             self._answers[number] = answer
             if len(self._answers) < self._parts:
                 return None
-        outputs = [self._answers[part][1] for part in range(self._parts)]
-        whole = {name: np.concatenate([part[name] for part in outputs]) for name in outputs[0]}
-        queue, feed = min(part[4:6] for part in self._answers.values())
-        end = max(sum(part[4:7]) for part in self._answers.values())
-        return (answer[0], whole, *answer[2:4], queue, feed, end - queue - feed, self._answers[0][7])
+        outputs, starts, ends, batches = [], [], [], []
+        for part in range(self._parts):
+            _, arrays, _, _, queue, feed, compute, batch = self._answers[part]
+            outputs.append(arrays)
+            starts.append((queue, feed))
+            ends.append(queue + feed + compute)
+            batches.append(batch)
+        whole = {name: np.concatenate([arrays[name] for arrays in outputs]) for name in outputs[0]}
+        ticket, _, node, sent, _, _, _, _ = answer
+        queue, feed = min(starts)
+        return ticket, whole, node, sent, queue, feed, max(ends) - queue - feed, batches[0]
 
     def fail(self) -> bool:
-        """True for the first failure only, so that the sample ends once."""
+        """Mark the sample as failed, and return True only the first time, so that it ends once."""
         with self._lock:
             first, self.failed = not self.failed, True
             return first
 
 
+# The assembly of a split sample, and this part's number in it.
 Part: TypeAlias = tuple[Assembly, int]

@@ -1,8 +1,8 @@
-"""The queue in front of the instances. It sorts, splits and gathers samples into batches."""
+"""Queues samples for the instances, and sorts, splits and gathers them into batches."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from queue import Empty, SimpleQueue
@@ -13,7 +13,9 @@ from loadstone.engine.assembly import Assembly, Part
 from loadstone.sdk.signature import Arrays
 
 # A ticket, its arrays, their item count, its arrival time, and which part of a split sample it is.
+# A plain tuple, because one is built for every sample.
 Piece: TypeAlias = tuple[int, Arrays, int, int, Part | None]
+# The first ticket, the samples and their arrival time.
 _Query: TypeAlias = tuple[int, Sequence[Arrays], int]
 
 # A huge query is taken this many samples at a time, which bounds memory and still sorts well.
@@ -26,7 +28,7 @@ class _Signal(Enum):
 
 
 class Batcher:
-    """Instances take turns in `take`, so batching needs no thread of its own and no extra hand-over."""
+    """Makes batches on the instances' own threads, which take turns in `take`, so no extra hand-over is needed."""
 
     def __init__(
         self,
@@ -63,14 +65,17 @@ class Batcher:
                 if self._closed:
                     return []
                 self._refill(None)
-            batch = [ready.popleft()]
-            room = self._max_batch - batch[0][2]
+            first = ready.popleft()
+            _, _, items, first_arrived, _ = first
+            batch = [first]
+            room = self._max_batch - items
             while room > 0:
                 if ready:
-                    room -= ready[0][2]
+                    _, _, items, _, _ = ready[0]
+                    room -= items
                     if room >= 0:
                         batch.append(ready.popleft())
-                elif self._closed or not self._refill(batch[0][3] + self._max_wait):
+                elif self._closed or not self._refill(first_arrived + self._max_wait):
                     break
             return batch
 
@@ -103,7 +108,7 @@ class Batcher:
         return True
 
     def _admit(self, first_ticket: int, samples: Sequence[Arrays], arrived: int) -> None:
-        numbered: Iterator[tuple[int, Arrays]] | list[tuple[int, Arrays]] = enumerate(samples, first_ticket)
+        numbered: Iterable[tuple[int, Arrays]] = enumerate(samples, first_ticket)
         if (length := self._length) and len(samples) > 1:
             numbered = list(numbered)
             # Longest first, so that the instances finish together. A sample that cannot be

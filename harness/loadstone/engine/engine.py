@@ -1,4 +1,4 @@
-"""The target that runs a model in this process."""
+"""Runs a model's instances in this process, each on a thread of its own."""
 
 import os
 import threading
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.engine.assembly import Part
 from loadstone.engine.batcher import Batcher, Piece
 from loadstone.engine.instance import Predict, checked_outputs, open_instance, overrides
-from loadstone.machine.resources import Core, core_groups
+from loadstone.machine.resources import Cpus, core_groups
 from loadstone.sdk import tracing
 from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.model import Model, Placement, Resources
@@ -33,7 +34,7 @@ class Engine:
         isolate_failures: bool = False,
         abandoned: Collection[int] = (),
     ) -> None:
-        """With `isolate_failures`, the samples of a failed batch are run again one by one.
+        """Open the instances. With `isolate_failures`, the samples of a failed batch are run again one by one.
 
         The caller may add tickets to `abandoned` at any time. Those that have not started then end without running.
         """
@@ -54,11 +55,8 @@ class Engine:
         for number in range(settings.instances):
             device = resources.devices[number % len(resources.devices)]
             opened: Future[None] = Future()
-            arguments = (
-                Placement(device, settings.threads, settings.instances),
-                groups and groups[number],
-                opened,
-            )
+            placement = Placement(device, settings.threads, settings.instances)
+            arguments = placement, groups[number] if groups else None, opened
             thread = threading.Thread(target=self._work, args=arguments, name=f"instance-{number}", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -79,10 +77,10 @@ class Engine:
         for thread in self._threads:
             thread.join()
 
-    def _work(self, placement: Placement, cores: Core | None, opened: Future[None]) -> None:
+    def _work(self, placement: Placement, cpus: Cpus | None, opened: Future[None]) -> None:
         try:
-            if cores:
-                os.sched_setaffinity(0, cores)
+            if cpus:
+                os.sched_setaffinity(0, cpus)
             predict = open_instance(self._model, self._signature, placement)
         except BaseException as error:
             opened.set_exception(error)
@@ -90,26 +88,30 @@ class Engine:
         opened.set_result(None)
         while batch := self._batcher.take():
             # The rest of a split sample is not wanted once a part has failed. It comes first in its batch.
-            if self._abandoned or batch[0][4]:
+            _, arrays, _, _, part = batch[0]
+            if self._abandoned or part:
                 batch = [piece for piece in batch if self._still_wanted(piece)]
             if batch:
                 self._run(predict, batch)
-            # Or an idle instance would keep its last inputs.
-            del batch
+            # Otherwise an idle instance would keep its last inputs.
+            del batch, arrays, part
 
     def _still_wanted(self, piece: Piece) -> bool:
-        ticket, part = piece[0], piece[4]
-        if ticket not in self._abandoned:
-            return part is None or not part[0].failed
-        if part is None or part[0].fail():
-            self._sink.failed(ticket, Fault(Status.ABANDONED, "nobody is waiting for the answer"))
-        return False
+        ticket, _, _, _, part = piece
+        if ticket in self._abandoned:
+            self._fail(piece, Fault(Status.ABANDONED, "nobody is waiting for the answer"))
+            return False
+        if part is None:
+            return True
+        assembly, _ = part
+        return not assembly.failed
 
     def _run(self, predict: Predict, batch: list[Piece]) -> None:
         started = perf_counter_ns()
         if len(batch) == 1:
+            _, arrays, items, _, _ = batch[0]
             # Copied, as a merged batch is, so that a model that works in place cannot alter the data set.
-            inputs, items = {name: array.copy() for name, array in batch[0][1].items()}, batch[0][2]
+            inputs = {name: array.copy() for name, array in arrays.items()}
         elif merged := _merge(batch):
             inputs, items = merged, len(next(iter(merged.values())))
         else:
@@ -127,7 +129,7 @@ class Engine:
                 if self._isolate_failures and len(batch) > 1:
                     self._run(predict, [piece])
                 else:
-                    self._fail(piece, error)
+                    self._fail(piece, _fault_of(error))
             return
         feed, compute = fed - started, perf_counter_ns() - fed
 
@@ -140,29 +142,36 @@ class Engine:
             answer = (ticket, own, UNKNOWN, UNKNOWN, started - arrived, feed, compute, items)
             if part is None:
                 answers.append(answer)
-            elif whole := self._assemble(piece, answer):
+            elif whole := self._assemble(piece, part, answer):
                 answers.append(whole)
         if answers:
             self._sink.answered(answers)
         if tracing.depth:
             _trace(started, merged_at, fed, fed + compute, items)
 
-    def _assemble(self, piece: Piece, answer: Answer) -> Answer | None:
-        assert piece[4] is not None
-        assembly, number = piece[4]
+    def _assemble(self, piece: Piece, part: Part, answer: Answer) -> Answer | None:
+        assembly, number = part
+        ticket, outputs, node, sent, queue, feed, compute, items = answer
         # Copied, since a model may reuse its output buffers before the other parts arrive.
-        kept = {name: array.copy() for name, array in answer[1].items()}
+        kept = {name: array.copy() for name, array in outputs.items()}
         try:
-            return assembly.add(number, (answer[0], kept, *answer[2:]))
+            return assembly.add(number, (ticket, kept, node, sent, queue, feed, compute, items))
         except (KeyError, ValueError) as error:
-            self._fail(piece, error)
+            self._fail(piece, _fault_of(error))
             return None
 
-    def _fail(self, piece: Piece, error: BaseException) -> None:
-        part = piece[4]
-        if part is None or part[0].fail():
-            status = Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR
-            self._sink.failed(piece[0], Fault(status, explain(error)))
+    def _fail(self, piece: Piece, fault: Fault) -> None:
+        """End the piece's sample, unless another of its parts already has."""
+        ticket, _, _, _, part = piece
+        if part is not None:
+            assembly, _ = part
+            if not assembly.fail():
+                return
+        self._sink.failed(ticket, fault)
+
+
+def _fault_of(error: BaseException) -> Fault:
+    return Fault(Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR, explain(error))
 
 
 def _trace(started: int, merged: int, fed: int, computed: int, items: int) -> None:
@@ -182,8 +191,8 @@ def _rows(outputs: Arrays, start: int, stop: int) -> Arrays:
 
 
 def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
-    """One batch, or None if the pieces differ in names, types or shapes."""
-    samples = [piece[1] for piece in batch]
+    """Join the pieces into one batch, or return None if they differ in names, types or shapes."""
+    samples = [arrays for _, arrays, _, _, _ in batch]
     if len(set(map(len, samples))) > 1:
         return None
     try:
@@ -197,6 +206,7 @@ def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
 def _by_layout(batch: list[Piece]) -> list[list[Piece]]:
     groups: dict[object, list[Piece]] = {}
     for piece in batch:
-        layout = frozenset((name, array.dtype, array.shape[1:]) for name, array in piece[1].items())
+        _, arrays, _, _, _ = piece
+        layout = frozenset((name, array.dtype, array.shape[1:]) for name, array in arrays.items())
         groups.setdefault(layout, []).append(piece)
     return list(groups.values()) if len(groups) > 1 else [[piece] for piece in batch]

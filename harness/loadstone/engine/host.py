@@ -1,4 +1,4 @@
-"""A config's model and its accelerator pool, as a local run and a node both hold them."""
+"""Creates and loads a model and its accelerator pool, and starts their engines, for a local run or a node."""
 
 import time
 from collections.abc import Collection
@@ -24,7 +24,7 @@ _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, s
 
 class Host:
     def __init__(self, choice: Choice, offload: Offload | None = None, memory: int | None = None) -> None:
-        """Checks all that needs no weights. `memory` is this process's share, if it has to share."""
+        """Check all that needs no weights. `memory` is this process's share, if it has to share."""
         self._choice = choice
         self.model: Model = (choice.on_device("cpu") if offload else choice).create()
         self.resources = self.model.resources()
@@ -43,7 +43,7 @@ class Host:
             )
 
     def load(self) -> str:
-        """Returns the model's fingerprint."""
+        """Load the weights, and return the model's fingerprint."""
         began = time.perf_counter()
         self.model.load()
         self.load_seconds = time.perf_counter() - began
@@ -77,7 +77,8 @@ class Host:
         if not self._choice.has_device:
             raise InputError(f"engine.offload: {self._choice.kind} has no `device`. Set engine.offload.latency_table.")
         try:
-            (choice := self._choice.on_device(offload.device)).create().resources()
+            choice = self._choice.on_device(offload.device)
+            choice.create().resources()
         except (InputError, ValueError) as error:
             raise InputError(
                 f"engine.offload: the pool cannot run on {offload.device} ({str(error).split('. ')[0]}). "

@@ -18,7 +18,9 @@ def overrides(model: Model, method: str) -> bool:
 
 
 def open_instance(model: Model, signature: Signature, placement: Placement) -> Predict:
-    predict = model.instance(placement) or (_awaiting(model) if overrides(model, "submit") else model.predict)
+    predict = model.instance(placement) or (
+        _waiting_for_callback(model) if overrides(model, "submit") else model.predict
+    )
     return predict if signature.batched else _without_batch_axis(predict)
 
 
@@ -41,13 +43,13 @@ def checked_outputs(outputs: object, items: int, signature: Signature) -> Arrays
     return arrays
 
 
-def _awaiting(model: Model) -> Predict:
+def _waiting_for_callback(model: Model) -> Predict:
     # The instance's thread waits for the callback and reports the answer itself: LoadGen
     # keeps a logger for every thread that calls it, and an SDK may use a new one each time.
     def predict(batch: Arrays) -> Arrays:
-        box: SimpleQueue[Arrays | BaseException] = SimpleQueue()
-        model.submit(batch, box.put)
-        outcome = box.get()
+        outcomes: SimpleQueue[Arrays | BaseException] = SimpleQueue()
+        model.submit(batch, outcomes.put)
+        outcome = outcomes.get()
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome

@@ -9,6 +9,7 @@ from loadstone.trial.target import Sink, Target
 
 class Offloading:
     def __init__(self, small: Target, large: Target, above: int) -> None:
+        self._small, self._large = small, large
         self._engines = small, large
         self._above = above
 
@@ -18,7 +19,9 @@ class Offloading:
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
         for large, neighbours in groupby(samples, lambda sample: max(map(len, sample.values())) > self._above):
-            self._engines[large].submit(first_ticket, run := list(neighbours))
+            engine = self._large if large else self._small
+            run = list(neighbours)
+            engine.submit(first_ticket, run)
             first_ticket += len(run)
 
     def flush(self) -> None:

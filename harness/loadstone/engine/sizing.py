@@ -15,7 +15,7 @@ _SERVER_CORES_PER_INSTANCE = 4
 def size_engine(
     options: EngineOptions, model: Resources, cores: int, scenario: Scenario | None, sample_items: int = 1
 ) -> EngineSettings:
-    """With no scenario, as on a node, the engine is sized as for Server."""
+    """Choose the settings that suit the scenario. With none, as on a node, they are those for Server."""
     instances = options.instances or _instances(model, cores, scenario)
     max_batch = options.max_batch
     if max_batch is None:
@@ -28,9 +28,13 @@ def size_engine(
             f"engine.max_batch is {max_batch}, but with these options the model takes at most "
             f"{model.batch_limit} a batch. Set engine.max_batch: auto."
         )
-    above = options.offload.above if options.offload else None
     return EngineSettings(
-        instances, max(1, cores // instances), max_batch, options.max_wait or 0.0, above, sample_items
+        instances=instances,
+        threads=max(1, cores // instances),
+        max_batch=max_batch,
+        max_wait=options.max_wait or 0.0,
+        offload_above=options.offload.above if options.offload else None,
+        sample_items=sample_items,
     )
 
 

@@ -27,7 +27,7 @@ class _Reading:
 
 
 class OtherWork:
-    """Ours are this process, any server under test on this machine, and all their descendants."""
+    """Counts the CPU time of all but this process, any server under test here, and their descendants."""
 
     def __init__(self, urls: Iterable[str]) -> None:
         self._roots = [psutil.Process(), *_local_servers(urls)]
@@ -49,14 +49,15 @@ class OtherWork:
                 for process in (root, *root.children(recursive=True)):
                     with suppress(psutil.Error):
                         # With the children that have ended, such as a model's short-lived helpers.
-                        ours[process.pid] = sum(process.cpu_times()[:4])
+                        used = process.cpu_times()
+                        ours[process.pid] = used.user + used.system + used.children_user + used.children_system
         # On a virtual machine, stolen time is other guests' work.
         busy = machine.user + machine.nice + machine.system + getattr(machine, "steal", 0)
         return _Reading(time.monotonic(), busy, ours)
 
 
 def remote_warnings(telemetry: Sequence[Telemetry]) -> list[str]:
-    """For the other machines that Loadstone nodes run on, by the nodes' own readings."""
+    """Warn of other work on the other machines that Loadstone nodes run on, by the nodes' own readings."""
     warnings = []
     for host in dict.fromkeys(reading.host for reading in telemetry if reading.host != platform.node()):
         nodes = [reading for reading in telemetry if reading.host == host]

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use, containers included."""
+"""Finds the cores, memory and sockets that this process may really use, within any container's limits."""
 
 import math
 import os
@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import psutil
 
-# The logical CPUs of one physical core.
-Core: TypeAlias = frozenset[int]
+# The numbers of some logical CPUs, such as those of one physical core.
+Cpus: TypeAlias = frozenset[int]
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Descriptors kept back for logs, data files and untimed calls.
@@ -18,13 +18,13 @@ _SPARE_FILES = 100
 
 
 def core_count() -> int:
-    """Physical cores, since a second hardware thread adds little to matrix work; capped by any quota."""
+    """Count the physical cores within any quota. A second hardware thread adds little to matrix work."""
     count = len(_allowed_cores()) or psutil.cpu_count(logical=False) or 1
     return max(1, math.floor(min(count, _cpu_quota())))
 
 
-def core_groups(groups: int) -> list[Core] | None:
-    """The cores dealt into even groups, or None where pinning is impossible or would crowd others."""
+def core_groups(groups: int) -> list[Cpus] | None:
+    """Deal the cores into even groups, or return None where pinning is impossible or would crowd others."""
     cores = _allowed_cores()
     if len(cores) < groups or len(cores) != core_count():
         return None
@@ -45,17 +45,18 @@ def available_memory() -> int:
 
 
 def connection_limit() -> int:
-    """How many sockets this process may hold, once its soft limit on open files has been raised."""
+    """Raise the soft limit on open files, and return how many sockets this process may then hold."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS reports no hard limit, but refuses a soft one over 10,240.
     for wanted in (hard if 0 < hard < 1 << 20 else 1 << 20, 10240):
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
             break
-    return max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES)
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(1, soft - _SPARE_FILES)
 
 
-def _allowed_cores() -> list[Core]:
+def _allowed_cores() -> list[Cpus]:
     if not hasattr(os, "sched_getaffinity"):
         return []
     by_core: dict[str, set[int]] = {}
@@ -70,7 +71,8 @@ def _cpu_quota() -> float:
         _words(_CGROUP / "cpu/cpu.cfs_quota_us") + _words(_CGROUP / "cpu/cpu.cfs_period_us")
     )
     if len(words) == 2 and words[0].isdigit():
-        return int(words[0]) / int(words[1])
+        quota, period = words
+        return int(quota) / int(period)
     return math.inf
 
 

@@ -3,110 +3,126 @@
 import platform
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 from time import perf_counter_ns
+from typing import Literal
 
 import numpy as np
 import psutil
 
-from loadstone.machine.nvml import Gpu, throttle_names
+from loadstone.machine.nvml import Gpu, GpuReading, throttle_names
 from loadstone.trial.result import GpuTelemetry, Telemetry
 
 INTERVAL = 0.25
 # Two hours. A longer window is summed up from its last part, and gives no energy.
 _KEPT = 28_800
-_Reading = dict[str, float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    time: int
+    machine_cpu_s: float
+    # These two are None once the process has gone.
+    cpu_s: float | None
+    memory_bytes: float | None
+    gpus: list[GpuReading]
 
 
 class Sampler:
+    """Takes a reading at each INTERVAL, on a thread of its own, until it is closed."""
+
     def __init__(self, pid: int, uuids: Sequence[str]) -> None:
         self._process = psutil.Process(pid)
         self._gpus = list(map(Gpu, uuids))
-        # The time, then a reading of the process and of each GPU.
-        self._history: deque[tuple[int, list[_Reading]]] = deque(maxlen=_KEPT)
-        self._reading, self._closed = threading.Lock(), threading.Event()
-        self._take()
-        threading.Thread(target=self._follow, name="telemetry", daemon=True).start()
+        self._history: deque[_Reading] = deque(maxlen=_KEPT)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._take_reading()
+        threading.Thread(target=self._read_until_closed, name="telemetry", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
     def summary(self, began: int, ended: int) -> Telemetry:
-        """Between two times on this machine's clock."""
-        self._take()
-        with self._reading:
+        """Sum up the readings between two times on this machine's clock."""
+        self._take_reading()
+        with self._lock:
             history = list(self._history)
-        host, *gpus = (
-            _Series([(time, readings[part]) for time, readings in history], began, ended)
-            for part in range(1 + len(self._gpus))
-        )
+        start = max(began, history[0].time)
+        readings = [reading for reading in history if start <= reading.time <= ended]
+        times, seconds = [reading.time for reading in readings], (ended - start) / 1e9
         return Telemetry(
             host=platform.node(),
-            seconds=host.seconds,
-            cpu_cores=host.rate("cpu_s"),
-            machine_cpu_cores=host.rate("machine_cpu_s"),
+            seconds=seconds,
+            cpu_cores=_rate(times, [reading.cpu_s for reading in readings]),
+            machine_cpu_cores=_rate(times, [reading.machine_cpu_s for reading in readings]),
             machine_cores=psutil.cpu_count(),
-            peak_memory_bytes=host.peak("memory_bytes"),
-            gpus=[_of_gpu(gpu, series) for gpu, series in zip(self._gpus, gpus, strict=True)],
+            peak_memory_bytes=_peak(reading.memory_bytes for reading in readings),
+            gpus=[
+                _summary_of_gpu(gpu, times, [each.gpus[number] for each in readings], seconds, whole=start == began)
+                for number, gpu in enumerate(self._gpus)
+            ],
         )
 
-    def _follow(self) -> None:
+    def _read_until_closed(self) -> None:
         while not self._closed.wait(INTERVAL):
-            self._take()
+            self._take_reading()
 
-    def _take(self) -> None:
-        with self._reading:
+    def _take_reading(self) -> None:
+        with self._lock:
             now, machine = perf_counter_ns(), psutil.cpu_times()
-            own: _Reading = {"machine_cpu_s": machine.user + machine.nice + machine.system}
+            cpu_s = memory_bytes = None
             with suppress(psutil.Error):
-                own |= {"cpu_s": sum(self._process.cpu_times()[:2]), "memory_bytes": self._process.memory_info().rss}
-            self._history.append((now, [own, *(gpu.read() for gpu in self._gpus)]))
+                used = self._process.cpu_times()
+                cpu_s, memory_bytes = used.user + used.system, self._process.memory_info().rss
+            machine_cpu_s = machine.user + machine.nice + machine.system
+            self._history.append(_Reading(now, machine_cpu_s, cpu_s, memory_bytes, [gpu.read() for gpu in self._gpus]))
 
 
-class _Series:
-    def __init__(self, readings: list[tuple[int, _Reading]], began: int, ended: int) -> None:
-        self._readings, self._began, self._ended = readings, max(began, readings[0][0]), ended
-        self.seconds, self.whole = (ended - self._began) / 1e9, self._began == began
-
-    def within(self, key: str) -> list[float]:
-        return [
-            value
-            for time, reading in self._readings
-            if self._began <= time <= self._ended and (value := reading.get(key)) is not None
-        ]
-
-    def mean(self, key: str) -> float | None:
-        return float(np.mean(values)) if (values := self.within(key)) else None
-
-    def peak(self, key: str) -> float | None:
-        return max(self.within(key), default=None)
-
-    def rate(self, key: str) -> float | None:
-        """A counter's growth a second, between its first and last readings in the window."""
-        known = [
-            (time, value)
-            for time, reading in self._readings
-            if self._began <= time <= self._ended and (value := reading.get(key)) is not None
-        ]
-        return (known[-1][1] - known[0][1]) * 1e9 / (known[-1][0] - known[0][0]) if len(known) > 1 else None
-
-
-def _of_gpu(gpu: Gpu, series: _Series) -> GpuTelemetry:
-    counted, sampled, masks = series.rate("energy_j"), series.mean("power_w"), series.within("throttle_mask")
-    watts = counted or sampled
+def _summary_of_gpu(
+    gpu: Gpu, times: list[int], readings: list[GpuReading], seconds: float, *, whole: bool
+) -> GpuTelemetry:
+    """Sum up one GPU's readings. They give an energy only if they cover the `whole` window."""
+    counted_watts = _rate(times, [reading.energy_j for reading in readings])
+    sampled_watts = _mean(reading.power_w for reading in readings)
+    energy_j: float | None = None
+    energy_source: Literal["counter", "power"] | None = None
+    if whole and counted_watts:
+        energy_j, energy_source = counted_watts * seconds, "counter"
+    elif whole and sampled_watts:
+        energy_j, energy_source = sampled_watts * seconds, "power"
+    masks = [reading.throttle_mask for reading in readings if reading.throttle_mask is not None]
     return GpuTelemetry(
         uuid=gpu.uuid,
         name=gpu.name,
-        utilisation_percent=series.mean("utilisation_percent"),
-        peak_memory_bytes=series.peak("memory_bytes"),
-        sm_clock_mhz=series.mean("sm_clock_mhz"),
-        memory_clock_mhz=series.mean("memory_clock_mhz"),
-        peak_temperature_c=series.peak("temperature_c"),
-        throttling=throttle_names(reduce(or_, map(int, masks))) if masks else None,
-        power_w=sampled,
-        energy_j=watts * series.seconds if watts and series.whole else None,
-        energy_source=("counter" if counted else "power") if watts and series.whole else None,
+        utilisation_percent=_mean(reading.utilisation_percent for reading in readings),
+        peak_memory_bytes=_peak(reading.memory_bytes for reading in readings),
+        sm_clock_mhz=_mean(reading.sm_clock_mhz for reading in readings),
+        memory_clock_mhz=_mean(reading.memory_clock_mhz for reading in readings),
+        peak_temperature_c=_peak(reading.temperature_c for reading in readings),
+        throttling=throttle_names(reduce(or_, masks)) if masks else None,
+        power_w=sampled_watts,
+        energy_j=energy_j,
+        energy_source=energy_source,
     )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _peak(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _rate(times: Sequence[int], counts: Sequence[float | None]) -> float | None:
+    """Return a counter's growth a second, between its first and last known values."""
+    known = [(time, count) for time, count in zip(times, counts, strict=True) if count is not None]
+    if len(known) < 2:
+        return None
+    (first_time, first), (last_time, last) = known[0], known[-1]
+    return (last - first) * 1e9 / (last_time - first_time)

@@ -1,4 +1,4 @@
-"""The description of this machine, for `system.json`."""
+"""Describes this machine, for `system.json`."""
 
 import platform
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 import psutil
 
@@ -15,7 +15,36 @@ from loadstone.machine.resources import core_count
 _PACKAGES = ("loadstone", "mlcommons-loadgen", "numpy", "torch", "transformers", "tokenizers", "onnxruntime")
 
 
-def describe_system() -> dict[str, Any]:
+class CpuDescription(TypedDict):
+    model: str | None
+    architecture: str
+    sockets: int | None
+    logical: int | None
+    physical: int | None
+    # The physical cores that this process may use.
+    usable: int
+
+
+class GpuDescription(TypedDict):
+    uuid: str
+    name: str
+    # As nvidia-smi writes it, such as `81559 MiB`.
+    memory: str
+    driver: str
+
+
+class SystemDescription(TypedDict):
+    hostname: str
+    os: str
+    python: str
+    cpu: CpuDescription
+    memory_bytes: int
+    gpus: list[GpuDescription]
+    # The version of each package, or None if it is not installed.
+    packages: dict[str, str | None]
+
+
+def describe_system() -> SystemDescription:
     return {
         "hostname": platform.node(),
         "os": platform.platform(),
@@ -47,10 +76,10 @@ def _sockets() -> int | None:
     return len({file.read_text() for file in packages}) or None
 
 
-def describe_gpus() -> list[dict[str, str]]:
-    fields = ["uuid", "name", "memory.total", "driver_version"]
-    rows = _output("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader").splitlines()
-    return [dict(zip(["uuid", "name", "memory", "driver"], row.split(", "), strict=False)) for row in rows]
+def describe_gpus() -> list[GpuDescription]:
+    keys = "uuid", "name", "memory", "driver"
+    table = _output("nvidia-smi", "--query-gpu=uuid,name,memory.total,driver_version", "--format=csv,noheader")
+    return [cast(GpuDescription, dict(zip(keys, row.split(", "), strict=False))) for row in table.splitlines()]
 
 
 def _output(program: str, *arguments: str) -> str:

@@ -1,1 +1,1 @@
-"""A SUT node: an HTTP front on the engine."""
+"""Serves a model over HTTP, as a front on the engine."""

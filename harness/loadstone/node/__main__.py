@@ -1,11 +1,11 @@
-"""A node started by `nodes.local`. It gets its config from the supervisor, and answers with its URL."""
+"""Runs a node that the supervisor started, and sends back its URL or the reason why it cannot serve."""
 
 import logging
 import os
 import sys
 from multiprocessing.connection import Connection
-from typing import Any
 
+from loadstone.node.launch import Launch
 from loadstone.node.server import serve_node
 from loadstone.sdk.errors import LoadstoneError
 from loadstone.toolkit.processes import follow_parent
@@ -14,12 +14,12 @@ from loadstone.toolkit.processes import follow_parent
 def main() -> None:
     follow_parent()
     logging.basicConfig(format="node: %(message)s")
-    connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
-    config, cores, memory, cpus = connection.recv()
-    if cpus:
-        os.sched_setaffinity(0, cpus)
+    connection: Connection[str | LoadstoneError, Launch] = Connection(int(sys.argv[1]))
+    launch = connection.recv()
+    if launch.cpus:
+        os.sched_setaffinity(0, launch.cpus)
     try:
-        serve_node(config, connection.send, cores, memory)
+        serve_node(launch.config, connection.send, launch.cores, launch.memory)
     except LoadstoneError as error:
         connection.send(error)
 

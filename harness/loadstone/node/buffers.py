@@ -1,4 +1,4 @@
-"""The shares of `serve.max_buffered`.
+"""Divides `serve.max_buffered` into shares, and counts what each holds.
 
 A request's bytes pass through three stages: uploading, queued for the model, and an unread reply. Each stage has its
 own share and waits only for the next one, so that no stage can deadlock another.
@@ -23,9 +23,9 @@ PATIENCE_SECONDS = 3.0
 class Share:
     """Counts the bytes that one stage holds. The request that fills it may take it past its size."""
 
-    def __init__(self, size: int, holds: str) -> None:
+    def __init__(self, size: int, contents: str) -> None:
         self.size = max(1, size)
-        self.holds = holds
+        self.contents = contents
         self.used = 0
         self.waits = 0
 
@@ -33,7 +33,7 @@ class Share:
         if not self.waits:
             _log.warning(
                 "serve.max_buffered has no more room for %s, so requests wait. Raise it if memory allows.",
-                self.holds,
+                self.contents,
             )
         self.waits += 1
 
@@ -45,27 +45,29 @@ class Uploader(Protocol):
 
 
 class Uploads(Share):
-    """Bodies, from their first bytes until they are decoded."""
+    """Counts bodies, from their first bytes until they are decoded."""
 
-    def __init__(self, size: int, holds: str) -> None:
-        super().__init__(size, holds)
+    def __init__(self, size: int, contents: str) -> None:
+        super().__init__(size, contents)
         # The bodies that are whole, and so will make room with no more reading.
-        self.whole = 0
-        # Those that have had to pause, oldest first. Each keeps its place until its body ends.
-        self.line: dict[Uploader, None] = {}
+        self.whole_bodies = 0
+        # The uploads that have had to pause, oldest first. Each keeps its place until its body ends.
+        self.waiting: dict[Uploader, None] = {}
 
     def admits(self, uploader: Uploader) -> bool:
+        if self.used < self.size:
+            return True
         # When unfinished bodies fill the share, the oldest reads on. Otherwise none of them could ever finish.
-        return self.used < self.size or (not self.whole and next(iter(self.line), uploader) is uploader)
+        return not self.whole_bodies and next(iter(self.waiting), uploader) is uploader
 
     def join(self, uploader: Uploader) -> None:
-        if uploader not in self.line:
-            self.line[uploader] = None
+        if uploader not in self.waiting:
+            self.waiting[uploader] = None
             if not self.admits(uploader):
                 self.count_wait()
 
-    def holds_up_others(self, uploader: Uploader) -> bool:
-        return any(other is not uploader for other in self.line)
+    def has_waiting_besides(self, uploader: Uploader) -> bool:
+        return any(other is not uploader for other in self.waiting)
 
     def release(self, size: int) -> None:
         self.used -= size
@@ -74,7 +76,7 @@ class Uploads(Share):
     def advance(self) -> None:
         """Resume as many uploads as there is room to finish."""
         room = self.size - self.used
-        for uploader in self.line:
+        for uploader in self.waiting:
             if not self.admits(uploader):
                 return
             uploader.resume_upload()
@@ -84,10 +86,10 @@ class Uploads(Share):
 
 
 class Replies(Share):
-    """Replies that their clients have yet to read."""
+    """Counts the replies that their clients have yet to read."""
 
-    def __init__(self, size: int, holds: str) -> None:
-        super().__init__(size, holds)
+    def __init__(self, size: int, contents: str) -> None:
+        super().__init__(size, contents)
         self._waiting: list[Callable[[], None]] = []
         self._waiting_since = 0.0
 
@@ -105,7 +107,7 @@ class Replies(Share):
         while self._waiting and self.used < self.size:
             self._waiting.pop()()
 
-    def has_held_up_the_model_for(self, now: float) -> float:
+    def seconds_holding_up_the_model(self, now: float) -> float:
         return now - self._waiting_since if self._waiting else 0.0
 
 

@@ -3,7 +3,9 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+
+from pydantic import JsonValue
 
 from loadstone.node.large_json import LargeJson, check_object_count
 from loadstone.protocols import kserve_codec, mlperf_json
@@ -18,31 +20,42 @@ _STRING_BYTES = 48
 ARRAY_BYTES = 256
 
 
+@dataclass(frozen=True)
+class _JsonTensor:
+    """Describes a tensor whose values are in the JSON, and not in the binary part."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+
+
 def json_part(headers: Mapping[bytes, bytes], body: bytes) -> bytes:
-    """What a KServe body has before its binary tensors. The codec names the fault in a bad length."""
+    """Return what a KServe body has before its binary tensors. The codec names the fault in a bad length."""
     declared = headers.get(LENGTH_KEY, b"")
     return body[: int(declared)] if declared.isdigit() and len(declared) < 20 else body
 
 
-def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any], int]:
-    """The tensors, the document that described them, and about how many bytes they hold."""
+def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, JsonValue], int]:
+    """Return the tensors, the document that described them, and about how many bytes they hold."""
     head = json_part(headers, body)
     parsed = LargeJson(head, b"data")
-    tensors = _entries(parsed.document, "inputs")
+    entries = _entries(parsed.document, "inputs")
+    # Only to check how many there are.
     _entries(parsed.document, "outputs")
-    strings = sum(_size(tensor) or 0 for tensor in tensors if tensor.get("datatype") == "BYTES")
-    check_object_count(strings, len(body))
+    string_shapes = (_shape(entry) for entry in entries if entry.get("datatype") == "BYTES")
+    check_object_count(sum(math.prod(shape) for shape in string_shapes if shape is not None), len(body))
     converted = {}
-    for tensor in filter(_has_json_values, tensors):
-        name, shape = tensor["name"], tensor["shape"]
-        array = parsed.array(name, tensor["data"], kserve_codec.NUMPY_TYPES[tensor["datatype"]].name)
-        if array.size != (size := math.prod(shape)):
-            raise InputError(f"'{name}' has {array.size:,} values, but the shape {shape} needs {size:,}.")
-        converted[name] = array.reshape(shape)
+    for entry in entries:
+        if (tensor := _json_tensor(entry)) is None:
+            continue
+        array = parsed.array(tensor.name, entry["data"], tensor.dtype)
+        if array.size != (size := math.prod(tensor.shape)):
+            raise InputError(f"'{tensor.name}' has {array.size:,} values, but the shape {tensor.shape} needs {size:,}.")
+        converted[tensor.name] = array.reshape(tensor.shape)
         # The codec checks the rest of the request, and sees this tensor as an empty one.
-        tensor.update(shape=[0], data=[])
+        entry.update(shape=[0], data=[])
     short_head = json.dumps(parsed.document, ensure_ascii=False, separators=(",", ":")).encode()
-    del parsed, tensors
+    del parsed, entries
     if headers.get(LENGTH_KEY, b"").lstrip(b"0") == b"%d" % len(head):
         headers = {LENGTH_KEY: b"%d" % len(short_head)}
     elif LENGTH_KEY in headers:
@@ -63,7 +76,7 @@ def decode_mlperf(body: bytes) -> Arrays:
 
 
 def bytes_held(arrays: Arrays) -> int:
-    """About what the arrays cost, leaving out the values of those that are views of a body."""
+    """Estimate what the arrays cost, leaving out the values of those that are views of a body."""
     held = 0
     for name, array in arrays.items():
         held += len(name) + ARRAY_BYTES
@@ -74,17 +87,21 @@ def bytes_held(arrays: Arrays) -> int:
     return held
 
 
-def _has_json_values(tensor: Mapping[str, Any]) -> bool:
-    """False for a faulty declaration too, which the codec refuses before it looks at the values."""
-    name, datatype, parameters = tensor.get("name"), tensor.get("datatype"), tensor.get("parameters")
-    if "data" not in tensor or (isinstance(parameters, dict) and "binary_data_size" in parameters):
-        return False
-    named = isinstance(name, str) and len(name) <= 256
-    typed = isinstance(datatype, str) and datatype in kserve_codec.DTYPES
-    return named and typed and _size(tensor) is not None
+def _json_tensor(entry: Mapping[str, JsonValue]) -> _JsonTensor | None:
+    """Return None for a binary tensor, and for a faulty declaration, which the codec refuses before its values."""
+    name, datatype, parameters = entry.get("name"), entry.get("datatype"), entry.get("parameters")
+    if "data" not in entry or (isinstance(parameters, dict) and "binary_data_size" in parameters):
+        return None
+    if not isinstance(name, str) or len(name) > 256:
+        return None
+    if not isinstance(datatype, str) or datatype not in kserve_codec.DTYPES:
+        return None
+    if (shape := _shape(entry)) is None:
+        return None
+    return _JsonTensor(name, kserve_codec.NUMPY_TYPES[datatype].name, shape)
 
 
-def _entries(document: Mapping[str, Any], side: str) -> list[dict[str, Any]]:
+def _entries(document: Mapping[str, JsonValue], side: str) -> list[dict[str, JsonValue]]:
     listed = document.get(side)
     if not isinstance(listed, list):
         return []
@@ -97,9 +114,10 @@ def _check_tensor_count(count: int) -> None:
         raise InputError(f"the request names {count:,} tensors, and a node takes at most {MAX_TENSORS:,}.")
 
 
-def _size(tensor: Mapping[str, Any]) -> int | None:
-    """The number of values in a tensor's declared shape, unless that is no shape."""
-    shape = tensor.get("shape")
-    if isinstance(shape, list) and len(shape) <= MAX_RANK and all(type(size) is int and size >= 0 for size in shape):
-        return int(math.prod(shape))
-    return None
+def _shape(entry: Mapping[str, JsonValue]) -> list[int] | None:
+    """Return a tensor's declared shape, or None if that is no shape."""
+    declared = entry.get("shape")
+    if not isinstance(declared, list) or len(declared) > MAX_RANK:
+        return None
+    sizes = [size for size in declared if type(size) is int and size >= 0]
+    return sizes if len(sizes) == len(declared) else None

@@ -15,11 +15,13 @@ from urllib.parse import unquote
 
 from loadstone.config.serve import Serve
 from loadstone.node.buffers import Buffers
-from loadstone.node.connection import Connection, Exchange, RefusedError
+from loadstone.node.connection import Connection
+from loadstone.node.exchange import Exchange
 from loadstone.node.inference import Decoded, Encode, Inference, Route
 from loadstone.node.intake import Intake
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import OPEN_PATHS, Page, Pages
+from loadstone.node.request_parser import CheckHead, RefusedError, ReplyHeaders, RequestHeaders
 from loadstone.protocols.server_timing import server_timing
 from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.signature import Arrays
@@ -30,45 +32,53 @@ _log = logging.getLogger("loadstone")
 
 _MOST_WAITING_PAGES = 256
 _MOST_LOGGED_FAULTS = 20
+_KSERVE_ENDINGS = ("/infer", "/infer/", "/versions/1/infer", "/versions/1/infer/")
+_MLPERF_PATHS = {"/predict", "/predict/"}
 _RETRY_SOON = (("Retry-After", "1"),)
 _SCHEME_AND_HOST = re.compile(rb"(?i)^https?://[^/]*")
 
 
 class Front:
+    """Handles every connection's requests, and turns the engine's outcomes into their replies."""
+
     def __init__(self, settings: Serve, token: str | None, model_name: str, pages: Pages, metrics: Metrics) -> None:
         self.settings = settings
         self.connections: set[Connection] = set()
         self.buffers = Buffers(settings.max_buffered)
+        self.check_head: CheckHead | None = partial(_check_token, token.encode()) if token else None
         self._queued = self.buffers.queued
         self._intake = Intake(self._queued, settings.max_body, self._accept)
         # The instances ask the loop for room after encoding this many bytes, and not for each reply.
         self._encoded_between_checks = min(4 << 20, self.buffers.replies.size // 8)
         self._encoded = 0
-        self._token = token.encode() if token else None
         self._pages = pages
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         self._page_threads = ThreadPoolExecutor(2, "pages")
         self._waiting_pages = 0
         base = f"/v2/models/{model_name}"
-        timed = {f"{base}/infer": "kserve", f"{base}/versions/1/infer": "kserve", "/predict": "mlperf"}
-        self._timed = timed | {f"{path}/": route for path, route in timed.items()}
+        self._kserve_paths = {base + ending for ending in _KSERVE_ENDINGS}
+        self._inference_paths = self._kserve_paths | _MLPERF_PATHS
+        # The route of each inference path. It is empty until the model is loaded.
         self._routes: dict[str, Route] = {}
-        self._tickets = 0
+        self._next_ticket = 0
+        # By ticket: the exchange, how to encode its outputs, and the bytes that it holds.
         self._accepted: dict[int, tuple[Exchange, Encode, int]] = {}
         self._abandoned: set[int] = set()
         self._unsubmitted: list[Arrays] = []
+        # Work that the instances' threads leave for the event loop.
         self._outbox: deque[Callable[[], object]] = deque()
         self._outbox_scheduled = False
-        self._faults: set[str] = set()
-        metrics.in_flight = lambda: len(self._accepted) + len(self._intake.line)
+        self._logged_faults: set[str] = set()
+        metrics.in_flight = lambda: len(self._accepted) + len(self._intake.waiting)
         metrics.shares = self.buffers.shares
 
     def open(self, engine: Target, abandoned: set[int], inference: Inference) -> None:
         """Start taking inference requests."""
         self._engine, self._abandoned = engine, abandoned
         engine.start(self)
-        self._routes = {"kserve": inference.kserve, "mlperf": inference.mlperf}
+        self._routes = dict.fromkeys(self._kserve_paths, inference.kserve)
+        self._routes |= dict.fromkeys(_MLPERF_PATHS, inference.mlperf)
 
     def close(self) -> None:
         self._page_threads.shutdown(wait=False, cancel_futures=True)
@@ -81,29 +91,20 @@ class Front:
         self.buffers.small_uploads.advance()
         self.buffers.large_uploads.advance()
 
-    def admit(self, exchange: Exchange) -> None:
-        if self._token is None:
-            return
-        scheme, _, given = exchange.headers.get(b"authorization", b"").partition(b" ")
-        known = scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
-        if not known and not (exchange.method in (b"GET", b"HEAD") and _path(exchange.url) in OPEN_PATHS):
-            challenge = (("WWW-Authenticate", "Bearer"),)
-            raise RefusedError(HTTPStatus.UNAUTHORIZED, "this node needs `Authorization: Bearer TOKEN`.", challenge)
-
     def handle(self, exchange: Exchange) -> None:
-        timed = self._timed.get(_path(exchange.url))
-        if timed is None:
-            self._serve_page(exchange)
+        path = _path(exchange.url)
+        if path not in self._inference_paths:
+            self._serve_page(exchange, path)
         elif exchange.method != b"POST":
             exchange.refuse(HTTPStatus.METHOD_NOT_ALLOWED, "inference takes a POST.", (("Allow", "POST"),))
         elif not self._routes:
             exchange.refuse(HTTPStatus.SERVICE_UNAVAILABLE, "the model is still loading.", _RETRY_SOON)
-        elif len(self._accepted) + len(self._intake.line) >= (limit := self.settings.queue_limit):
+        elif len(self._accepted) + len(self._intake.waiting) >= (limit := self.settings.queue_limit):
             exchange.refuse(
                 HTTPStatus.SERVICE_UNAVAILABLE, f"the queue is full (serve.queue_limit: {limit}).", _RETRY_SOON
             )
         else:
-            self._intake.take(exchange, self._routes[timed])
+            self._intake.take(exchange, self._routes[path])
 
     def abandon(self, exchange: Exchange) -> None:
         if exchange.ticket in self._accepted:
@@ -115,7 +116,7 @@ class Front:
     def answered(self, answers: Sequence[Answer]) -> None:
         # Encoded here, on the instance's thread, before the model can reuse its output buffers.
         for ticket, outputs, _, _, queue, feed, compute, batch in answers:
-            encode = self._accepted[ticket][1]
+            _, encode, _ = self._accepted[ticket]
             try:
                 headers, body = encode(outputs)
             except Exception as error:
@@ -129,16 +130,17 @@ class Front:
         self._wake_loop()
 
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
-        status, message = fault.status, fault.message
-        if status is Status.ABANDONED:
+        if fault.status is Status.ABANDONED:
             self._outbox.append(partial(self._retire, ticket))
+        elif fault.status is Status.BAD_REQUEST:
+            self._outbox.append(partial(self._refuse, ticket, HTTPStatus.BAD_REQUEST, fault.message))
         else:
-            refusal = (400, message) if status is Status.BAD_REQUEST else (500, f"the model failed: {message}")
-            self._outbox.append(partial(self._refuse, ticket, *refusal))
+            message = f"the model failed: {fault.message}"
+            self._outbox.append(partial(self._refuse, ticket, HTTPStatus.INTERNAL_SERVER_ERROR, message))
         self._wake_loop()
 
     def retried(self, ticket: int) -> None:
-        """The engine never retries."""
+        """Do nothing, since the engine never retries."""
 
     def _wait_for_readers(self) -> None:
         """Hold this instance until the unread replies leave room for more."""
@@ -157,9 +159,9 @@ class Front:
         if not self._unsubmitted:
             self._loop.call_soon(self._submit)
         self._unsubmitted.append(sample)
-        self._accepted[self._tickets] = exchange, encode, held
-        exchange.ticket = self._tickets
-        self._tickets += 1
+        self._accepted[self._next_ticket] = exchange, encode, held
+        exchange.ticket = self._next_ticket
+        self._next_ticket += 1
 
     def _retire(self, ticket: int) -> Exchange:
         exchange, _, held = self._accepted.pop(ticket)
@@ -170,7 +172,7 @@ class Front:
 
     def _submit(self) -> None:
         samples, self._unsubmitted = self._unsubmitted, []
-        self._engine.submit(self._tickets - len(samples), samples)
+        self._engine.submit(self._next_ticket - len(samples), samples)
 
     def _wake_loop(self) -> None:
         if not self._outbox_scheduled:
@@ -181,26 +183,23 @@ class Front:
         self._outbox_scheduled = False
         while self._outbox:
             self._outbox.popleft()()
-        if self._intake.line:
+        if self._intake.waiting:
             self._intake.advance()
 
-    def _reply(
-        self, ticket: int, headers: tuple[tuple[str, str], ...], body: bytes, queue: int, compute: int, batch: int
-    ) -> None:
+    def _reply(self, ticket: int, headers: ReplyHeaders, body: bytes, queue: int, compute: int, batch: int) -> None:
         self._retire(ticket).respond(200, headers, body, server_timing(queue, compute, batch))
         self._metrics.observe(queue, compute, batch)
 
     def _refuse(self, ticket: int, status: int, message: str) -> None:
-        if status >= 500 and message not in self._faults and len(self._faults) < _MOST_LOGGED_FAULTS:
-            self._faults.add(message)
+        if status >= 500 and message not in self._logged_faults and len(self._logged_faults) < _MOST_LOGGED_FAULTS:
+            self._logged_faults.add(message)
             _log.warning("%s", message)
         self._retire(ticket).refuse(status, message)
 
-    def _serve_page(self, exchange: Exchange) -> None:
+    def _serve_page(self, exchange: Exchange, path: str) -> None:
         exchange.drop_body()
-        path = _path(exchange.url)
         if path in OPEN_PATHS and exchange.method in (b"GET", b"HEAD"):
-            # Never behind other clients' pages.
+            # Answered here, so that it never waits behind other clients' pages.
             exchange.respond(*self._pages.health(path))
             return
         if self._waiting_pages >= _MOST_WAITING_PAGES:
@@ -215,12 +214,22 @@ class Front:
                 exchange.respond(*page.result())
 
         self._waiting_pages += 1
-        arguments = exchange.method.decode(), path
-        self._loop.run_in_executor(self._page_threads, self._pages.render, *arguments).add_done_callback(respond)
+        rendering = self._loop.run_in_executor(self._page_threads, self._pages.render, exchange.method.decode(), path)
+        rendering.add_done_callback(respond)
+
+
+def _check_token(token: bytes, method: bytes, url: bytes, headers: RequestHeaders) -> None:
+    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token):
+        return
+    if method in (b"GET", b"HEAD") and _path(url) in OPEN_PATHS:
+        return
+    challenge = (("WWW-Authenticate", "Bearer"),)
+    raise RefusedError(HTTPStatus.UNAUTHORIZED, "this node needs `Authorization: Bearer TOKEN`.", challenge)
 
 
 @lru_cache(64)
 def _path(url: bytes) -> str:
-    """The path of a request's target, which may be a whole URL."""
+    """Return the path of a request's target, which may be a whole URL."""
     path = _SCHEME_AND_HOST.sub(b"", url.partition(b"?")[0]) or b"/"
     return unquote(path.decode(errors="replace"))

@@ -1,11 +1,12 @@
-"""The two timed routes: from a request to a checked sample, and from its outputs to a reply."""
+"""Turns an inference request into a checked sample, and the sample's outputs into a reply."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import orjson
+from pydantic import JsonValue
 
 from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, bytes_held, decode_kserve, decode_mlperf, json_part
 from loadstone.node.large_json import SLICE_BYTES, is_cheap
@@ -34,11 +35,12 @@ _EXPANSION = 12
 # The codec remembers the heads of binary replies, which must therefore be small.
 _MOST_REMEMBERED_TENSORS = 32
 _ONLY_BINARY = {"binary_data_output": True}
+_BAD_OUTPUTS = "`outputs` must be a list of objects, each with a `name`."
 _encode_whole = partial(kserve_codec.encode_mixed, "outputs")
 
 
 class Inference:
-    """Each route raises InputError for a bad request, which therefore never reaches a batch."""
+    """Holds the two timed routes. Each raises InputError for a bad request, which therefore never reaches a batch."""
 
     def __init__(self, name: str, model: Model, signature: Signature, max_batch: int) -> None:
         self._model = model
@@ -60,7 +62,7 @@ class Inference:
         held += self._check(sample)
         if len(request) == 2 and request.get("parameters") == _ONLY_BINARY and len(sample) <= _MOST_REMEMBERED_TENSORS:
             return sample, self._all_binary, held
-        return sample, self._as_requested(request, size > SLICE_BYTES), held
+        return sample, self._encoder_for(request, size > SLICE_BYTES), held
 
     def mlperf(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
         if len(body) <= _TINY_BYTES or is_cheap(body):
@@ -74,7 +76,7 @@ class Inference:
         return sample, _encode_mlperf, held
 
     def _check(self, sample: Arrays) -> int:
-        """Returns the bytes that splitting the sample into batches will take."""
+        """Check the sample, and return the bytes that splitting it into batches will take."""
         if (items := max(map(len, sample.values()))) > MAX_ITEMS:
             raise InputError(f"the request has {items:,} items, and a node takes at most {MAX_ITEMS:,}.")
         self._model.check(sample)
@@ -89,19 +91,24 @@ class Inference:
         # Each batch has its inputs, its outputs and its bookkeeping.
         return batches * (2 * len(sample) + 2) * ARRAY_BYTES
 
-    def _as_requested(self, request: Mapping[str, Any], large: bool) -> Encode:
-        """The outputs of a `large` request may be large too."""
+    def _encoder_for(self, request: Mapping[str, JsonValue], large: bool) -> Encode:
+        """Make the function that encodes the outputs as requested. Those of a `large` request may be large too."""
         write = _encode_large if large else _encode_whole
         fields = {"model_name": self._name}
-        if request.get("id") is not None:
-            if not isinstance(request["id"], str):
+        if (request_id := request.get("id")) is not None:
+            if not isinstance(request_id, str):
                 raise InputError("`id` must be a string.")
-            fields["id"] = request["id"]
+            fields["id"] = request_id
         all_binary = _flag(request, "binary_data_output", False)
         listed = request.get("outputs") or []
-        if not isinstance(listed, list) or not all(isinstance(entry, dict) and "name" in entry for entry in listed):
-            raise InputError("`outputs` must be a list of objects, each with a `name`.")
-        wanted = {str(entry["name"]): _flag(entry, "binary_data", all_binary) for entry in listed}
+        if not isinstance(listed, list):
+            raise InputError(_BAD_OUTPUTS)
+        # For each output that is asked for by name, whether it is wanted as binary.
+        wanted = {}
+        for entry in listed:
+            if not isinstance(entry, dict) or "name" not in entry:
+                raise InputError(_BAD_OUTPUTS)
+            wanted[str(entry["name"])] = _flag(entry, "binary_data", all_binary)
         if self._signature.outputs:
             _check_known(wanted, self._signature.outputs)
 
@@ -115,7 +122,7 @@ class Inference:
 
 
 def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes) -> int | None:
-    """The bytes that a KServe request holds once decoded, or None if decoding may be costly."""
+    """Return the bytes that a KServe request holds once decoded, or None if decoding may be costly."""
     head = json_part(headers, body)
     if len(head) > _TINY_BYTES and not is_cheap(head):
         return None
@@ -125,22 +132,22 @@ def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes) -> int | None:
     return len(body) * _EXPANSION if len(body) <= SLICE_BYTES else None
 
 
-def _encode_large(outputs: Arrays, fields: Mapping[str, Any], binary: list[str]) -> tuple[kserve_codec.Headers, bytes]:
-    """As the codec would, but with long runs of JSON numbers written in slices."""
+def _encode_large(outputs: Arrays, fields: Mapping[str, str], binary: list[str]) -> tuple[kserve_codec.Headers, bytes]:
+    """Encode as the codec would, but with long runs of JSON numbers written in slices."""
     numbers = [array for name, array in outputs.items() if name not in binary and not array.dtype.hasobject]
     if sum(array.size for array in numbers) <= SLICE_VALUES:
         return _encode_whole(outputs, fields, binary)
     tails = {name: to_raw(outputs[name]) for name in binary}
-    tensors: list[dict[str, Any]] = []
+    tensors = []
     for name, array in outputs.items():
-        entry: dict[str, Any] = {"name": name, "datatype": kserve_codec.datatype_of(name, array.dtype)}
+        declared = {"name": name, "datatype": kserve_codec.datatype_of(name, array.dtype), "shape": array.shape}
         if name in tails:
-            entry |= {"shape": array.shape, "parameters": {"binary_data_size": len(tails[name])}}
+            tensors.append({**declared, "parameters": {"binary_data_size": len(tails[name])}})
         elif array.dtype.hasobject:
-            entry = orjson.loads(_encode_whole({name: array}, {})[1])["outputs"][0]
+            _, alone = _encode_whole({name: array}, {})
+            tensors += orjson.loads(alone)["outputs"]
         else:
-            entry |= {"shape": array.shape, "data": sliced_json(array.ravel())}
-        tensors.append(entry)
+            tensors.append({**declared, "data": sliced_json(array.ravel())})
     head = orjson.dumps({**fields, "outputs": tensors})
     if not tails:
         return JSON_HEADERS, head
@@ -152,12 +159,12 @@ def _encode_mlperf(outputs: Arrays) -> tuple[kserve_codec.Headers, bytes]:
     return JSON_HEADERS, mlperf_json.encode_result(outputs)
 
 
-def _flag(holder: Mapping[str, Any], name: str, default: bool) -> bool:
+def _flag(holder: Mapping[str, JsonValue], name: str, default: bool) -> bool:
     parameters = holder.get("parameters")
     return bool(parameters.get(name, default)) if isinstance(parameters, dict) else default
 
 
-def _check_known(wanted: Mapping[str, bool], outputs: Mapping[str, Any]) -> None:
+def _check_known(wanted: Mapping[str, bool], outputs: Collection[str]) -> None:
     for name in wanted:
         if name not in outputs:
             raise InputError(f"the model has no output '{name:.60}'; it has {list(outputs)}.")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from loadstone.protocols.json_values import MAX_RANK, parse_object, to_array
 from loadstone.sdk.errors import InputError
@@ -36,7 +37,7 @@ def check_object_count(count: int, body_bytes: int) -> None:
 
 
 def is_cheap(text: bytes) -> bool:
-    """Whether parsing and converting it whole takes a few megabytes at worst."""
+    """Say whether parsing and converting the text whole takes a few megabytes at worst."""
     if len(text) > SLICE_BYTES:
         return False
     # One string among numbers makes NumPy widen every element to that string's length.
@@ -45,24 +46,26 @@ def is_cheap(text: bytes) -> bool:
 
 
 class LargeJson:
-    """An object whose long arrays, under `key` or else under any key, are left as text until `array` is asked."""
+    """Parses an object, but leaves its long arrays as text until `array` is called. `key` limits that to one key."""
 
     def __init__(self, text: bytes, key: bytes | None = None) -> None:
         self._text = text
+        # The start and end of each array that was cut out, by its placeholder.
         self._cut: dict[str, tuple[int, int]] = {}
-        # What stands in a cut array's place. No client can guess it.
+        # Random, so that no client can forge a placeholder.
         mark = secrets.token_hex(8)
         kept, position = [], 0
         for start, end in _long_arrays(text, key):
-            self._cut[name := f"{mark}-{start}"] = start, end
-            kept += [text[position:start], f'"{name}"'.encode()]
+            placeholder = f"{mark}-{start}"
+            self._cut[placeholder] = start, end
+            kept += [text[position:start], f'"{placeholder}"'.encode()]
             position = end
         rest = b"".join([*kept, text[position:]])
         _check_wide_text(rest)
         self.document = parse_object(rest)
 
-    def array(self, name: str, values: Any, dtype: str | None = None) -> NDArray[Any]:
-        """As `to_array`, for a value of the document."""
+    def array(self, name: str, values: JsonValue, dtype: str | None = None) -> NDArray[Any]:
+        """Convert a value of the document, as `to_array` does."""
         if not isinstance(values, str) or values not in self._cut:
             if dtype != "object":
                 _check_no_strings(name, values)
@@ -85,7 +88,7 @@ class LargeJson:
         return array.reshape(shape)
 
     def _slices(self, start: int, end: int) -> Iterator[bytes]:
-        """The text, cut at commas."""
+        """Yield the text in slices that are cut at commas."""
         while (comma := self._text.find(b",", start + SLICE_BYTES, end)) >= 0:
             yield self._text[start:comma]
             start = comma + 1
@@ -93,7 +96,7 @@ class LargeJson:
 
 
 def _check_wide_text(text: bytes) -> None:
-    """One character beyond ASCII can make Python spend four bytes on every character of a string."""
+    """Refuse long text beyond ASCII, where one character can make Python spend four bytes on each of the rest."""
     if len(text) > _MOST_WIDE_TEXT_BYTES and (not text.isascii() or b"\\u" in text):
         raise InputError(
             f"the JSON has {len(text):,} bytes besides its tensors' numbers, and a node takes "
@@ -101,8 +104,8 @@ def _check_wide_text(text: bytes) -> None:
         )
 
 
-def _check_no_strings(name: str, values: Any) -> None:
-    """One string among numbers would make NumPy widen every element to that string's length."""
+def _check_no_strings(name: str, values: JsonValue) -> None:
+    """Refuse a string among numbers, which would make NumPy widen every element to that string's length."""
     lists = [[values]]
     while lists:
         entries = lists.pop()
@@ -114,12 +117,12 @@ def _check_no_strings(name: str, values: Any) -> None:
 
 
 def _without_escapes(text: bytes) -> bytes:
-    """Text of the same length, in which every quote begins or ends a string."""
+    """Return text of the same length, in which every quote begins or ends a string."""
     return text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
 
 
 def _long_arrays(text: bytes, key: bytes | None) -> Iterator[tuple[int, int]]:
-    """Where each long array with no string or object in it starts and ends. Counts the other values on the way."""
+    """Yield the start and end of each long array with no string or object in it, and limit the other values' count."""
     text = _without_escapes(text)
     others, position = _count(text, b'"', 0, len(text)) // 2, 0
     wanted = False
@@ -128,14 +131,15 @@ def _long_arrays(text: bytes, key: bytes | None) -> Iterator[tuple[int, int]]:
         stop = quote if quote >= 0 else len(text)
         if wanted and stop - position > _LONG_ARRAY_BYTES and (span := _member_array(text, position, stop)):
             yield span
-            position = span[1]
+            _, position = span
         # Between two strings of a list there is nothing to count.
         if stop - position > 2 or text[position:stop] not in (b",", b", "):
             others += _count(text, b"[{", position, stop) + max(0, _count(text, b",", position, stop) - 1)
             check_object_count(others, len(text))
-        if quote < 0 or not (position := text.find(b'"', quote + 1) + 1):
+        if quote < 0 or (closing := text.find(b'"', quote + 1)) < 0:
             return
-        wanted = key is None or text[quote + 1 : position - 1] == key
+        wanted = key is None or text[quote + 1 : closing] == key
+        position = closing + 1
 
 
 def _member_array(text: bytes, start: int, stop: int) -> tuple[int, int] | None:
@@ -159,7 +163,7 @@ def _count(text: bytes, characters: bytes, start: int, stop: int) -> int:
 
 
 def _shape(name: str, structure: bytes) -> tuple[int, ...]:
-    """The shape of a regular array, from its brackets and commas alone."""
+    """Find the shape of a regular array from its brackets and commas alone."""
     opening = structure[: MAX_RANK + 1]
     rank = len(opening) - len(opening.lstrip(b"["))
     shape: tuple[int, ...] = ()
@@ -173,7 +177,7 @@ def _shape(name: str, structure: bytes) -> tuple[int, ...]:
     return shape
 
 
-def _flat_values(name: str, part: bytes) -> Any:
+def _flat_values(name: str, part: bytes) -> object:
     if b"[" in part or b"]" in part:
         outline = part.translate(_VALUES_AS_ZEROS, b" \t\r\n")
         if b"0[" in outline or b"]0" in outline:

@@ -1,4 +1,4 @@
-"""A node's counters. The event loop updates plain numbers; Prometheus's classes come in only at a scrape."""
+"""Keeps a node's counters as plain numbers, and puts them into Prometheus's classes only at a scrape."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -61,8 +61,8 @@ class Metrics(Collector):
         held = GaugeMetricFamily("loadstone_buffered_bytes", "The use of serve.max_buffered.", labels=["share"])
         waits = CounterMetricFamily("loadstone_buffer_waits", "Waits for serve.max_buffered.", labels=["share"])
         for share in self.shares:
-            held.add_metric([share.holds], share.used)
-            waits.add_metric([share.holds], share.waits)
+            held.add_metric([share.contents], share.used)
+            waits.add_metric([share.contents], share.waits)
         yield from (held, waits)
         yield self._queue.family("loadstone_queue_seconds", "A request's wait for an instance.")
         yield self._compute.family("loadstone_compute_seconds", "The model's time on a request's batch.")

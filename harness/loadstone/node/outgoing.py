@@ -1,10 +1,10 @@
-"""The writing side of a connection: large replies in slices, and finding out whether the client is still there."""
+"""Writes a connection's large replies in slices, and finds out whether its client still reads them."""
 
 import asyncio
 import socket
 from time import monotonic
 
-from loadstone.node.buffers import Replies
+from loadstone.node.buffers import PATIENCE_SECONDS, Replies
 
 # A transport is handed no more than this at a time, because what it holds cannot all be counted.
 SLICE_BYTES = 256 << 10
@@ -23,17 +23,17 @@ class Outgoing:
         self._transport = transport
         self._replies = replies
         self._in_transport = self._last_unsent = 0
-        self._moved = 0.0
+        self._last_moved = 0.0
 
     def hold(self, reply: bytes) -> None:
         self._add(len(reply) + _REPLY_BYTES)
 
     def write(self, reply: bytes) -> bool:
-        """Write on in a reply that is held, and say whether all of it has gone."""
+        """Write more of a reply that is held, and say whether all of it has gone."""
         while not self.blocked and not self._transport.is_closing():
             start, self.offset = self.offset, self.offset + SLICE_BYTES
             self._transport.write(reply[start : self.offset])
-            self._moved = monotonic()
+            self._last_moved = monotonic()
             if self.offset >= len(reply):
                 self.offset = 0
                 self._release(len(reply) + _REPLY_BYTES)
@@ -51,11 +51,20 @@ class Outgoing:
     def close(self) -> None:
         self._release(self.held)
 
-    def still_for(self, now: float) -> float:
-        """For how long the client has taken nothing of what is held for it."""
+    def has_stalled(self, now: float, idle_timeout: float, holds_up_uploads: bool) -> bool:
+        """Say whether the client has left its replies unread for too long. That is sooner if others wait for it."""
+        if not self.held:
+            return False
         if (unsent := self._transport.get_write_buffer_size()) != self._last_unsent:
-            self._last_unsent, self._moved = unsent, now
-        return now - self._moved if self.held else 0.0
+            self._last_unsent, self._last_moved = unsent, now
+        still = now - self._last_moved
+        model_held_up = min(still, self._replies.seconds_holding_up_the_model(now))
+        if not self.blocked:
+            # Its replies wait for an earlier one, which the model cannot give until they go.
+            return model_held_up > 2 * PATIENCE_SECONDS
+        if holds_up_uploads and still > PATIENCE_SECONDS:
+            return True
+        return still > idle_timeout or model_held_up > PATIENCE_SECONDS
 
     def probe(self) -> None:
         """Send the next reply's first byte, which is always the same. A closed socket answers with a reset."""
@@ -64,13 +73,13 @@ class Outgoing:
             self._transport.write(b"H")
 
     def was_reset(self) -> bool:
-        """The event loop does not notice a reset while it is neither reading nor writing."""
-        peer = self._transport.get_extra_info("socket")
-        return peer is None or bool(peer.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        """Ask the socket, since the event loop does not notice a reset while it is neither reading nor writing."""
+        client = self._transport.get_extra_info("socket")
+        return client is None or bool(client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     def _add(self, size: int) -> None:
         if not self.held:
-            self._moved = monotonic()
+            self._last_moved = monotonic()
         self.held += size
         self._replies.used += size
 

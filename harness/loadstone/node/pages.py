@@ -1,8 +1,8 @@
-"""A node's untimed routes, in Flask."""
+"""Serves a node's untimed routes with Flask."""
 
 from importlib.metadata import version
 from time import perf_counter_ns
-from typing import TypeAlias
+from typing import NamedTuple
 
 from flask import Flask, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
@@ -11,6 +11,7 @@ from werkzeug.exceptions import HTTPException
 
 from loadstone.machine.sampler import Sampler
 from loadstone.node.metrics import Metrics
+from loadstone.node.request_parser import ReplyHeaders
 from loadstone.protocols.kserve_codec import tensor_metadata
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
 
@@ -18,7 +19,11 @@ _LIVE, _READY = "/v2/health/live", "/v2/health/ready"
 # These need no token, because orchestrators' probes carry none.
 OPEN_PATHS = (_LIVE, _READY)
 
-Page: TypeAlias = tuple[int, tuple[tuple[str, str], ...], bytes]
+
+class Page(NamedTuple):
+    status: int
+    headers: ReplyHeaders
+    body: bytes
 
 
 class Pages:
@@ -49,7 +54,7 @@ class Pages:
             app.add_url_rule(f"{model}/infer", view_func=self._other_model, methods=["POST"])
 
     def health(self, path: str) -> Page:
-        """One of OPEN_PATHS, cheaply enough for the event loop."""
+        """Render one of OPEN_PATHS, cheaply enough for the event loop."""
         if (key := (path, self.info.ready)) not in self._health:
             self._health[key] = self.render("GET", path)
         return self._health[key]
@@ -61,7 +66,7 @@ class Pages:
         with self._app.test_request_context(method="GET" if method == "HEAD" else method, environ_overrides=exact):
             page = self._app.full_dispatch_request()
         headers = tuple((name, value) for name, value in page.headers if name != "Content-Length")
-        return page.status_code, headers, page.get_data()
+        return Page(page.status_code, headers, page.get_data())
 
     def _status(self) -> ResponseReturnValue:
         page = render_template("status.html", info=self.info, metrics=self._metrics)
@@ -74,7 +79,7 @@ class Pages:
         return Response(self.info.model_dump_json(), mimetype="application/json")
 
     def _telemetry(self, began: int = 5000, ended: int = 0) -> ResponseReturnValue:
-        """Between two times, in milliseconds before now."""
+        """Sum up the readings between two times, given in milliseconds before now."""
         if self.sampler is None:
             abort(503, "there is no telemetry: the model is still loading, or it is turned off.")
         now = perf_counter_ns()
@@ -91,7 +96,7 @@ class Pages:
         return {"name": info.model, "ready": info.ready}, 200 if info.ready else 503
 
     def _other_model(self, model: str) -> ResponseReturnValue:
-        """The front takes every inference that this node can answer."""
+        """Refuse an inference, since the front takes all that this node can answer."""
         self._info_for(model)
         abort(404)
 

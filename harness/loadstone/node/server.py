@@ -1,4 +1,4 @@
-"""A node's life: listen, load, serve, drain."""
+"""Runs a node: it listens, loads its model, serves, and drains when it is told to stop."""
 
 import asyncio
 import gc
@@ -18,6 +18,7 @@ from typing import Any
 import uvloop
 
 from loadstone.config.schema import Config
+from loadstone.config.serve import Serve
 from loadstone.machine.resources import connection_limit, core_count
 from loadstone.machine.sampler import Sampler
 from loadstone.machine.system import describe_system
@@ -41,7 +42,7 @@ def serve_node(
     previous = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_INTERVAL)
     try:
-        if uvloop.run(_Node(config, cores or core_count(), memory).live(on_ready)) == signal.SIGINT:
+        if uvloop.run(_Node(config, cores or core_count(), memory).run(on_ready)) == signal.SIGINT:
             raise KeyboardInterrupt
     finally:
         sys.setswitchinterval(previous)
@@ -57,7 +58,8 @@ class _Node:
         self._model_name = config.serve.model or Path(config.model.kind.rpartition(":")[2]).name.lower()
         self._signals: asyncio.Queue[int] = asyncio.Queue()
 
-    async def live(self, on_ready: Callable[[str], None]) -> int:
+    async def run(self, on_ready: Callable[[str], None]) -> int:
+        """Serve until a signal comes, and return its number."""
         settings, loop = self._settings, asyncio.get_running_loop()
         token = settings.token.read() if settings.token else None
         if threading.current_thread() is threading.main_thread():
@@ -65,7 +67,7 @@ class _Node:
                 loop.add_signal_handler(number, self._signals.put_nowait, number)
         server = await self._bind()
         host, port = server.sockets[0].getsockname()[:2]
-        url = f"{'https' if settings.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        url = _url(host, port, secure=bool(settings.tls))
         info = NodeInfo(
             name=settings.name or f"{platform.node()}:{port}",
             ready=False,
@@ -77,13 +79,8 @@ class _Node:
         metrics = Metrics()
         self._pages = Pages(info, metrics)
         self._front = Front(settings, token, self._model_name, self._pages, metrics)
-        exposed = any(not ipaddress.ip_address(socket.getsockname()[0]).is_loopback for socket in server.sockets)
-        if exposed and not token and not (settings.tls and settings.tls.ca):
-            _log.warning("%s is open to the network with no token, so anyone can use it. Set serve.token.", url)
-        elif exposed and not settings.tls:
-            _log.warning(
-                "%s is open to the network without TLS, so its token travels in the clear. Set serve.tls.", url
-            )
+        if any(not ipaddress.ip_address(socket.getsockname()[0]).is_loopback for socket in server.sockets):
+            _warn_if_unprotected(url, settings, has_token=bool(token))
 
         clock = asyncio.ensure_future(self._watch_connections())
         stop = asyncio.ensure_future(self._signals.get())
@@ -156,7 +153,7 @@ class _Node:
             self._front.check_clocks()
 
     async def _drain(self) -> None:
-        """A second signal gives up on what is left."""
+        """Wait for the accepted requests to be answered, or for a second signal."""
         self._pages.info = self._pages.info.model_copy(update={"ready": False})
         _log.info("Finishing the accepted requests, then stopping.")
         deadline = monotonic() + self._settings.drain_timeout
@@ -166,3 +163,15 @@ class _Node:
             await asyncio.sleep(0.02)
         if unanswered := sum(len(connection.pending) for connection in self._front.connections):
             _log.warning("Stopped with %d requests unanswered.", unanswered)
+
+
+def _url(host: str, port: int, *, secure: bool) -> str:
+    scheme = "https" if secure else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def _warn_if_unprotected(url: str, settings: Serve, *, has_token: bool) -> None:
+    if not has_token and not (settings.tls and settings.tls.ca):
+        _log.warning("%s is open to the network with no token, so anyone can use it. Set serve.token.", url)
+    elif not settings.tls:
+        _log.warning("%s is open to the network without TLS, so its token travels in the clear. Set serve.tls.", url)

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from loadstone.config.choice import Choice
 from loadstone.config.schema import Config
 from loadstone.machine.resources import available_memory, core_count, core_groups
 from loadstone.machine.system import describe_gpus
+from loadstone.node.launch import Launch
 from loadstone.supervisor.node_process import NodeProcess, node_config
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.worker_group import Worker
@@ -15,18 +17,19 @@ from loadstone.supervisor.worker_process import WorkerProcess
 
 @contextmanager
 def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[tuple[Config, list[Worker]]]:
-    """Gives the config with the started nodes' URLs, and the workers."""
-    count, environment = config.sweep.workers if sweeping else 1, dict[str, str]()
+    """Give the config with the started nodes' URLs, and the workers."""
+    count = config.sweep.workers if sweeping else 1
+    environment: dict[str, str] = {}
     with ExitStack() as stack:
         workers: list[Worker] = []
         if cluster := config.cluster:
             from loadstone.supervisor.cluster.ray_cluster import RayCluster
 
-            site = stack.enter_context(closing(RayCluster(cluster, progress.note)))
+            ray_cluster = stack.enter_context(closing(RayCluster(cluster, progress.note)))
             if not config.nodes.urls:
-                config, environment = site.start_nodes(config)
+                config, environment = ray_cluster.start_nodes(config)
             if sweeping and cluster.place_workers:
-                workers += site.start_workers(count, config, environment)
+                workers += ray_cluster.start_workers(count, config, environment)
         elif config.nodes.local:
             config = config.with_nodes(urls=_start_local_nodes(config, config.nodes.local, progress, stack))
         while len(workers) < count:
@@ -35,23 +38,20 @@ def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[tu
 
 
 def _start_local_nodes(config: Config, count: int, progress: Progress, stack: ExitStack) -> list[str]:
-    progress.note(f"Starting {count} local node{'s' * (count > 1)}.")
-    groups, gpus, nodes = core_groups(count), _gpus(config), []
+    progress.note(f"Starting {count} local nodes." if count > 1 else "Starting 1 local node.")
+    groups, gpus, nodes = core_groups(count), _gpus_to_deal(config.model), []
     cores, memory = max(1, core_count() // count), available_memory() // count
     for number in range(count):
         environment = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
         own = node_config(config, f"local-{number + 1}", "127.0.0.1", config.nodes.token)
-        nodes.append(
-            stack.enter_context(
-                closing(NodeProcess(own, cores, memory, groups[number] if groups else None, environment))
-            )
-        )
+        launch = Launch(own, cores, memory, groups[number] if groups else None)
+        nodes.append(stack.enter_context(closing(NodeProcess(launch, environment))))
     return [node.url() for node in nodes]
 
 
-def _gpus(config: Config) -> list[str]:
-    """The GPUs to deal out, one to a node. None if the model asks for a particular one."""
-    if config.model is None or ":" in str(config.model.written.get("device")):
+def _gpus_to_deal(model: Choice | None) -> list[str]:
+    """List the GPUs to deal out, one to a node. There are none if the model asks for a particular one."""
+    if model is None or ":" in str(model.written.get("device")):
         return []
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in visible.split(",") if gpu]

@@ -18,14 +18,17 @@ class EngineSettings:
 
     @property
     def width(self) -> int:
-        """About how many samples it takes to keep every instance busy."""
+        """Estimate how many samples it takes to keep every instance busy."""
         return self.instances * max(1, min(self.max_batch // self.sample_items, 1024))
 
     def shown(self) -> dict[str, object]:
-        return {
+        """Give the settings as results and a node's description state them."""
+        shown: dict[str, object] = {
             "instances": self.instances,
             "threads": self.threads,
             "max_batch": self.max_batch or WHOLE_SAMPLE,
             "max_wait_ms": self.max_wait * 1000,
-            **({} if self.offload_above is None else {"offload_above": self.offload_above}),
         }
+        if self.offload_above is not None:
+            shown["offload_above"] = self.offload_above
+        return shown

@@ -1,4 +1,4 @@
-"""The supervisor's handles on an agent, and on the worker that one holds."""
+"""Lets the supervisor call an agent on another host, and the worker that one holds."""
 
 import time
 from contextlib import closing, suppress
@@ -16,14 +16,17 @@ from loadstone.trial.records import Columns, Counters, RecordFile
 
 _PINGS = 9
 # For calls that do no work. A host that has gone silent is then named before Ray's own checks would notice.
-_PATIENCE = 20.0
+_TIMEOUT_SECONDS = 20.0
 
 
-class Remote:
+class RemoteAgent:
+    """Calls an agent, and turns Ray's errors into ours."""
+
     def __init__(self, actor: Any, role: str) -> None:
         self.actor, self.name = actor, role
 
-    def meet(self) -> None:
+    def identify(self) -> None:
+        """Learn the agent's host, and refuse one that has another version of Loadstone."""
         self.host, theirs = self.call("identify")
         self.name = f"{self.name}@{self.host}"
         if theirs != version("loadstone"):
@@ -31,15 +34,20 @@ class Remote:
                 f"{self.host} has Loadstone {theirs}, not {version('loadstone')}. Install the same on every host."
             )
 
-    def call(self, method: str, *arguments: Any, patience: float | None = None, **named: Any) -> Any:
-        return self.result(getattr(self.actor, method).remote(*arguments, **named), patience)
+    def call(self, method: str, *arguments: Any, timeout: float | None = None, **named: Any) -> Any:
+        return self.result(getattr(self.actor, method).remote(*arguments, **named), timeout)
 
-    def result(self, pending: Any, patience: float | None = None) -> Any:
+    def result(self, pending: Any, timeout: float | None = None, *, add_name: bool = False) -> Any:
+        """Wait for a call's result. With `add_name`, an error of ours that it raised gains the agent's name."""
         try:
-            return ray.get(pending, timeout=patience)
+            return ray.get(pending, timeout=timeout)
         except RayTaskError as error:
             cause = error.cause
-            raise (cause if isinstance(cause, LoadstoneError) else RunError(f"{self.name} failed: {cause!r}")) from None
+            if not isinstance(cause, LoadstoneError):
+                raise RunError(f"{self.name} failed: {cause!r}") from None
+            if add_name:
+                raise type(cause)(f"{self.name}: {cause}") from None
+            raise cause from None
         except RayError as error:
             if "No module named" in str(error):
                 raise InputError(
@@ -49,29 +57,33 @@ class Remote:
 
 
 class RemoteWorker:
+    """Stands for a worker that an agent holds, as WorkerProcess does for one on this machine."""
+
     pid = 0
 
-    def __init__(self, remote: Remote, config: Config) -> None:
-        """`config` has that host's paths."""
-        self._remote, self._config, self.name = remote, config, remote.name
+    def __init__(self, agent: RemoteAgent, config: Config) -> None:
+        self.name = agent.name
+        self._agent = agent
+        # It has the paths of the agent's host.
+        self._config = config
 
     def send(self, request: WorkerRequest) -> None:
         self._call("send", Prepare(self._config, request.sweeping) if isinstance(request, Prepare) else request)
 
     def receive(self, seconds: float) -> Done | Note | Fault | None:
-        try:
-            return cast(Done | Note | Fault | None, self._call("receive", seconds))
-        except LoadstoneError as error:
-            raise type(error)(str(error) if self.name in str(error) else f"{self.name}: {error}") from None
+        pending = self._agent.actor.call_worker.remote("receive", seconds)
+        return cast(Done | Note | Fault | None, self._agent.result(pending, _TIMEOUT_SECONDS, add_name=True))
 
     def clock_offset(self) -> tuple[int, int]:
-        """By the quickest of several round trips, in whose middle the reading is taken to lie."""
-        trips = [
-            (time.perf_counter_ns(), self._remote.call("clock", patience=_PATIENCE), time.perf_counter_ns())
-            for _ in range(_PINGS)
-        ]
-        asked, theirs, heard = min(trips, key=lambda trip: trip[2] - trip[0])
-        return theirs - (asked + heard) // 2, (heard - asked) // 2
+        """Compare the clocks by the quickest of several round trips, taking the reading to lie in its middle."""
+        trips = []
+        for _ in range(_PINGS):
+            asked = time.perf_counter_ns()
+            theirs = self._agent.call("clock", timeout=_TIMEOUT_SECONDS)
+            heard = time.perf_counter_ns()
+            trips.append((heard - asked, theirs - (asked + heard) // 2))
+        round_trip, offset = min(trips)
+        return offset, round_trip // 2
 
     def reset(self, rows: int) -> None:
         self._call("reset", rows)
@@ -91,7 +103,7 @@ class RemoteWorker:
     def columns(self, unfinished: Status) -> Columns:
         # A lost worker's records are lost with it, and the trial is already void.
         with suppress(RunError):
-            return cast(Columns, self._remote.call("worker", "columns", unfinished, patience=15 * _PATIENCE))
+            return cast(Columns, self._agent.call("call_worker", "columns", unfinished, timeout=15 * _TIMEOUT_SECONDS))
         with closing(RecordFile()) as empty:
             return empty.columns(unfinished)
 
@@ -105,4 +117,4 @@ class RemoteWorker:
             self._call("kill")
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        return self._remote.call("worker", method, *arguments, patience=_PATIENCE)
+        return self._agent.call("call_worker", method, *arguments, timeout=_TIMEOUT_SECONDS)

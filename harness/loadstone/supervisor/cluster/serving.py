@@ -1,4 +1,4 @@
-"""`serve` with a `cluster` section."""
+"""Runs `serve` on a cluster: starts the nodes, logs their URLs and watches them."""
 
 import logging
 from contextlib import closing
@@ -16,6 +16,7 @@ def serve_cluster(config: Config) -> None:
     from loadstone.supervisor.cluster.ray_cluster import RayCluster
 
     log = logging.getLogger("loadstone")
-    with closing(RayCluster(config.cluster, log.info)) as site:
-        log.info("Ready at %s", " ".join(site.start_nodes(config, config.serve.token)[0].nodes.urls))
-        site.watch_nodes()
+    with closing(RayCluster(config.cluster, log.info)) as cluster:
+        started, _ = cluster.start_nodes(config, config.serve.token)
+        log.info("Ready at %s", " ".join(started.nodes.urls))
+        cluster.watch_nodes()
