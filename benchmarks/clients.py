@@ -1,4 +1,4 @@
-"""Our client beside perf_analyzer and wrk: against a server that costs nothing, and against real Triton."""
+"""Times our client beside perf_analyzer and wrk, against a server that costs nothing, and against real Triton."""
 
 import csv
 import json
@@ -21,7 +21,9 @@ REQUEST = json.dumps({"inputs": [{"name": "x", **TENSOR, "data": [1.5, 2]}]})
 
 def missing() -> list[str]:
     programs = [name for name in ("nginx", "wrk", "perf_analyzer") if not shutil.which(name)]
-    return programs + ["Triton (run scripts/peers)"] * (not peer_servers.installed("triton"))
+    if not peer_servers.installed("triton"):
+        programs.append("Triton (run scripts/peers)")
+    return programs
 
 
 def run(setup: Setup) -> list[bool]:
@@ -38,8 +40,8 @@ def _against_canned(setup: Setup, folder: Path) -> list[bool]:
         }
         rate = alternate(setup.rounds, contenders)
     return [
-        report(f"Canned server, against {peer}", "samples/s", rate["loadstone"], rate[peer], least=least)
-        for peer, least in (("perf_analyzer", 2), ("wrk", 0.5))
+        report(f"Canned server, against {client}", "samples/s", rate["loadstone"], rate[client], least=least)
+        for client, least in (("perf_analyzer", 2), ("wrk", 0.5))
     ]
 
 
@@ -90,7 +92,7 @@ def offline(address: str, protocol: str, model: str, samples: int) -> float:
 
 
 def _perf_analyzer(folder: Path, address: str, model: str, clients: int, *options: str) -> tuple[float, float]:
-    """Its throughput, and its median latency in ms."""
+    """Run it, and return its throughput and its median latency in ms."""
     command = ["perf_analyzer", "-m", model, "-u", address, "--concurrency-range", str(clients), *options]
     subprocess.run(
         [*command, "-p", "1000", "-s", "50", "-f", "out.csv"], cwd=folder, check=True, capture_output=True, timeout=120
@@ -116,7 +118,7 @@ def _wrk(folder: Path, address: str) -> float:
 
 @contextmanager
 def canned(folder: Path) -> Iterator[str]:
-    """nginx, with fixed answers in the shape of a Triton model `m`."""
+    """Start nginx, with fixed answers in the shape of a Triton model `m`."""
     configured = {"data_type": "TYPE_FP32", "dims": [2]}
     phases = ("success", "fail", "queue", "compute_input", "compute_infer", "compute_output", "cache_hit", "cache_miss")
     counted = {

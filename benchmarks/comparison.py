@@ -1,4 +1,4 @@
-"""Alternating rounds, and ratios taken within each round so that the machine's drift cancels."""
+"""Runs contenders in alternating rounds, and takes ratios within each round so that the machine's drift cancels."""
 
 import math
 import multiprocessing
@@ -52,8 +52,8 @@ def report(
     return met
 
 
-def measure(config: Mapping[str, Any], *, may_fail: bool = False) -> loadstone.Result:
-    """One scenario through Loadstone's public API, as a user would run it."""
+def measure(config: Mapping[str, object], *, may_fail: bool = False) -> loadstone.Result:
+    """Run one scenario through Loadstone's public API, as a user would."""
     with tempfile.TemporaryDirectory() as folder:
         (result,) = loadstone.run(config, out=folder).results
     if not result.valid and not may_fail:
@@ -61,14 +61,14 @@ def measure(config: Mapping[str, Any], *, may_fail: bool = False) -> loadstone.R
     return result
 
 
-def sweep_point(config: Mapping[str, Any], **arguments: Any) -> loadstone.Result:
+def sweep_point(config: Mapping[str, object], **arguments: Any) -> loadstone.Result:
     with tempfile.TemporaryDirectory() as folder:
         return loadstone.sweep(config, out=folder, **arguments).results[0]
 
 
 @contextmanager
 def peak_memory() -> Iterator[list[int]]:
-    """The most that this process's descendants hold together, as the list's one entry."""
+    """Keep the most memory that this process's descendants hold together as the list's one entry."""
     peak, done = [0], threading.Event()
 
     def watch() -> None:
@@ -84,6 +84,6 @@ def peak_memory() -> Iterator[list[int]]:
 
 
 def in_fresh_process(function: Callable[..., float], *arguments: Any) -> float:
-    """Baselines get a process of their own, as Loadstone's worker does."""
+    """Run a baseline in a process of its own, as Loadstone runs its worker."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -1,4 +1,4 @@
-"""Time and memory at one size and at ten times it, and a node under a long mixed load."""
+"""Measures time and memory at one size and at ten times it, and watches a node under a long mixed load."""
 
 import json
 import re
@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import psutil
 import urllib3
@@ -23,17 +22,17 @@ SOAK_SECONDS = 1200
 
 
 def run(setup: Setup) -> list[bool]:
-    def offline(size: int, folder: Path) -> dict[str, Any]:
+    def offline(size: int, folder: Path) -> dict[str, object]:
         return NULL | {"scenarios": {"Offline": {"min_duration": "0s", "min_queries": 500_000 * size}}}
 
-    def server(size: int, folder: Path) -> dict[str, Any]:
+    def server(size: int, folder: Path) -> dict[str, object]:
         return NULL | {"scenarios": {"Server": {"min_duration": f"{60 * size}s", "qps": 5000, "latency_bound": "1s"}}}
 
-    def accuracy_log(size: int, folder: Path) -> dict[str, Any]:
+    def accuracy_log(size: int, folder: Path) -> dict[str, object]:
         dataset = {"kind": "synthetic", "count": 1000 * size, "inputs": {"x": {"shape": [12_500]}}}
         return NULL | {"dataset": dataset, "mode": "accuracy", "scenarios": {"Offline": {"min_duration": "0s"}}}
 
-    def squad(size: int, folder: Path) -> dict[str, Any]:
+    def squad(size: int, folder: Path) -> dict[str, object]:
         text = json.dumps(json.loads(setup.squad.read_bytes())["data"])
         copies = [article for copy in range(size) for article in json.loads(text.replace('"id": "', f'"id": "{copy}-'))]
         (folder / "squad.json").write_text(json.dumps({"data": copies}))
@@ -59,7 +58,7 @@ def run(setup: Setup) -> list[bool]:
     return [met for title, samples, job in jobs for met in _growth(title, samples, job)]
 
 
-def _growth(title: str, samples: int, job: Callable[[int, Path], dict[str, Any]]) -> list[bool]:
+def _growth(title: str, samples: int, job: Callable[[int, Path], dict[str, object]]) -> list[bool]:
     seconds, memory = [], []
     for size in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
@@ -99,7 +98,7 @@ def soak(setup: Setup) -> list[bool]:
 
 
 def _mixed_load(url: str, node: psutil.Process, seconds: float) -> tuple[float, float]:
-    """The node's CPU time for each request, in microseconds, and its memory afterwards, in MB."""
+    """Load the node. Return its CPU time for each request, in microseconds, and its memory afterwards, in MB."""
     pool, infer, count = urllib3.connection_from_url(url, retries=False), "/v2/models/synthetic/infer", 0
     deadline, before = time.monotonic() + seconds, sum(node.cpu_times()[:2])
     while time.monotonic() < deadline:

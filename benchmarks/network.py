@@ -1,4 +1,4 @@
-"""Our QDL and node beside the reference-style pair, with BERT-sized payloads and no model."""
+"""Times our QDL and node beside the reference-style pair, with BERT-sized payloads and no model."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""What the harness itself costs: a model that takes no time, beside LoadGen with a callback that does nothing."""
+"""Measures what the harness costs, with a model that takes no time, beside LoadGen with an empty callback."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The paced driver beside the schedule that it drew."""
+"""Measures how closely the paced driver keeps to its schedule."""
 
 import tempfile
 from pathlib import Path

@@ -17,7 +17,7 @@ import urllib3
 
 from loadstone.toolkit.opt_outs import OPT_OUTS
 
-PEERS = Path(__file__).parent.parent / ".peers"
+ENVIRONMENTS = Path(__file__).parent.parent / ".peers"
 # MLServer carries OpenTelemetry's exporters.
 _OPT_OUTS = OPT_OUTS | {"OTEL_SDK_DISABLED": "true"}
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -88,7 +88,7 @@ class TritonModel:
 
 
 def installed(name: str) -> bool:
-    return (PEERS / name / "installed").exists()
+    return (ENVIRONMENTS / name / "installed").exists()
 
 
 def free_ports(count: int) -> list[int]:
@@ -132,7 +132,7 @@ def _answers(url: str) -> bool:
 
 @contextmanager
 def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
-    home = PEERS / f"triton/lib/python{_VERSION}/site-packages/pytriton/tritonserver"
+    home = ENVIRONMENTS / f"triton/lib/python{_VERSION}/site-packages/pytriton/tritonserver"
     stub = home / "backends/python/triton_python_backend_stub"
     with suppress(FileExistsError):
         stub.symlink_to(home / "python_backend_stubs" / _VERSION / stub.name)
@@ -160,7 +160,7 @@ def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
     ]
     # Its backend finds Python, and so NumPy, by PATH.
     environment = {
-        "PATH": f"{(PEERS / 'triton').resolve() / 'bin'}:{os.environ['PATH']}",
+        "PATH": f"{(ENVIRONMENTS / 'triton').resolve() / 'bin'}:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
     }
     with running(command, folder, f"http://127.0.0.1:{http}/v2/health/ready", **environment):
@@ -169,7 +169,7 @@ def triton(folder: Path, models: Mapping[str, TritonModel]) -> Iterator[Ports]:
 
 @contextmanager
 def mlserver(folder: Path) -> Iterator[Ports]:
-    """With one model, `doubler`."""
+    """Start MLServer with one model, `doubler`."""
     http, grpc, metrics = free_ports(3)
     ports = {"http_port": http, "grpc_port": grpc, "metrics_port": metrics}
     (folder / "settings.json").write_text(
@@ -178,6 +178,8 @@ def mlserver(folder: Path) -> Iterator[Ports]:
     (folder / "model-settings.json").write_text(json.dumps({"name": "doubler", "implementation": "doubler.Doubler"}))
     (folder / "doubler.py").write_text(_MLSERVER_MODEL)
     with running(
-        [PEERS / "mlserver/bin/mlserver", "start", "."], folder, f"http://127.0.0.1:{http}/v2/models/doubler/ready"
+        [ENVIRONMENTS / "mlserver/bin/mlserver", "start", "."],
+        folder,
+        f"http://127.0.0.1:{http}/v2/models/doubler/ready",
     ):
         yield Ports(f"127.0.0.1:{http}", f"127.0.0.1:{grpc}")

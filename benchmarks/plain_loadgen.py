@@ -1,4 +1,4 @@
-"""LoadGen with nothing around it, for the baselines."""
+"""Runs LoadGen with nothing around it, for the baselines."""
 
 import tempfile
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from typing import Any
 
 import mlperf_loadgen as loadgen
 
-from loadstone.trial.loadgen_logs import read_detail_log
+from loadstone.trial.loadgen_logs import DetailLog, read_detail_log
 
 
 def offline_rate(issue: Callable[[list[Any]], None], library: int, samples: int) -> float:
-    return float(_test("Offline", issue, library, samples)["result_samples_per_second"])
+    return float(_test("Offline", issue, library, samples).values["result_samples_per_second"])
 
 
 def one_at_a_time(answer: Callable[[int], Any], library: int, samples: int) -> float:
-    """The Offline rate of a model that is called from LoadGen's callback, as MLPerf's reference calls it."""
+    """Measure the Offline rate of a model that is called from LoadGen's callback, as MLPerf's reference calls it."""
 
     def issue(query: list[Any]) -> None:
         for sample in query:
@@ -28,10 +28,11 @@ def one_at_a_time(answer: Callable[[int], Any], library: int, samples: int) -> f
 
 
 def single_stream_p90_us(issue: Callable[[list[Any]], None], library: int, queries: int) -> float:
-    return float(_test("SingleStream", issue, library, queries)["result_90.00_percentile_latency_ns"]) / 1000
+    log = _test("SingleStream", issue, library, queries)
+    return float(log.values["result_90.00_percentile_latency_ns"]) / 1000
 
 
-def _test(scenario: str, issue: Callable[[list[Any]], None], library: int, count: int) -> dict[str, Any]:
+def _test(scenario: str, issue: Callable[[list[Any]], None], library: int, count: int) -> DetailLog:
     settings = loadgen.TestSettings()
     settings.scenario = getattr(loadgen.TestScenario, scenario)
     settings.min_duration_ms, settings.min_query_count = 0, count
@@ -43,4 +44,4 @@ def _test(scenario: str, issue: Callable[[list[Any]], None], library: int, count
         loadgen.StartTestWithLogSettings(sut, qsl, settings, logs, "")
         loadgen.DestroyQSL(qsl)
         loadgen.DestroySUT(sut)
-        return read_detail_log(Path(folder)).values
+        return read_detail_log(Path(folder))

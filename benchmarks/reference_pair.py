@@ -1,4 +1,4 @@
-"""A client and a server in the manner of MLPerf's BERT network reference, with no model.
+"""Provides a client and a server in the manner of MLPerf's BERT network reference, with no model.
 
 The client uses a thread and a connection for each sample, `requests` and JSON. The server is Flask's own.
 """
@@ -27,7 +27,7 @@ def make_app(predict: Callable[[dict[str, list[int]]], Any], name: str = "Demo S
     return app
 
 
-def ask(url: str, sample: dict[str, Any]) -> Any:
+def ask(url: str, sample: dict[str, np.ndarray]) -> Any:
     query = {name: array.tolist() for name, array in sample.items()}
     reply = requests.post(f"{url}/predict/", json={"query": query}, timeout=60, proxies={"http": ""})
     return np.array(reply.json()["result"], np.float32)

@@ -53,7 +53,7 @@ class Row:
 
     @property
     def signs(self) -> dict[str, bool]:
-        """Whether each special trait of the system was warned of."""
+        """Say whether each special trait of the system was warned of."""
         text = " ".join(self.warnings)
         return {trait: words in text for trait, words in _SIGNS.items() if getattr(self.system, trait)}
 
@@ -61,7 +61,7 @@ class Row:
 def run(setup: Setup) -> list[bool]:
     systems, context = list(SYSTEMS.values()), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(core_count(), context) as pool:
-        truths = [min(peak, _CAP) if peak == math.inf else peak for peak in pool.map(true_peak, systems)]
+        truths = [_CAP if peak == math.inf else peak for peak in pool.map(true_peak, systems)]
     # The systems mostly sleep, so several can share a core.
     with ProcessPoolExecutor(2 * core_count(), context) as pool:
         rows = list(pool.map(examine, systems, truths))
@@ -74,7 +74,12 @@ def run(setup: Setup) -> list[bool]:
 
 def examine(system: System, truth: float) -> Row:
     row, capacity = Row(system, truth), min(system.capacity, 2 * truth)
-    cap = _CAP if not system.servers else 1.3 * capacity if system.name in _UNCALIBRATED else None
+    if not system.servers:
+        cap = _CAP
+    elif system.name in _UNCALIBRATED:
+        cap = 1.3 * capacity
+    else:
+        cap = None
     found = _command(row, loadstone.search, {"search": {"probe_duration": f"{QUERIES / truth:.1f}s"}}, max_qps=cap)
     if found.peak_qps:
         row.peak, row.high = found.peak_qps, found.peak_interval_qps[1] or math.inf
@@ -105,9 +110,9 @@ def examine(system: System, truth: float) -> Row:
 
 
 def _command(
-    row: Row, command: Callable[..., loadstone.Summary], sections: dict[str, Any] | None = None, **arguments: Any
+    row: Row, command: Callable[..., loadstone.Summary], sections: dict[str, object] | None = None, **arguments: Any
 ) -> loadstone.Summary:
-    """Each command meets a fresh system, with a cold cache and nothing queued."""
+    """Run a command on a fresh system, with a cold cache and nothing queued."""
     system, seed = row.system, list(SYSTEMS).index(row.system.name)
     server = {
         "min_duration": "0s",
@@ -115,7 +120,9 @@ def _command(
         "latency_bound": f"{system.bound}s",
         "percentile": system.percentile,
     }
-    offline = {"min_duration": "3s", **({} if system.law == "fixed" else {"min_queries": _RANDOM_OFFLINE_SAMPLES})}
+    offline = {"min_duration": "3s"}
+    if system.law != "fixed":
+        offline["min_queries"] = _RANDOM_OFFLINE_SAMPLES
     config = {
         "dataset": {"kind": "synthetic", "count": 64},
         "scenarios": {"Server": server, "Offline": offline},

@@ -1,4 +1,4 @@
-"""A model plugin that takes a simulated system's service times. Loadstone's engine is its queue."""
+"""Defines a model plugin that takes a simulated system's service times. Loadstone's engine is its queue."""
 
 import sys
 import time

@@ -16,7 +16,7 @@ from truth_systems import Queue, System, queues
 
 @contextmanager
 def served(system: System, seed: int = 0) -> Iterator[list[str]]:
-    """The URL of each node. They run in a process of their own."""
+    """Start the nodes in a process of their own, and give their URLs."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(system, seed, theirs), daemon=True)

@@ -1,4 +1,4 @@
-"""Simulated systems whose capacity, latency and bottleneck are known by construction."""
+"""Simulates systems whose capacity, latency and bottleneck are known by construction."""
 
 import heapq
 import math
@@ -41,13 +41,13 @@ class System:
 
     @property
     def plain(self) -> bool:
-        """Whether it is nothing but a queue, servers and a link."""
+        """Say whether it is nothing but a queue, servers and a link."""
         traits = (self.limiter, self.cache, self.stalls, self.cold_requests, self.faster_nodes)
         return self.batch == 1 and not any(traits)
 
     @property
     def capacity(self) -> float:
-        """Answers a second, once warm."""
+        """Give the answers a second that it can sustain once warm."""
         if not self.servers:
             return math.inf
         rate = self.servers * self.batch / self.service * (1 + len(self.faster_nodes))
@@ -96,7 +96,7 @@ class Served:
 
 
 class Queue:
-    """One node, first come first served. It has no clock: each arrival is told its times at once."""
+    """Simulates one node, first come first served. It has no clock: each arrival is told its times at once."""
 
     def __init__(self, system: System, seed: int, speed: float = 1) -> None:
         self._system, self._speed, self._random = system, speed, random.Random(seed)
@@ -123,7 +123,7 @@ class Queue:
         return seconds
 
     def finish(self, start: float, seconds: float) -> float:
-        """When work that starts then ends, given the stalls."""
+        """Say when work that starts at `start` ends, given the stalls."""
         if not self._system.stalls:
             return start + seconds
         period, length = self._system.stalls
@@ -132,7 +132,7 @@ class Queue:
         return (cycles + more_cycles) * period + length + worked
 
     def serve(self, arrival: float, key: object = None) -> Served | None:
-        """None if the limiter refuses it."""
+        """Give an arrival its times, or None if the limiter refuses it."""
         system = self._system
         if system.limiter:
             rate, size = system.limiter
@@ -155,7 +155,7 @@ def queues(system: System, seed: int) -> list[Queue]:
 
 
 def simulate(system: System, arrivals: np.ndarray, seed: int) -> np.ndarray:
-    """Each arrival's latency, or infinity if it was refused."""
+    """Give each arrival's latency, or infinity if it was refused."""
     if system.plain and system.servers == 1:
         return _one_server(system, arrivals, seed) + system.link
     nodes = queues(system, seed)
@@ -164,7 +164,7 @@ def simulate(system: System, arrivals: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _one_server(system: System, arrivals: np.ndarray, seed: int) -> np.ndarray:
-    """Lindley's recursion, which is a hundred times as fast."""
+    """Simulate one server by Lindley's recursion, which is a hundred times as fast."""
     generator, count = np.random.default_rng(seed), len(arrivals)
     services = np.full(count, system.service, float)
     if system.law == "exponential":
@@ -177,7 +177,7 @@ def _one_server(system: System, arrivals: np.ndarray, seed: int) -> np.ndarray:
 
 @cache
 def true_peak(system: System) -> float:
-    """The highest Poisson rate at which the percentile stays within the bound for good."""
+    """Find the highest Poisson rate at which the percentile stays within the bound for good."""
     if not system.servers:
         return math.inf
     if system.limiter:
@@ -190,7 +190,7 @@ def true_peak(system: System) -> float:
 
 
 def true_bottleneck(system: System, qps: float, requests: int) -> str:
-    """Where most of the mean latency goes, in a trial of this length."""
+    """Say where most of the mean latency goes, in a trial of this length."""
     nodes, arrivals = queues(system, 1), np.cumsum(np.random.default_rng(1).standard_exponential(requests))
     arrivals *= requests / qps / arrivals[-1]
     parts = {"queue": 0.0, "model": 0.0, "network": 0.0}
@@ -217,7 +217,7 @@ def _bisect(system: System, misses: Callable[[float], float], steps: int) -> flo
 
 
 def _erlang_misses(system: System, qps: float) -> float:
-    """The share of an M/M/c queue's latencies that is over the bound."""
+    """Give the share of an M/M/c queue's latencies that is over the bound."""
     servers, offered, time = system.servers, qps * system.service, (system.bound - system.link) / system.service
     blocked = 1.0
     for number in range(1, servers + 1):

@@ -1,4 +1,4 @@
-"""`tune` on a recommender, from DeepRecSys's static batch of 25."""
+"""Measures what `tune` gains on a recommender over DeepRecSys's static batch of 25."""
 
 import tempfile
 

@@ -39,14 +39,18 @@ def test_a_reader_that_goes_away_costs_no_result():
 
 
 def test_a_failed_verdict_exits_1_and_prints_its_fix():
-    done = cli("run", write_config(synthetic()), "--set", "scenarios.offline.expected_qps=1")
+    # LoadGen plans so few samples that no machine takes the whole duration over them.
+    done = cli("run", write_config(synthetic()), "--set", "scenarios.offline.expected_qps=0.01", "--duration=300s")
     assert done.returncode == 1
     assert "INVALID" in done.stdout and "Fix: Set scenarios.Offline.expected_qps" in done.stdout
 
 
 def test_a_terminal_gets_live_progress():
     ours, theirs = pty.openpty()
-    command = [LOADSTONE, "run", write_config(synthetic()), "--duration", "1500ms"]
+    # The model's sleep makes the run last 1.5 s, or longer on a slow machine.
+    offline = {"min_duration": "0s", "min_queries": 150}
+    config = synthetic("10ms", engine={"instances": 1, "max_batch": 1}, scenarios={"Offline": offline})
+    command = [LOADSTONE, "run", write_config(config)]
     screen = b""
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(theirs)
@@ -95,7 +99,7 @@ def test_cuda_with_no_gpu():
 
 def test_init_writes_a_config_that_runs_and_keeps_an_edited_one():
     assert cli("init", "synthetic").returncode == 0
-    assert cli("run", "synthetic.yaml", "--scenario", "Offline", "--duration", "100ms").returncode == 0
+    assert cli("run", "synthetic.yaml", "--scenario", "Offline", "--duration", "0s").returncode == 0
     Path("synthetic.yaml").write_text("edited")
     assert (cli("init", "synthetic").returncode, Path("synthetic.yaml").read_text()) == (2, "edited")
     assert "Did you mean 'bert-squad'?" in cli("init", "bert-sqad").stderr

@@ -10,10 +10,8 @@ from scipy import stats
 
 import loadstone
 from loadstone.analysis.accuracy_changes import Accuracy, judge_accuracy
-from loadstone.trial.spec import SWEEP
+from loadstone.rules.scenarios import SWEEP
 from support.runs import FORMAT_1, read_json
-
-RELEASED = FORMAT_1
 
 
 def saved(name, mode, results, **summary):
@@ -21,11 +19,11 @@ def saved(name, mode, results, **summary):
     folder, paths = Path(name), []
     folder.mkdir()
     for number, changes in enumerate(results):
-        shutil.copytree(RELEASED / "SingleStream" / mode, folder / str(number))
+        shutil.copytree(FORMAT_1 / "SingleStream" / mode, folder / str(number))
         paths.append(f"{number}/result.json")
         (folder / paths[-1]).write_text(json.dumps(read_json(folder / paths[-1]) | changes))
     (folder / "summary.json").write_text(
-        json.dumps(read_json(RELEASED / "summary.json") | summary | {"results": paths})
+        json.dumps(read_json(FORMAT_1 / "summary.json") | summary | {"results": paths})
     )
     return name
 
@@ -124,7 +122,7 @@ def test_a_peaks_noise_is_its_stated_interval(stated, verdict):
 def swept(name, capacity, code="overloaded"):
     """One point at 100 queries a second, on a system that answers fewer."""
     due, done = np.arange(400) / 100, np.arange(1, 401) / capacity
-    point = {"scenario": SWEEP, "valid": False, "reasons": [{"code": code, "message": "m", "fix": "f"}]}
+    point = {"scenario": SWEEP.name, "valid": False, "reasons": [{"code": code, "message": "m", "fix": "f"}]}
     point |= {"settings": {"qps": 100, "arrivals": "uniform"}, "throughput": capacity}
     saved(name, "performance", [point | {"latency_ms": {"p99": 1000 * np.percentile(done - due, 99)}}], command="sweep")
     with np.load(file := Path(name, "0/queries.npz")) as released:

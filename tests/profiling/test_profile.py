@@ -8,6 +8,7 @@ from loadstone import InputError
 from support.runs import cli, needs_gpu, plugin, read_json, synthetic, write_config
 
 SLOWED = {"dataset": {"kind": "synthetic", "inputs": {"x": {"shape": [64]}}}, "model": plugin("SlowedLayer")}
+FLAT_TO_4 = synthetic(model={"kind": "synthetic", "latency_table": {1: "40ms", 4: "40ms"}})
 
 
 @pytest.fixture(scope="module")
@@ -69,21 +70,35 @@ def test_a_profile_has_its_levels_steps_layers_and_flops(models, name, runtime):
     assert_nested(summary.folder / "trace.json")
 
 
-def test_a_layer_slowed_on_purpose_comes_out_on_top():
+def test_layers_are_listed_slowest_first_with_their_types_and_shapes():
     done = cli("profile", write_config(SLOWED), "--level=full", "--batches=3", "--out=out")
-    top = read_json("out/summary.json")["layers"][0]
-    assert (top["name"], top["type"], top["shapes"]) == ("1", "Dawdle", [[1, 64]]) and top["ms"] >= 50
+    layers = read_json("out/summary.json")["layers"]
+    (slowed,) = (layer for layer in layers if layer["name"] == "1")
+    assert (slowed["type"], slowed["shapes"]) == ("Dawdle", [[1, 64]]) and slowed["ms"] >= 50
+    assert layers == sorted(layers, key=lambda layer: -layer["ms"])
     assert "the model is on the CPU" in done.stdout and "Dawdle" in Path("out/report.html").read_text()
 
 
-def test_standalone_finds_where_throughput_stops_growing():
-    config = synthetic() | {"model": {"kind": "synthetic", "latency_table": {1: "40ms", 4: "40ms"}}}
-    summary = loadstone.profile(config, batch_sizes="[1,4,16]", batches=2, epochs=2)
-    assert summary.best_batch_size == 4
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_layer_slowed_on_purpose_comes_out_on_top():
+    assert loadstone.profile(SLOWED, batches=3).layers[0]["name"] == "1"
+
+
+def test_standalone_times_each_batch_size():
+    summary = loadstone.profile(FLAT_TO_4, batch_sizes="[1,4,16]", batches=2, epochs=2)
+    assert [(row["batch_size"], row["iterations"]) for row in summary.standalone] == [(1, 4), (4, 4), (16, 4)]
     last = summary.standalone[-1]
     assert last["compute_ms"] >= 640 and last["total_ms_per_iteration"] == pytest.approx(
         (last["loading_ms"] + last["compute_ms"]) / 4
     )
+    assert last["items_per_s"] == pytest.approx(64 / (last["compute_ms"] / 1000))
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_standalone_finds_where_throughput_stops_growing():
+    assert loadstone.profile(FLAT_TO_4, batch_sizes="[1,4,16]", batches=2, epochs=2).best_batch_size == 4
 
 
 def test_a_traced_run_is_one_tree_and_is_marked():

@@ -11,14 +11,16 @@ from scipy import stats
 
 import loadstone
 from loadstone import InputError
+from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import interval, noise_between
 from loadstone.reports import charts
 from loadstone.sdk.units import figure
-from support.runs import cli, read_json, saved_records, synthetic
+from loadstone.store.saved import read_records, read_saved
+from support.runs import FORMAT_1, cli, read_json, saved_records, synthetic
 
 MARKUP = "<script>document.title='x'</script>"
 SCENARIOS = {
-    "Offline": {"min_duration": "200ms"},
+    "Offline": {"min_duration": "0s", "min_queries": 100},
     "Server": {"min_duration": "200ms", "qps": 300, "percentile": 90, "latency_bound": "5s"},
 }
 
@@ -26,16 +28,19 @@ SCENARIOS = {
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     out = tmp_path_factory.mktemp("saved") / "run"
-    assert loadstone.run(synthetic(scenarios=SCENARIOS), repeats=3, out=out).valid
+    results = loadstone.run(synthetic(scenarios=SCENARIOS), repeats=3, out=out).results
+    # Whether Server keeps up depends on the machine.
+    assert len(results) == 6 and all(result.valid or is_past_knee(result) for result in results)
     return out
 
 
 def edited(saved, name, throughputs, **changes):
-    """A copy with these Offline scores, and the same Server latency throughout."""
+    """A valid copy with these Offline scores, and the same Server latency throughout."""
     shutil.copytree(saved, name)
+    Path(name, "summary.json").write_text(json.dumps(read_json(saved / "summary.json") | {"valid": True}))
     scores = iter(throughputs)
     for file in (Path(name, path) for path in read_json(saved / "summary.json")["results"]):
-        result = read_json(file)
+        result = read_json(file) | {"valid": True, "reasons": []}
         result["latency_ms"]["p90"] = 2
         if result["scenario"] == "Offline":
             result["score"]["value"] = next(scores)
@@ -152,10 +157,29 @@ def test_a_figure_keeps_its_whole_zeros(number, text):
     assert figure(number) == text
 
 
+@pytest.mark.parametrize(
+    ("bounds", "drawn"),
+    [
+        ({}, {}),
+        ({"latency_bound_ms": 50}, {"bound": 50, "p90 must be below": 50}),
+        (
+            {"latency_bound_ms": 50, "wait_bound_ms": 5},
+            {"latency bound": 50, "wait bound": 5, "p90 latency must be below": 50, "p90 wait must be below": 5},
+        ),
+    ],
+)
+def test_a_plot_shows_each_bound_of_its_result(bounds, drawn):
+    result, folder = read_saved(FORMAT_1).each()[1]
+    result.settings.update(bounds)
+    distribution, *_ = charts.of_result(result, read_records(folder))
+    _, *marks = distribution.axes[0].lines
+    assert {mark.get_label(): mark.get_ydata()[0] for mark in marks} == drawn
+
+
 def test_a_title_is_drawn_in_a_font_that_has_it_or_gets_a_warning():
     # Matplotlib's STIX fonts have this script capital, and its usual font does not. No font has a noncharacter.
     summary = loadstone.sweep(synthetic(), qps=[200], requests=10, title="\U0001d49c \ufdd0")
     assert "No installed font has &#39;\ufdd0&#39;" in (summary.folder / "report.html").read_text("utf-8")
-    (plot,) = charts.of_sweep(summary.results, "\U0001d49c", together=True)
+    plot = charts.of_sweep_together(summary.results, "\U0001d49c")
     with warnings.catch_warnings(action="error"):
         plot.savefig("title.png")

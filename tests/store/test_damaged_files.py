@@ -16,7 +16,6 @@ from loadstone_datasets.imagenet.store import PixelStore
 from loadstone_datasets.recommendation.criteo_rows import read_rows
 from support.runs import FORMAT_1, saved_records
 
-OLD = FORMAT_1
 RECORDS = Path("out/SingleStream/performance/queries.npz")
 DAMAGE = {
     "cut": lambda file: file.write_bytes(file.read_bytes()[: file.stat().st_size // 2]),
@@ -28,7 +27,7 @@ DAMAGE = {
 
 @pytest.fixture
 def saved():
-    shutil.copytree(OLD, "out")
+    shutil.copytree(FORMAT_1, "out")
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def cache(monkeypatch):
 
 
 def assert_named(file, cause=""):
-    for command in (lambda: loadstone.report("out", csv=True), lambda: loadstone.compare(OLD, "out")):
+    for command in (lambda: loadstone.report("out", csv=True), lambda: loadstone.compare(FORMAT_1, "out")):
         with pytest.raises(InputError, match=f"{file} cannot be read.*{cause}"):
             command()
 
@@ -60,8 +59,8 @@ def test_a_damaged_file_at_the_top_is_named(saved, name, content):
 def test_a_folder_with_a_damaged_summary_is_replaced_only_when_asked(saved):
     Path("out/summary.json").write_text("{")
     with pytest.raises(InputError, match=r"summary\.json is damaged"):
-        loadstone.compare(OLD, OLD, out="out")
-    loadstone.compare(OLD, OLD, out="out", overwrite=True)
+        loadstone.compare(FORMAT_1, FORMAT_1, out="out")
+    loadstone.compare(FORMAT_1, FORMAT_1, out="out", overwrite=True)
     assert not RECORDS.exists()
 
 

@@ -16,7 +16,8 @@ import pytest
 import loadstone
 from loadstone import InputError, RunError
 from loadstone.analysis.verdict import judge
-from loadstone.store.folder import ResultFolder, check_destination
+from loadstone.store.destination import check_destination
+from loadstone.store.folder import ResultFolder
 from loadstone.store.layout import own_files
 from loadstone.store.saved import read_records, read_saved
 from support.runs import (
@@ -103,8 +104,7 @@ def each_step(folder):
 
 def new_result():
     """An overwrite that has only to finish."""
-    check_destination(OUT, overwrite=True)
-    results = ResultFolder("sweep", OUT, "new")
+    results = ResultFolder("sweep", OUT, "new", overwrite=True)
     results.write_context({"new": True}, {"new": True})
     timed = read_saved(OLD).summary.results[1].model_copy(update={"warnings": ["new"]})
     records = {name: column[:9] for name, column in read_records(OLD / "SingleStream/performance").items()}
@@ -390,8 +390,7 @@ def stop_at_random(command, number, start, seed, seconds):
         for folder in saved.folders:
             read_records(folder)
     # The claim is gone, and nothing is in the way.
-    check_destination(OUT, overwrite=True)
-    ResultFolder("run", OUT, "next").finish(True, None, {})
+    ResultFolder("run", OUT, "next", overwrite=True).finish(True, None, {})
     assert not list(OUT.glob("*/*/queries.npz")) and not list(OUT.glob(".partial-*/*/summary.json"))
     return took
 

@@ -49,12 +49,17 @@ def accuracies(result: Result) -> list[Accuracy]:
 
 
 def judge_accuracy(before: Accuracy, after: Accuracy, limit: float | None) -> AccuracyChange:
-    """The gate applies to the measured change: the same answers pass it, however few they are."""
-    difference, noise = after.score - before.score, _noise(before, after)
-    percent, noise_percent = (100 * part / abs(before.score) if before.score else None for part in (difference, noise))
+    """Judge the change in a score. The limit applies to the measured change, so equal scores always pass."""
+    difference = after.score - before.score
+    noise = _noise(before, after)
+    percent = noise_percent = None
+    if before.score:
+        percent = 100 * difference / abs(before.score)
+        noise_percent = 100 * noise / abs(before.score)
     if not difference:
         return AccuracyChange("same", False, 0.0, noise_percent or 0.0, None)
-    better, real = _direction(before, after), abs(difference) > noise
+    better = _direction(before, after)
+    real = abs(difference) > noise
     gained = better == ("higher" if difference > 0 else "lower")
     moved = math.inf if percent is None else abs(percent)
     fails = limit is not None and not gained and moved > limit and not math.isclose(moved, limit)
@@ -78,7 +83,7 @@ def _direction(before: Accuracy, after: Accuracy) -> Direction | None:
 
 
 def _noise(before: Accuracy, after: Accuracy) -> float:
-    """The reach of a 95% interval for the difference, in the metric's own unit."""
+    """Give the reach of a 95% interval for the difference, in the metric's own unit."""
     counts = max(1, before.answers), max(1, after.answers)
     weight = 1 / counts[0] + 1 / counts[1]
     pooled = (before.score * counts[0] + after.score * counts[1]) / sum(counts)

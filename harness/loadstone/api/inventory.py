@@ -1,6 +1,6 @@
-"""Presets, plugins and options, read from the same schemas that check a config."""
+"""Lists the presets, plugins and options, from the same schemas that check a config."""
 
-from typing import Any, get_args
+from typing import TypedDict, get_args
 
 from pydantic.fields import FieldInfo
 
@@ -11,32 +11,51 @@ from loadstone.sdk.options import Options
 from loadstone.toolkit.registry import DATASETS, MODELS, PROTOCOLS, Family
 
 
-def build_catalog() -> dict[str, Any]:
-    return {
-        "presets": {name: preset_summary(name) for name in preset_names()},
-        "models": _plugins(MODELS),
-        "datasets": _plugins(DATASETS),
-        "protocols": {name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
-        "config": _options(Config),
-    }
+class OptionEntry(TypedDict):
+    default: str
+    help: str
 
 
-def _plugins(family: Family) -> dict[str, Any]:
+class PluginEntry(TypedDict):
+    summary: str
+    options: dict[str, OptionEntry]
+
+
+class Catalog(TypedDict):
+    # Presets and protocols have only a summary.
+    presets: dict[str, str]
+    models: dict[str, PluginEntry]
+    datasets: dict[str, PluginEntry]
+    protocols: dict[str, str]
+    config: dict[str, OptionEntry]
+
+
+def build_catalog() -> Catalog:
+    return Catalog(
+        presets={name: preset_summary(name) for name in preset_names()},
+        models=_plugins(MODELS),
+        datasets=_plugins(DATASETS),
+        protocols={name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
+        config=_options(Config),
+    )
+
+
+def _plugins(family: Family) -> dict[str, PluginEntry]:
     plugins = {}
     for name in family.names():
         try:
             plugin = family.find(name)
-            plugins[name] = {
-                "summary": (plugin.__doc__ or "").strip().split("\n")[0],
-                "options": _options(getattr(plugin, "Options", Options)),
-            }
+            plugins[name] = PluginEntry(
+                summary=(plugin.__doc__ or "").strip().split("\n")[0],
+                options=_options(getattr(plugin, "Options", Options)),
+            )
         except InputError as error:
-            plugins[name] = {"summary": str(error), "options": {}}
+            plugins[name] = PluginEntry(summary=str(error), options={})
     return plugins
 
 
-def _options(schema: type[Options], prefix: str = "") -> dict[str, dict[str, str]]:
-    options: dict[str, dict[str, str]] = {}
+def _options(schema: type[Options], prefix: str = "") -> dict[str, OptionEntry]:
+    options: dict[str, OptionEntry] = {}
     for name, field in schema.model_fields.items():
         kinds = (field.annotation, *get_args(field.annotation))
         section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)), None)
@@ -44,7 +63,7 @@ def _options(schema: type[Options], prefix: str = "") -> dict[str, dict[str, str
             options |= _options(section, f"{prefix}{name}.")
         else:
             help_text = " ".join((field.description or "").split())
-            options[prefix + name] = {"default": _default(schema, name, field), "help": help_text}
+            options[prefix + name] = OptionEntry(default=_default(schema, name, field), help=help_text)
     return options
 
 
@@ -54,4 +73,6 @@ def _default(schema: type[Options], name: str, field: FieldInfo) -> str:
     value = schema.model_construct().model_dump(mode="json", include={name}, warnings=False)[name]
     if value is None:
         return "auto" if "`auto`" in (field.description or "") else ""
-    return f"{value:g}" if isinstance(value, float) else "" if value in ({}, []) else str(value)
+    if value in ({}, []):
+        return ""
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,1 +1,1 @@
-"""The command line: the only layer that prints or exits."""
+"""Runs Loadstone from the command line. No other layer prints or exits."""

@@ -1,4 +1,4 @@
-"""The program: its other commands, and its signals."""
+"""Starts the program, handles its signals, and defines the commands that measure nothing."""
 
 import io
 import signal
@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from loadstone.api import commands as api
-from loadstone.cli.conventions import Json, Out, Overwrite, Settings, conclude, exit_codes, flag, overrides
+from loadstone.cli.conventions import Json, Out, Overwrite, Settings, exit_codes, flag, overrides, run_and_exit
 from loadstone.cli.display import discard_output, show_log
 from loadstone.cli.listing import show_catalog
 from loadstone.cli.measuring import commands
@@ -33,7 +33,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _top(
+def _global_options(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -68,7 +68,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Check a submission tree, more strictly than MLCommons does."""
-    conclude(lambda: api.check(tree, round=round_, checker=checker), json=json)
+    run_and_exit(lambda: api.check(tree, round=round_, checker=checker), json=json)
 
 
 @app.command()
@@ -78,7 +78,8 @@ def report(
 ) -> None:
     """Rebuild a result folder's report.html."""
     with exit_codes():
-        print(f"Wrote {api.report(folder, csv=csv)}" + ", and a queries.csv beside each result" * csv)
+        page = api.report(folder, csv=csv)
+        print(f"Wrote {page}, and a queries.csv beside each result" if csv else f"Wrote {page}")
 
 
 @app.command()
@@ -90,7 +91,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Show what differs between saved runs, and which differences are real."""
-    conclude(lambda: api.compare(*folders, max_regression=max_regression, out=out, overwrite=overwrite), json=json)
+    run_and_exit(lambda: api.compare(*folders, max_regression=max_regression, out=out, overwrite=overwrite), json=json)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What the commands share: common flags, and exit codes."""
+"""Gives the commands their common flags and their exit codes."""
 
 import inspect
 import re
@@ -32,11 +32,11 @@ Scenarios = Annotated[
 
 
 def flag(metavar: str, text: str, *names: str) -> Any:
-    """Its value is left as text, for the config's schema to check."""
+    """Declare a flag whose value is left as text, for the config's schema to check."""
     return typer.Option(*names, metavar=metavar, help=text)
 
 
-def _common(
+def _common_flags(
     config: Annotated[
         str | None, typer.Argument(help="A YAML file, a preset or a model file. Optional with --node.")
     ] = None,
@@ -48,11 +48,11 @@ def _common(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Only its signature is used."""
+    """Declare the flags of every command that measures. Only the signature is used."""
 
 
 def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Makes a command from an API function and a signature that declares the command's own flags."""
+    """Make a command from an API function and a signature that declares the command's own flags."""
 
     def decorate(flags: Callable[..., None]) -> Callable[..., None]:
         def command(settings: list[str] | None, json: bool, **given: Any) -> None:
@@ -61,9 +61,10 @@ def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]
                 # The error for a missing file would quote the URL, with any password or query.
                 if re.search(r"://|[?].*=", chosen.get("config", "")) and not Path(chosen["config"]).exists():
                     raise InputError("the argument is a URL, where a config or a preset belongs. Put --node before it.")
-            conclude(lambda: function(overrides=overrides(settings), **chosen), json=json)
+            run_and_exit(lambda: function(overrides=overrides(settings), **chosen), json=json)
 
-        config, *common = inspect.signature(_common).parameters.values()
+        # Typer reads a command's flags from its signature.
+        config, *common = inspect.signature(_common_flags).parameters.values()
         parameters = [config, *inspect.signature(flags).parameters.values(), *common]
         command.__dict__["__signature__"] = inspect.Signature(parameters)
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -73,15 +74,16 @@ def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]
     return decorate
 
 
-def conclude(call: Callable[[], Summary], *, json: bool) -> NoReturn:
+def run_and_exit(call: Callable[[], Summary], *, json: bool) -> NoReturn:
+    """Run a command with its progress shown, and exit with the code for its verdict."""
     WATCHER.set(Display(json=json))
     with exit_codes():
         summary = call()
     raise typer.Exit(0 if summary.valid else VERDICT_FAILED)
 
 
-def overrides(settings: list[str] | None) -> dict[str, Any]:
-    values = {}
+def overrides(settings: list[str] | None) -> dict[str, object]:
+    values: dict[str, object] = {}
     for setting in settings or ():
         key, equals, value = setting.partition("=")
         key = key.strip()

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
+"""Shows progress on stderr, as a live line on a terminal and as plain lines elsewhere."""
 
 import json
 import logging
@@ -11,10 +11,10 @@ from typing import TextIO
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Table as Grid
 
 from loadstone.cli.closing import show_summary
-from loadstone.reports.table import headline, title_of
+from loadstone.reports.table import headline, title_of, verdict_of
 from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.progress import Progress
 from loadstone.trial.records import Counters
@@ -48,14 +48,18 @@ class Display(Progress):
         now = time.monotonic()
         if now - self._shown < (_LIVE_SECONDS if self._live else _PLAIN_SECONDS):
             return
-        self._shown, elapsed = now, now - self._began
-        clock = f"{elapsed:.0f} s" + (f" of about {rough_duration(self._seconds)}" if self._seconds else "")
+        self._shown = now
+        elapsed = now - self._began
+        clock = f"{elapsed:.0f} s"
+        if self._seconds:
+            clock += f" of about {rough_duration(self._seconds)}"
         tally = f"{counters.issued:,} issued, {counters.ended:,} done, {counters.issued - counters.ended:,} outstanding"
-        tally += f", {counters.failed:,} failed" if counters.failed else ""
+        if counters.failed:
+            tally += f", {counters.failed:,} failed"
         if self._live is None:
             self.note(f"{self._title}: {clock}; {tally}")
             return
-        heading = Table.grid(padding=(0, 1))
+        heading = Grid.grid(padding=(0, 1))
         heading.add_row(self._title, ProgressBar(self._seconds, elapsed, width=24), clock)
         self._live.update(Group(heading, tally), refresh=True)
 
@@ -65,12 +69,12 @@ class Display(Progress):
             self._live = None
 
     def result(self, result: Result, line: str | None = None) -> None:
-        self.note(line or f"{title_of(result)}: {'valid' if result.valid else 'INVALID'}. {headline(result)}".strip())
+        self.note(line or f"{title_of(result)}: {verdict_of(result)}. {headline(result)}".strip())
         self._emit(result.model_dump_json())
 
     def summary(self, summary: Summary) -> None:
         show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
-        # These commands' answer is more than their results.
+        # For `run` and `sweep`, the results that were already printed are the whole answer.
         if summary.command == "check":
             self._emit(summary.model_dump_json())
         elif summary.command not in ("run", "sweep"):
@@ -85,21 +89,22 @@ class Display(Progress):
 
 
 def discard_output(*streams: TextIO) -> None:
-    """For streams that nobody reads any more. The results still have to be saved."""
+    """Silence streams that nobody reads any more, so that the command can go on and save its results."""
     with Path(os.devnull).open("w") as nowhere:
         for stream in streams:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-class _Labelled(logging.Formatter):
+class _WarningLabeller(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        message = record.getMessage()
+        return f"warning: {message}" if record.levelno >= logging.WARNING else message
 
 
 def show_log() -> None:
-    """For a node, whose progress is a log."""
+    """Send the log to stderr, for a node, which shows its progress that way."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Labelled())
+    handler.setFormatter(_WarningLabeller())
     logger = logging.getLogger("loadstone")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

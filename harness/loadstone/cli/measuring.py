@@ -1,4 +1,4 @@
-"""The flags of the commands that measure. Each goes to the API function's argument of the same name."""
+"""Declares the flags of the commands that measure. Each goes to the API function's argument of the same name."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from loadstone.cli.conventions import Scenarios, flag, measuring
 
 commands = typer.Typer()
 
-_Bound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
+_LatencyBound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
 _Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it.")]
 _Qps = Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")]
 _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, such as 30s.")]
@@ -33,7 +33,7 @@ def run(
 @commands.command()
 @measuring(api.search)
 def search(
-    latency_bound: _Bound = None,
+    latency_bound: _LatencyBound = None,
     percentile: _Percentile = None,
     qps: Annotated[str | None, flag("RATE", "The rate to start from. The default is calibrated.")] = None,
     max_qps: Annotated[str | None, flag("RATE", "Never ask for more than this.")] = None,
@@ -78,7 +78,7 @@ def scale(
 def tune(
     scenario: Annotated[str | None, flag("NAME", "Server or Offline.")] = None,
     budget: Annotated[str | None, flag("TIME", "How long to spend.")] = None,
-    latency_bound: _Bound = None,
+    latency_bound: _LatencyBound = None,
     percentile: _Percentile = None,
 ) -> None:
     """Find the engine settings that give the highest rate."""

@@ -1,1 +1,1 @@
-"""Where the time goes inside a trial: spans, the frameworks' tracers, and what they add up to."""
+"""Traces a trial, and adds up where its time went."""

@@ -9,13 +9,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import perf_counter_ns
 
-from loadstone.profiling.analysis import analyse
 from loadstone.profiling.nesting import nest
+from loadstone.profiling.totals import add_up
 from loadstone.sdk import tracing
 from loadstone.sdk.tracing import LEVELS, Level, Span
 from loadstone.toolkit.files import write_json, write_whole
 
 TRACE, PROFILE = "trace.json", "profile.json"
+_log = logging.getLogger("loadstone")
 
 
 @contextmanager
@@ -35,28 +36,28 @@ def capture(level: Level, metrics: Sequence[str], title: str, folder: Path) -> I
         ended = perf_counter_ns()
         tracing.depth = 0
     if len(spans) >= tracing.MOST_SPANS:
-        logging.getLogger("loadstone").warning("The trace is full, and leaves out the end of the run. Shorten it.")
+        _log.warning("The trace is full, and leaves out the end of the run. Shorten it.")
     counters = [span for span in spans if span.kind == "counter"]
     tree = nest(Span(title, "run", began, ended, 0), [span for span in spans if began <= span.start <= ended])
-    write_json(folder / PROFILE, analyse(tree, counters))
-    write_whole(folder / TRACE, json.dumps({"traceEvents": list(_events([span for span, _ in tree], began))}).encode())
+    write_json(folder / PROFILE, add_up(tree, counters))
+    events = list(_trace_events([span for span, _ in tree], began))
+    write_whole(folder / TRACE, json.dumps({"traceEvents": events}).encode())
 
 
 def _start_tracers(stack: ExitStack, spans: list[Span], metrics: Sequence[str]) -> None:
-    for tracer in tracing.tracers:
-        stack.enter_context(tracer(spans))
-    if not tracing.tracers and "torch" in sys.modules:
+    if tracing.tracers:
+        for tracer in tracing.tracers:
+            stack.enter_context(tracer(spans))
+    elif "torch" in sys.modules:
         from loadstone.profiling.torch_tracer import trace_torch
 
         stack.enter_context(trace_torch(spans, metrics))
-    elif not tracing.tracers:
-        logging.getLogger("loadstone").warning(
-            "The model is on neither PyTorch nor ONNX Runtime, so it shows no layers."
-        )
+    else:
+        _log.warning("The model is on neither PyTorch nor ONNX Runtime, so it shows no layers.")
 
 
-def _events(spans: list[Span], origin: int) -> Iterator[dict[str, object]]:
-    """In Chrome's trace format, which Perfetto opens."""
+def _trace_events(spans: list[Span], origin: int) -> Iterator[dict[str, object]]:
+    """Put the spans in Chrome's trace format, which Perfetto opens."""
     tracks = {track: number for number, track in enumerate(dict.fromkeys(span.track for span in spans), 1)}
     for track, number in tracks.items():
         name = track if isinstance(track, str) else f"instance {number}"

@@ -10,8 +10,9 @@ _RANKS = {"run": 0, "step": 1, "layer": 2, "operator": 3, "call": 4, "kernel": 5
 
 
 def nest(root: Span, spans: list[Span]) -> Tree:
-    """The root takes the first instance's track. A span that pokes out of its parent, as clocks differ, is trimmed."""
+    """Find each span's parent, and trim any span that reaches outside it because their clocks differ."""
     threads = list(dict.fromkeys(span.track for span in spans if span.kind == "step"))
+    # The root shares the first instance's track.
     root.track = threads[0] if threads else 0
     tree: Tree = [(root, None)]
     stacks: dict[int | str, list[Span]] = {}
@@ -29,5 +30,7 @@ def nest(root: Span, spans: list[Span]) -> Tree:
 
 
 def _holds(outer: Span, inner: Span) -> bool:
-    may = _RANKS[outer.kind] < _RANKS[inner.kind] or (outer.kind == inner.kind and inner.kind in ("step", "layer"))
-    return may and (inner.start + inner.end) // 2 < outer.end
+    outranks = _RANKS[outer.kind] < _RANKS[inner.kind]
+    nests_in_own_kind = outer.kind == inner.kind and inner.kind in ("step", "layer")
+    middle = (inner.start + inner.end) // 2
+    return (outranks or nests_in_own_kind) and middle < outer.end

@@ -1,4 +1,4 @@
-"""Layers from module hooks; operators, CUDA calls, kernels and counters from PyTorch's profiler and its CUPTI."""
+"""Traces PyTorch: layers by module hooks, and operators, CUDA calls, kernels and counters by its profiler."""
 
 import json
 import logging
@@ -26,22 +26,24 @@ _log = logging.getLogger("loadstone")
 @contextmanager
 def trace_torch(spans: list[Span], metrics: Sequence[str]) -> Iterator[None]:
     on_gpu = torch.cuda.is_initialized()
-    kernels, counters = (on_gpu and tracing.depth >= level for level in (tracing.LIBRARY, tracing.HARDWARE))
-    settings: dict[str, Any] = (
-        {"profiler_metrics": list(metrics), "profiler_measure_per_kernel": True} if counters and metrics else {}
-    )
-    profiler = profile(
-        activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * kernels],
-        record_shapes=True,
-        with_flops=True,
-        experimental_config=_ExperimentalConfig(profile_all_threads=True, **settings),
-    )
+    with_kernels = on_gpu and tracing.depth >= tracing.LIBRARY
+    with_counters = on_gpu and tracing.depth >= tracing.HARDWARE and bool(metrics)
+    activities = [ProfilerActivity.CPU]
+    if with_kernels:
+        activities.append(ProfilerActivity.CUDA)
+    if with_counters:
+        settings = _ExperimentalConfig(
+            profile_all_threads=True, profiler_metrics=list(metrics), profiler_measure_per_kernel=True
+        )
+    else:
+        settings = _ExperimentalConfig(profile_all_threads=True)
+    profiler = profile(activities=activities, record_shapes=True, with_flops=True, experimental_config=settings)
     # With kernels traced, waiting at each layer would only hide how they overlap.
-    with warnings.catch_warnings(action="ignore"), profiler, _layers(synchronise=on_gpu and not kernels):
+    with warnings.catch_warnings(action="ignore"), profiler, _layers(synchronise=on_gpu and not with_kernels):
         yield
     assert profiler.profiler is not None and profiler.profiler.kineto_results is not None
-    spans += _convert(profiler.profiler.kineto_results.events())
-    if settings:
+    spans += _spans_of(profiler.profiler.kineto_results.events())
+    if with_counters:
         spans += _counters(profiler, metrics)
 
 
@@ -73,33 +75,28 @@ def _layers(*, synchronise: bool) -> Iterator[None]:
         yield
 
 
-def _convert(events: Sequence[Any]) -> list[Span]:
-    """Outermost operators only, each with what its inner ones did."""
-    behind = time.time_ns() - time.perf_counter_ns()
+def _spans_of(events: Sequence[Any]) -> list[Span]:
+    """Turn the profiler's events into spans. An inner operator's work is counted in its outermost one."""
+    # The profiler's times are by the wall clock.
+    clock_offset = time.time_ns() - time.perf_counter_ns()
 
     def span(event: Any, kind: str, track: int | str, **details: Any) -> Span:
-        return Span(
-            event.name(),
-            kind,
-            event.start_ns() - behind,
-            event.start_ns() + event.duration_ns() - behind,
-            track,
-            details,
-        )
+        start = event.start_ns() - clock_offset
+        return Span(event.name(), kind, start, start + event.duration_ns(), track, details)
 
     spans: list[Span] = []
+    # Each thread's latest outermost operator, and the one that each correlation id belongs to.
     latest: dict[int, Span] = {}
     owners: dict[int, Span] = {}
     on_host = [event for event in events if event.device_type().name == "CPU" and not event.linked_correlation_id()]
     for event in sorted(on_host, key=lambda event: (event.start_ns(), -event.duration_ns())):
         outer = latest.get(event.start_thread_id())
-        if outer is None or event.start_ns() - behind >= outer.end:
+        if outer is None or event.start_ns() - clock_offset >= outer.end:
             if "::" not in event.name():
                 continue
             shapes = [shape for shape in event.shapes() if shape]
-            outer = latest[event.start_thread_id()] = span(
-                event, "operator", event.device_resource_id(), shapes=shapes, flops=0
-            )
+            outer = span(event, "operator", event.device_resource_id(), shapes=shapes, flops=0)
+            latest[event.start_thread_id()] = outer
             spans.append(outer)
         outer.details["flops"] += _flops(event)
         if "::" in event.name():

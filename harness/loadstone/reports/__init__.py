@@ -1,1 +1,1 @@
-"""Tables, plots and pages. Each is a function of a result folder."""
+"""Makes tables, plots and pages from a result folder, and from nothing else."""

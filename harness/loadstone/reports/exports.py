@@ -1,4 +1,4 @@
-"""CSV files."""
+"""Writes a sweep's points and a result's records as CSV files."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ import numpy as np
 from loadstone.toolkit.files import write_whole
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
-from loadstone.trial.result import Summary
+from loadstone.trial.result import Result, Summary
 
 _CHUNK = 65536
 _TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute")
@@ -19,29 +19,31 @@ _LATENCIES = ("mean", "p50", "p90", "p95", "p99", "p99.9", "max")
 
 
 def write_sweep_csv(summary: Summary) -> None:
-    title, causes = summary.answer.get("title"), [status.cause for status in Status if status]
-    rows = [
-        {
-            **({"title": _as_text(title)} if title else {}),
-            "requested_qps": point.requested_qps,
-            "concurrency": point.settings.get("concurrency"),
-            "sent_qps": point.sent_qps,
-            "answered_qps": point.throughput,
-            "ok": point.counts and point.counts.ok,
-            "failed": point.counts and point.counts.failed,
-            "duration_s": point.duration_s,
-            **{f"{name}_ms": (point.latency_ms or {}).get(name) for name in _LATENCIES},
-            "late_percent": point.late_percent,
-            "limit": point.limit and point.limit.by,
-            **{cause: point.errors.get(cause, 0) for cause in causes},
-            "verdict": "valid" if point.valid else " ".join(reason.code for reason in point.reasons),
-        }
-        for point in summary.results
-    ]
-    writer = csv.DictWriter(text := io.StringIO(), rows[0])
+    rows = [_sweep_row(point) for point in summary.results]
+    if title := summary.answer.get("title"):
+        rows = [{"title": _as_text(title), **row} for row in rows]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0])
     writer.writeheader()
     writer.writerows(rows)
     write_whole(summary.folder / "sweep.csv", text.getvalue().encode(errors="replace"))
+
+
+def _sweep_row(point: Result) -> dict[str, float | str | None]:
+    return {
+        "requested_qps": point.requested_qps,
+        "concurrency": point.settings.get("concurrency"),
+        "sent_qps": point.sent_qps,
+        "answered_qps": point.throughput,
+        "ok": point.counts.ok if point.counts else None,
+        "failed": point.counts.failed if point.counts else None,
+        "duration_s": point.duration_s,
+        **{f"{name}_ms": (point.latency_ms or {}).get(name) for name in _LATENCIES},
+        "late_percent": point.late_percent,
+        "limit": point.limit.by if point.limit else None,
+        **{status.cause: point.errors.get(status.cause, 0) for status in Status if status != Status.OK},
+        "verdict": "valid" if point.valid else " ".join(reason.code for reason in point.reasons),
+    }
 
 
 def write_records_csv(folder: Path, records: Columns) -> None:
@@ -64,5 +66,5 @@ def write_records_csv(folder: Path, records: Columns) -> None:
 
 
 def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a text that starts like a formula, which a spreadsheet would run."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -8,7 +8,7 @@ from matplotlib import font_manager
 
 
 def fonts_for(text: str) -> tuple[list[str], str]:
-    """The font families that draw the text between them, the usual one first, and the characters that none has."""
+    """Find font families that can draw the text, the usual one first, and the characters that none has."""
     # Spaces, line breaks and marks of direction need no glyph.
     lacking = [letter for letter in dict.fromkeys(text) if unicodedata.category(letter) not in ("Zs", "Cc", "Cf")]
     families: list[str] = []
@@ -20,7 +20,8 @@ def fonts_for(text: str) -> tuple[list[str], str]:
         rest = [letter for letter in lacking if not font.get_char_index(ord(letter))]
         if not families or rest != lacking:
             families.append(family)
-        if not (lacking := rest):
+        lacking = rest
+        if not lacking:
             break
     return families, "".join(lacking)
 

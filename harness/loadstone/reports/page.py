@@ -1,82 +1,140 @@
-"""`report.html`: one file with no scripts and no outside references."""
+"""Writes `report.html`, which is one file with no scripts and no outside references."""
 
 import base64
 import json
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from loadstone.reports import tables
+from loadstone.analysis.bounds import saved_bounds
 from loadstone.reports.exports import write_records_csv, write_sweep_csv
-from loadstone.reports.table import title_of
+from loadstone.reports.featured import featured_results, warnings_of
+from loadstone.reports.table import FAILING_WORDS, title_of
+from loadstone.reports.tables import tables_of
+from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.errors import LoadstoneError, RunError
 from loadstone.sdk.units import figure
-from loadstone.store.saved import read_records, read_saved
+from loadstone.store.saved import Saved, read_records, read_saved
 from loadstone.toolkit.files import write_whole
 from loadstone.trial.result import Result, Summary
 
+# Matplotlib and Jinja are slow to load, so the functions that need them import them.
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Results past this many get their figures but no plots, which keeps the page small and quick to make.
 _MOST_PLOTTED = 12
-_LOG = logging.getLogger("loadstone")
+_log = logging.getLogger("loadstone")
+
+
+@dataclass(frozen=True)
+class _Image:
+    title: str
+    base64_svg: str
+
+
+@dataclass(frozen=True)
+class _LatencyPart:
+    name: str
+    ms: float
+    percent: float
+
+
+@dataclass(frozen=True)
+class _Section:
+    """Holds what the page shows of one result."""
+
+    result: Result
+    plots: list[_Image]
+    latency_parts: list[_LatencyPart]
 
 
 def try_report(folder: Path, warn: Callable[[str], None]) -> None:
-    """The results are already safe, so a failure here must not hide them."""
+    """Write the report, or warn that it cannot be written. The results are safe, and an error would hide that."""
     try:
         write_report(folder, warn=warn)
     except LoadstoneError as error:
         warn(f"No report was written: {error}")
 
 
-def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None] = _LOG.warning) -> Path:
-    import jinja2
-
+def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None] = _log.warning) -> Path:
     from loadstone.reports import charts
 
     saved = read_saved(folder)
-    summary, featured = saved.summary, tables.featured(saved.summary)
-    sections: list[dict[str, Any]] = []
-    for result, place in saved.each():
-        plotted = result.mode == "performance" and sum(bool(known["plots"]) for known in sections) < _MOST_PLOTTED
-        wanted = summary.command == "sweep" or (
-            summary.command != "profile" and any(result is other for other in featured)
-        )
-        records = read_records(place) if csv or (wanted and plotted) else None
-        if csv and records:
-            write_records_csv(place, records)
-        if wanted:
-            plots = charts.of_result(result, records) if plotted and records and result.duration_s else []
-            sections.append({"result": result, "plots": list(map(_embedded, plots)), "parts": _parts(result)})
-    pictured = summary.command == "sweep" and bool(summary.results)
+    summary = saved.summary
+    sections = _sections(saved, export_records=csv)
+    has_sweep_files = summary.command == "sweep" and bool(summary.results)
     title = summary.answer.get("title")
-    font_warnings = charts.title_warnings(title) if pictured and title else []
+    font_warnings = charts.title_warnings(title) if has_sweep_files and title else []
     for warning in font_warnings:
         warn(warning)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
-    page = environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
-        saved=saved,
-        summary=summary,
-        featured=featured,
-        warnings=[*tables.warnings_of(featured), *font_warnings],
-        tables=tables.tables_of(summary),
-        plots=list(map(_embedded, _overview(summary))),
-        sections=sections,
-    )
+    page = _render(saved, sections, font_warnings)
     try:
-        if pictured:
+        if has_sweep_files:
             write_sweep_csv(summary)
-            (plot,) = charts.of_sweep(summary.results, title, together=True)
-            write_whole(folder / "sweep.png", charts.render(plot, "png"))
+            write_whole(folder / "sweep.png", charts.render(charts.of_sweep_together(summary.results, title), "png"))
         write_whole(folder / "report.html", page.encode(errors="replace"))
     except OSError as error:
         raise RunError(f"cannot write to {folder}: {error.strerror}. Free some space, or copy it elsewhere.") from error
     return folder / "report.html"
+
+
+def _sections(saved: Saved, *, export_records: bool) -> list[_Section]:
+    """Make the results' sections. Records are exported here too, so that each file is read only once."""
+    from loadstone.reports import charts
+
+    detailed = _detailed_results(saved.summary)
+    sections: list[_Section] = []
+    for result, folder in saved.each():
+        has_section = any(result is other for other in detailed)
+        has_room = sum(1 for section in sections if section.plots) < _MOST_PLOTTED
+        plotted = has_section and has_room and result.mode == "performance"
+        records = read_records(folder) if export_records or plotted else None
+        if export_records and records:
+            write_records_csv(folder, records)
+        if has_section:
+            plots = charts.of_result(result, records) if plotted and records and result.duration_s else []
+            sections.append(_Section(result, list(map(_image, plots)), _latency_parts(result)))
+    return sections
+
+
+def _detailed_results(summary: Summary) -> list[Result]:
+    if summary.command == "sweep":
+        return summary.results
+    if summary.command == "profile":
+        return []
+    return featured_results(summary)
+
+
+def _latency_parts(result: Result) -> list[_LatencyPart]:
+    """List the known parts of the mean latency. They say nothing where every sample is queued at once."""
+    if scenario_named(result.scenario).all_at_once:
+        return []
+    known = {name: ms for name, ms in (result.breakdown_ms or {}).items() if ms is not None}
+    total = sum(known.values()) or 1
+    return [_LatencyPart(name.replace("_", " "), ms, 100 * ms / total) for name, ms in known.items()]
+
+
+def _render(saved: Saved, sections: list[_Section], font_warnings: list[str]) -> str:
+    import jinja2
+
+    summary = saved.summary
+    featured = featured_results(summary)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
+    return environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+        saved=saved,
+        summary=summary,
+        featured=featured,
+        warnings=[*warnings_of(featured), *font_warnings],
+        tables=tables_of(summary),
+        failing_words=FAILING_WORDS,
+        plots=list(map(_image, _overview(summary))),
+        sections=sections,
+    )
 
 
 def _overview(summary: Summary) -> list["Figure"]:
@@ -86,30 +144,19 @@ def _overview(summary: Summary) -> list["Figure"]:
     if summary.command == "sweep" and summary.results:
         return charts.of_sweep(summary.results)
     if rows := answer.get("scaling"):
-        nodes, rates, shares = ([row[key] for row in rows] for key in ("nodes", "throughput", "efficiency_percent"))
-        lines = {"measured": (nodes, rates), "linear": (nodes, [count * rates[0] / nodes[0] for count in nodes])}
-        return [
-            charts.of_series("Throughput against nodes", "nodes", "samples a second", lines),
-            charts.of_series("Efficiency against nodes", "nodes", "percent", {"efficiency": (nodes, shares)}),
-        ]
-    if answer.get("path"):
-        bounds = (result.settings.get("latency_bound_ms") for result in summary.results)
-        return charts.of_search(answer["path"], next(filter(None, bounds)))
-    return [charts.of_overlay(scenario, runs) for scenario, runs in answer.get("curves", {}).items()]
+        return charts.of_scaling(rows)
+    if path := answer.get("path"):
+        bounds = next((bounds for bounds in map(saved_bounds, summary.results) if bounds), ())
+        return charts.of_search(path, bounds)
+    return [charts.of_overlay(scenario_named(name), runs) for name, runs in answer.get("curves", {}).items()]
 
 
-def _embedded(plot: "Figure") -> dict[str, str]:
-    from loadstone.reports.charts import render
+def _image(plot: "Figure") -> _Image:
+    from loadstone.reports import charts
 
     # As an image and not inline, so that the plots' ids cannot clash.
-    return {"title": plot.axes[0].get_title("left"), "data": base64.b64encode(render(plot, "svg")).decode()}
+    return _Image(plot.axes[0].get_title("left"), base64.b64encode(charts.render(plot, "svg")).decode())
 
 
-def _parts(result: Result) -> list[tuple[str, float, float]]:
-    """Each known part of the mean latency, in ms and in percent."""
-    known = {name.replace("_", " "): ms for name, ms in (result.breakdown_ms or {}).items() if ms is not None}
-    return [(name, ms, 100 * ms / (sum(known.values()) or 1)) for name, ms in known.items()]
-
-
-def _pretty(value: Any) -> str:
+def _pretty(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,136 +1,103 @@
-"""The tables of a profile, and of telemetry."""
+"""Makes the tables of a profile."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from loadstone.reports.table import ReportTable, cell, title_of
-from loadstone.trial.result import Result, Summary
+from loadstone.profiling.timings import StandaloneTimes
+from loadstone.profiling.totals import CounterMean
+from loadstone.reports.rows import LevelRow, ProfileRow, StepRow
+from loadstone.reports.table import ReportTable, cell
+from loadstone.trial.result import Summary
 
-_LONGEST_NAME = 60
+_LONGEST_NAME, _LONGEST_SHAPES = 60, 36
+_TIME_HEADINGS = ("Calls", "ms", "Share")
+_WORK_HEADINGS = ("GPU ms", "MB", "GFLOP")
 
 
 def profile_tables(summary: Summary) -> Iterator[ReportTable]:
     answer = summary.answer
-    rows = [[row["level"], cell(row["ms"]), f"{row['overhead_percent']:+.1f}%"] for row in answer.get("levels", ())]
-    yield ReportTable(
-        "Levels",
-        ["Level"],
-        ["Median ms", "Overhead"],
-        rows,
-        "Each level is a run of its own, so its overhead includes noise.",
+    yield _levels(answer.get("levels", ()))
+    yield _steps(answer.get("steps", ()))
+    yield _layers(answer.get("layers", ()))
+    yield _operators(answer.get("operators", ()), answer.get("operators_percent_of_predict"))
+    yield _kernels(answer.get("kernels", ()))
+    yield _calls(answer.get("calls", ()))
+    yield _counters(answer.get("counters", ()))
+    yield _standalone(answer.get("standalone", ()))
+
+
+def _levels(levels: Sequence[LevelRow]) -> ReportTable:
+    rows = [[level["level"], cell(level["ms"]), f"{level['overhead_percent']:+.1f}%"] for level in levels]
+    note = "Each level is a run of its own, so its overhead includes noise."
+    return ReportTable("Levels", ["Level"], ["Median ms", "Overhead"], rows, note)
+
+
+def _steps(steps: Sequence[StepRow]) -> ReportTable:
+    rows = [[step["name"], step["level"], cell(step["ms"])] for step in steps]
+    note = (
+        "Means for each batch, but `load` happens once. Loading, reading and preprocessing are untimed in other runs."
     )
-    rows = [[row["name"], row["level"], cell(row["ms"])] for row in answer.get("steps", ())]
-    yield ReportTable(
-        "Steps",
-        ["Step", "Level"],
-        ["ms"],
-        rows,
-        "Means for each batch, but `load` happens once. Loading, reading and preprocessing are untimed in other runs.",
-    )
-    numbers = ["Calls", "ms", "Share", "GPU ms", "MB", "GFLOP"]
+    return ReportTable("Steps", ["Step", "Level"], ["ms"], rows, note)
+
+
+def _layers(layers: Sequence[ProfileRow]) -> ReportTable:
     rows = [
-        [_short(row["name"]), row["type"] or "", _short(" ".join(map(_shape, row["shapes"] or ())), 36), *_numbers(row)]
-        for row in answer.get("layers", ())
+        [_shortened(layer["name"]), layer["type"] or "", _shapes(layer), *_time_cells(layer), *_work_cells(layer)]
+        for layer in layers
     ]
-    yield ReportTable(
-        "Top layers",
-        ["Layer", "Type", "Inputs"],
-        numbers,
-        rows,
-        "For each batch, less inner layers. MB is the size of the outputs, and FLOPs are estimates from shapes.",
-    )
-    rows = [[_short(row["name"]), *_numbers(row)] for row in answer.get("operators", ())]
-    yield ReportTable(
-        "Operator types",
-        ["Operator"],
-        numbers,
-        rows,
-        f"They cover {cell(answer.get('operators_percent_of_predict'), '%')} of the predict span.",
-    )
-    rows = [[_short(row["name"]), row["operator"], *_numbers(row)[:3]] for row in answer.get("kernels", ())]
-    yield ReportTable("Kernels and copies", ["Kernel", "Operator"], numbers[:3], rows)
-    yield ReportTable(
-        "CUDA calls", ["Call"], numbers[:3], [[row["name"], *_numbers(row)[:3]] for row in answer.get("calls", ())]
-    )
-    yield ReportTable(
-        "GPU counters",
-        ["Kernel", "Counter"],
-        ["Mean"],
-        [[_short(row["kernel"]), row["metric"], cell(row["mean"])] for row in answer.get("counters", ())],
-    )
-    keys = [
-        "batch_size",
-        *(f"{part}_ms{per}" for per in ("", "_per_iteration") for part in ("loading", "compute", "total")),
-        "items_per_s",
+    note = "For each batch, less inner layers. MB is the size of the outputs, and FLOPs are estimates from shapes."
+    return ReportTable("Top layers", ["Layer", "Type", "Inputs"], _TIME_HEADINGS + _WORK_HEADINGS, rows, note)
+
+
+def _operators(operators: Sequence[ProfileRow], percent_of_predict: float | None) -> ReportTable:
+    rows = [[_shortened(operator["name"]), *_time_cells(operator), *_work_cells(operator)] for operator in operators]
+    note = f"They cover {cell(percent_of_predict, '%')} of the predict span."
+    return ReportTable("Operator types", ["Operator"], _TIME_HEADINGS + _WORK_HEADINGS, rows, note)
+
+
+def _kernels(kernels: Sequence[ProfileRow]) -> ReportTable:
+    rows = [[_shortened(kernel["name"]), kernel["operator"] or "", *_time_cells(kernel)] for kernel in kernels]
+    return ReportTable("Kernels and copies", ["Kernel", "Operator"], _TIME_HEADINGS, rows)
+
+
+def _calls(calls: Sequence[ProfileRow]) -> ReportTable:
+    return ReportTable("CUDA calls", ["Call"], _TIME_HEADINGS, [[call["name"], *_time_cells(call)] for call in calls])
+
+
+def _counters(counters: Sequence[CounterMean]) -> ReportTable:
+    rows = [[_shortened(counter["kernel"]), counter["metric"], cell(counter["mean"])] for counter in counters]
+    return ReportTable("GPU counters", ["Kernel", "Counter"], ["Mean"], rows)
+
+
+def _standalone(sizes: Sequence[StandaloneTimes]) -> ReportTable:
+    rows = [
+        [
+            cell(times["batch_size"]),
+            cell(times["loading_ms"]),
+            cell(times["compute_ms"]),
+            cell(times["total_ms"]),
+            cell(times["loading_ms_per_iteration"]),
+            cell(times["compute_ms_per_iteration"]),
+            cell(times["total_ms_per_iteration"]),
+            cell(times["items_per_s"]),
+        ]
+        for times in sizes
     ]
     headings = ["Batch", "Loading", "Compute", "Total", "Loading/it", "Compute/it", "Total/it", "Items/s"]
-    yield ReportTable(
-        "Standalone",
-        [],
-        headings,
-        [[cell(row[key]) for key in keys] for row in answer.get("standalone", ())],
-        "Times are in ms. Items a second leave out loading.",
-    )
+    return ReportTable("Standalone", [], headings, rows, "Times are in ms. Items a second leave out loading.")
 
 
-def telemetry_tables(results: Sequence[Result]) -> Iterator[ReportTable]:
-    hosts = [(result, host) for result in results for host in result.telemetry]
-    rows = [
-        [
-            title_of(result),
-            host.node or host.host,
-            *map(cell, (host.cpu_cores, host.machine_cpu_cores, _in(host.peak_memory_bytes, 1e6))),
-        ]
-        for result, host in hosts
-    ]
-    yield ReportTable(
-        "CPU and memory",
-        ["Run", "Where"],
-        ["Cores", "Machine's cores", "Peak MB"],
-        rows,
-        "Of the model's process. A dash is unavailable.",
-        page_only=True,
-    )
-    rows = [
-        [
-            title_of(result),
-            f"{gpu.name} {gpu.uuid[:12]}",
-            "-" if gpu.throttling is None else ", ".join(gpu.throttling) or "no",
-            cell(gpu.utilisation_percent, "%"),
-            *map(
-                cell,
-                (
-                    _in(gpu.peak_memory_bytes, 1e9),
-                    gpu.sm_clock_mhz,
-                    gpu.peak_temperature_c,
-                    gpu.power_w,
-                    result.gpu_joules_per_sample,
-                ),
-            ),
-        ]
-        for result, host in hosts
-        for gpu in host.gpus
-    ]
-    note = "Energy is the run's, on its GPUs only, and is not an MLPerf power result. A dash is unavailable."
-    yield ReportTable("GPUs", ["Run", "GPU", "Throttled"], ["Busy", "GB", "MHz", "°C", "W", "J/sample"], rows, note)
+def _time_cells(row: ProfileRow) -> list[str]:
+    return [cell(row["calls"]), cell(row["ms"]), cell(row["percent"], "%")]
 
 
-def _numbers(row: dict[str, Any]) -> list[str]:
-    return [
-        cell(row["calls"]),
-        cell(row["ms"]),
-        cell(row["percent"], "%"),
-        *map(cell, (row["gpu_ms"], _in(row["bytes"], 1e6), _in(row["flops"], 1e9))),
-    ]
+def _work_cells(row: ProfileRow) -> list[str]:
+    return [cell(row["gpu_ms"]), cell(row["bytes"], divisor=1e6), cell(row["flops"], divisor=1e9)]
 
 
-def _in(value: float | None, unit: float) -> float | None:
-    return value and value / unit
+def _shapes(row: ProfileRow) -> str:
+    shapes = ["x".join(map(str, shape)) for shape in row["shapes"] or ()]
+    return _shortened(" ".join(shapes), _LONGEST_SHAPES)
 
 
-def _shape(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
-
-
-def _short(text: str, most: int = _LONGEST_NAME) -> str:
+def _shortened(text: str, most: int = _LONGEST_NAME) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

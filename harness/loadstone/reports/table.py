@@ -1,10 +1,13 @@
-"""A plain table, and the words for a result in one."""
+"""Defines a plain table, and puts numbers and results into words for its cells."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loadstone.sdk.units import figure
 from loadstone.trial.result import Result
+
+# Cells that say one of these are shown in red.
+FAILING_WORDS = ("INVALID", "failed", "regression")
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,12 @@ class ReportTable:
     page_only: bool = False
 
 
-def cell(value: float | None, unit: str = "") -> str:
-    return "-" if value is None else figure(value) + unit
+def cell(value: float | None, unit: str = "", *, divisor: float = 1) -> str:
+    return "-" if value is None else figure(value / divisor) + unit
+
+
+def verdict_of(result: Result) -> str:
+    return "valid" if result.valid else "INVALID"
 
 
 def headline(result: Result) -> str:
@@ -34,11 +41,13 @@ def headline(result: Result) -> str:
     return f"{percentile}{figure(result.score.value)} {result.score.unit}{items}"
 
 
-def title_of(result: Result) -> str:
+def title_of(result: Result, *, brief: bool = False) -> str:
+    """Name a result by its load or its scenario. A brief title leaves out the usual mode, performance."""
     if concurrency := result.settings.get("concurrency"):
         return f"Concurrency {concurrency}"
-    return (
-        f"{figure(result.requested_qps)} a second"
-        if result.requested_qps
-        else f"{result.scenario} {result.purpose or result.mode}"
-    )
+    if result.requested_qps:
+        return f"{figure(result.requested_qps)} a second"
+    kind = result.purpose or result.mode
+    if brief and kind == "performance":
+        return result.scenario
+    return f"{result.scenario} {kind}"

@@ -1,82 +1,92 @@
-"""A summary as plain tables, which the terminal and the page both show."""
+"""Turns a command's summary into plain tables, which the terminal and the page both show."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from loadstone.analysis.bounds import saved_bounds
+from loadstone.analysis.comparison import SavedChange
 from loadstone.analysis.conditions import is_past_knee
-from loadstone.reports.profile_tables import profile_tables, telemetry_tables
-from loadstone.reports.table import ReportTable, cell, headline, title_of
-from loadstone.trial.result import Result, Summary
+from loadstone.analysis.measures import Spread
+from loadstone.reports.featured import featured_results
+from loadstone.reports.profile_tables import profile_tables
+from loadstone.reports.rows import ScalingRow, SearchStep, TuningStep
+from loadstone.reports.table import ReportTable, cell, headline, title_of, verdict_of
+from loadstone.reports.telemetry_tables import telemetry_tables
+from loadstone.rules.scenarios import scenario_named
+from loadstone.trial.result import Counts, Result, Summary
 
 _MISSES = "A tail within the bound can still fail: MLPerf's early-stopping test allows a short run fewer misses."
-_LATENCIES = ("p50", "p90", "p99")
+_PERCENTILES = ("p50", "p90", "p99")
+_PERCENTILE_HEADINGS = tuple(f"{name} ms" for name in _PERCENTILES)
 _PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compute": "Compute"}
 
 
 def tables_of(summary: Summary) -> list[ReportTable]:
-    shown = summary.results if summary.command == "sweep" else featured(summary)
-    timed = [result for result in shown if result.mode == "performance" and summary.command != "profile"]
-    tables = [*_BY_COMMAND.get(summary.command, _scenarios)(summary), *telemetry_tables(timed)]
+    tables = list(_BY_COMMAND.get(summary.command, _run_tables)(summary))
+    if summary.command != "profile":
+        shown = summary.results if summary.command == "sweep" else featured_results(summary)
+        tables += telemetry_tables([result for result in shown if result.mode == "performance"])
     return [table for table in tables if table.rows]
 
 
-def featured(summary: Summary) -> list[Result]:
-    """The results whose reasons and warnings matter. A search fails many trials on purpose."""
-    if summary.command == "submit":
-        return [
-            result for result in summary.results[:-1] if result.valid and result.purpose != "probe"
-        ] + summary.results[-1:]
-    if summary.command in ("run", "audit") or not summary.conclusion:
-        return summary.results
-    return [result for result in summary.results if result.valid and not result.purpose][-1:] or summary.results[-1:]
-
-
-def warnings_of(results: Sequence[Result]) -> Iterator[str]:
-    for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
-        having = [title_of(result) for result in results if warning in result.warnings]
-        yield ("" if len(having) == len(results) else f"{', '.join(dict.fromkeys(having))}: ") + warning
-
-
-def _scenarios(summary: Summary) -> Iterator[ReportTable]:
-    rows = []
-    for result in summary.results:
-        # Offline and accuracy runs queue samples on purpose, so their latencies say nothing of the model.
-        timed = result.latency_ms if result.mode == "performance" and result.scenario != "Offline" else None
-        counts = result.counts
-        tally = "-" if counts is None else f"{counts.ok:,}" + f" of {counts.issued:,}" * bool(counts.failed)
-        texts = [
-            result.scenario,
-            result.purpose or result.mode,
-            _verdict(result),
-            headline(result) or "-",
-            _limit(result),
-        ]
-        rows.append([*texts, *(cell((timed or {}).get(name)) for name in _LATENCIES), tally])
-    numbers = [*(f"{name} ms" for name in _LATENCIES), "OK"]
-    yield ReportTable("Results", ["Scenario", "Mode", "Verdict", "Result", "Limited by"], numbers, rows)
-    spread = [
-        [
-            f"{row['name']}, {row['unit']}",
-            str(len(row["values"])),
-            *map(cell, (row["median"], min(row["values"]), max(row["values"]))),
-            cell(row["deviation_percent"], "%"),
-        ]
-        for row in summary.answer.get("spread", ())
-    ]
-    yield ReportTable("Spread", ["Figure"], ["Valid runs", "Median", "Least", "Most", "Deviation"], spread)
+def _run_tables(summary: Summary) -> Iterator[ReportTable]:
+    yield _results(summary.results)
+    yield _spreads(summary.answer.get("spread", ()))
     # Accuracy runs are left out of these, unless there is nothing else or they went wrong.
     shown = [result for result in summary.results if result.mode == "performance" or not result.valid]
     yield _nodes(shown or summary.results)
-    yield _sizes([result for result in shown if result.scenario != "Offline"])
+    yield _sizes([result for result in shown if not scenario_named(result.scenario).all_at_once])
+
+
+def _results(results: Sequence[Result]) -> ReportTable:
+    rows = []
+    for result in results:
+        # Offline and accuracy runs queue samples on purpose, so their latencies say nothing of the model.
+        queued = result.mode != "performance" or scenario_named(result.scenario).all_at_once
+        rows.append(
+            [
+                result.scenario,
+                result.purpose or result.mode,
+                verdict_of(result),
+                headline(result) or "-",
+                _limit(result),
+                *_cells(None if queued else result.latency_ms, _PERCENTILES),
+                _tally(result.counts),
+            ]
+        )
+    labels = ["Scenario", "Mode", "Verdict", "Result", "Limited by"]
+    return ReportTable("Results", labels, [*_PERCENTILE_HEADINGS, "OK"], rows)
+
+
+def _tally(counts: Counts | None) -> str:
+    if counts is None:
+        return "-"
+    return f"{counts.ok:,} of {counts.issued:,}" if counts.failed else f"{counts.ok:,}"
+
+
+def _spreads(spreads: Sequence[Spread]) -> ReportTable:
+    rows = [
+        [
+            f"{spread['name']}, {spread['unit']}",
+            str(len(spread["values"])),
+            cell(spread["median"]),
+            cell(min(spread["values"])),
+            cell(max(spread["values"])),
+            cell(spread["deviation_percent"], "%"),
+        ]
+        for spread in spreads
+    ]
+    return ReportTable("Spread", ["Figure"], ["Valid runs", "Median", "Least", "Most", "Deviation"], rows)
 
 
 def _nodes(results: Sequence[Result]) -> ReportTable:
     rows = [
         [
-            title_of(result).removesuffix(" performance"),
+            title_of(result, brief=True),
             node.name,
-            *(f"{count:,}" for count in (node.ok, node.failed)),
-            *map(cell, [(node.latency_ms or {}).get("p99"), *map((node.breakdown_ms or {}).get, _PARTS)]),
+            f"{node.ok:,}",
+            f"{node.failed:,}",
+            *_cells(node.latency_ms, ["p99"]),
+            *_cells(node.breakdown_ms, list(_PARTS)),
         ]
         for result in results
         for node in result.nodes
@@ -91,70 +101,56 @@ def _sizes(results: Sequence[Result]) -> ReportTable:
     rows = [
         [
             result.scenario,
-            f"{band.least:,}" + f" to {band.most:,}" * (band.most > band.least),
+            f"{band.least:,} to {band.most:,}" if band.most > band.least else f"{band.least:,}",
             f"{band.samples:,}",
-            *(cell((band.latency_ms or {}).get(name)) for name in _LATENCIES),
+            *_cells(band.latency_ms, _PERCENTILES),
         ]
         for result in results
-        for band in (result.items.by_size if result.items else ())
+        if result.items
+        for band in result.items.by_size
     ]
-    return ReportTable(
-        "Latency by size", ["Scenario", "Items"], ["Samples", *(f"{name} ms" for name in _LATENCIES)], rows
-    )
+    return ReportTable("Latency by size", ["Scenario", "Items"], ["Samples", *_PERCENTILE_HEADINGS], rows)
 
 
-def _failed_within_bound(step: dict[str, Any], result: Result) -> bool:
-    if is_past_knee(result):
-        return False
-    return not step["passed"] and 0 < (step["latency_ms"] or 0) <= result.settings["latency_bound_ms"]
-
-
-def _search(summary: Summary) -> Iterator[ReportTable]:
-    trials = list(zip(summary.answer.get("path", ()), summary.results, strict=False))
+def _search_tables(summary: Summary) -> Iterator[ReportTable]:
+    path: Sequence[SearchStep] = summary.answer.get("path", ())
+    trials = list(zip(path, summary.results, strict=False))
     rows = [
         [
             "full length" if step["full_length"] else "probe",
             "passed" if step["passed"] else "failed",
-            ""
-            if step["passed"]
-            else ", ".join([*result.errors] or [reason.code for reason in result.reasons[:1]]).replace(
-                "too_few_queries", "too many misses"
-            ),
+            "" if step["passed"] else _cause_of_failure(result),
             _limit(result),
-            *map(cell, (step["qps"], step["latency_ms"], result.duration_s)),
+            cell(step["qps"]),
+            cell(step["latency_ms"]),
+            cell(result.duration_s),
         ]
         for step, result in trials
     ]
-    note = _MISSES if any(_failed_within_bound(*pair) for pair in trials) else ""
-    yield ReportTable(
-        "Trials", ["Trial", "Verdict", "Cause", "Limited by"], ["Queries/s", "Tail ms", "Seconds"], rows, note
-    )
-    yield _nodes(featured(summary))
+    note = _MISSES if any(_failed_within_bounds(step, result) for step, result in trials) else ""
+    labels = ["Trial", "Verdict", "Cause", "Limited by"]
+    yield ReportTable("Trials", labels, ["Queries/s", "Tail ms", "Seconds"], rows, note)
+    yield _nodes(featured_results(summary))
 
 
-def _sweep(summary: Summary) -> Iterator[ReportTable]:
-    closed = any(point.settings.get("concurrency") for point in summary.results)
-    rows = [
-        [
-            point.reasons[0].code.replace("_", " ") if is_past_knee(point) else _verdict(point),
-            _limit(point),
-            *map(cell, (point.settings.get("concurrency") or point.requested_qps, point.sent_qps, point.throughput)),
-            f"{point.counts.ok:,}" if point.counts else "-",
-            ", ".join(f"{count:,} {cause}" for cause, count in point.errors.items()) or "0",
-            *(cell((point.latency_ms or {}).get(name)) for name in ("mean", *_LATENCIES)),
-            cell(point.late_percent, "%"),
-        ]
-        for point in summary.results
-    ]
-    numbers = ["Clients" if closed else "Asked/s", "Sent/s", "Done/s", "OK", "Errors", "Mean", *_LATENCIES, "Late"]
-    yield ReportTable(
-        "Points",
-        ["Verdict", "Limited by"],
-        numbers,
-        rows,
-        "Latencies are in ms, from each request's scheduled time. Late requests left over 1 ms after it. "
-        "At an overloaded point, the answers did not keep up.",
-    )
+def _cause_of_failure(result: Result) -> str:
+    if result.errors:
+        return ", ".join(result.errors)
+    if not result.reasons:
+        return ""
+    code = result.reasons[0].code
+    return "too many misses" if code == "too_few_queries" else code
+
+
+def _failed_within_bounds(step: SearchStep, result: Result) -> bool:
+    tail_ms = step["latency_ms"]
+    if step["passed"] or not tail_ms or is_past_knee(result):
+        return False
+    return all(tail_ms / 1000 <= bound.limit for bound in saved_bounds(result))
+
+
+def _sweep_tables(summary: Summary) -> Iterator[ReportTable]:
+    yield _points(summary.results)
     if any(len(point.nodes) > 1 for point in summary.results):
         yield _nodes(summary.results[-1:])
     clocks = [
@@ -165,23 +161,49 @@ def _sweep(summary: Summary) -> Iterator[ReportTable]:
     yield ReportTable("Workers", ["Worker"], ["Clock ahead, ms", "Give or take"], clocks)
 
 
-def _scale(summary: Summary) -> Iterator[ReportTable]:
+def _points(points: Sequence[Result]) -> ReportTable:
+    rows = [
+        [
+            point.reasons[0].code.replace("_", " ") if is_past_knee(point) else verdict_of(point),
+            _limit(point),
+            cell(point.settings.get("concurrency") or point.requested_qps),
+            cell(point.sent_qps),
+            cell(point.throughput),
+            f"{point.counts.ok:,}" if point.counts else "-",
+            ", ".join(f"{count:,} {cause}" for cause, count in point.errors.items()) or "0",
+            *_cells(point.latency_ms, ["mean", *_PERCENTILES]),
+            cell(point.late_percent, "%"),
+        ]
+        for point in points
+    ]
+    load = "Clients" if any(point.settings.get("concurrency") for point in points) else "Asked/s"
+    numbers = [load, "Sent/s", "Done/s", "OK", "Errors", "Mean", *_PERCENTILES, "Late"]
+    note = (
+        "Latencies are in ms, from each request's scheduled time. Late requests left over 1 ms after it. "
+        "At an overloaded point, the answers did not keep up."
+    )
+    return ReportTable("Points", ["Verdict", "Limited by"], numbers, rows, note)
+
+
+def _scale_tables(summary: Summary) -> Iterator[ReportTable]:
+    scaling: Sequence[ScalingRow] = summary.answer.get("scaling", ())
     rows = [
         [_limit(result), str(row["nodes"]), cell(row["throughput"]), cell(row["efficiency_percent"], "%")]
-        for row, result in zip(summary.answer.get("scaling", ()), summary.results, strict=False)
+        for row, result in zip(scaling, summary.results, strict=False)
     ]
     yield ReportTable("Scaling", ["Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
     yield _nodes(summary.results[-1:])
 
 
-def _tune(summary: Summary) -> Iterator[ReportTable]:
-    steps = summary.answer.get("steps") or [{"engine": {}}]
-    rows = [[*map(str, step["engine"].values()), cell(step["estimate"])] for step in steps if step["engine"]]
-    yield ReportTable("Steps", [], [*steps[0]["engine"], "Estimate/s"], rows, "Estimates come from short probes.")
+def _tune_tables(summary: Summary) -> Iterator[ReportTable]:
+    steps: Sequence[TuningStep] = summary.answer.get("steps", ())
+    if steps:
+        rows = [[*map(str, step["engine"].values()), cell(step["estimate"])] for step in steps]
+        yield ReportTable("Steps", [], [*steps[0]["engine"], "Estimate/s"], rows, "Estimates come from short probes.")
     rows = [
         [
             ", ".join(f"{key} {value}" for key, value in result.settings["engine"].items()),
-            _verdict(result),
+            verdict_of(result),
             cell(result.settings.get("qps") or result.throughput),
         ]
         for result in summary.results
@@ -189,35 +211,37 @@ def _tune(summary: Summary) -> Iterator[ReportTable]:
     yield ReportTable("Confirmation", ["Engine", "Verdict"], ["Samples/s"], rows)
 
 
-def _compare(summary: Summary) -> Iterator[ReportTable]:
+def _compare_tables(summary: Summary) -> Iterator[ReportTable]:
     answer = summary.answer
     rows = [
         [key, *("-" if value is None else str(value) for value in values)]
         for key, values in answer["differences"].items()
     ]
     yield ReportTable("What differs", ["Differs in", *answer["runs"]], [], rows)
-
-    def row(change: dict[str, Any]) -> list[str]:
-        percent, noise = change["change_percent"], change["noise_percent"]
-        values = (
-            f"{value:.5g}" if value and change["unit"] == "%" else cell(value)
-            for value in (change["baseline"], change["value"])
-        )
-        moved = ["-" if percent is None else f"{percent:+.1f}%", "-" if noise is None else f"{noise:.1f}%"]
-        return [change["run"], f"{change['name']}, {change['unit']}", change["verdict"], *values, *moved]
-
+    rows = [_change_row(change) for change in answer["changes"]]
     note = f"The baseline is {answer['runs'][0]}. Noise is the reach of a 95% interval for the ratio."
-    yield ReportTable(
-        "Changes",
-        ["Run", "Figure", "Verdict"],
-        ["Baseline", "Value", "Change", "Noise"],
-        list(map(row, answer["changes"])),
-        note,
-    )
+    yield ReportTable("Changes", ["Run", "Figure", "Verdict"], ["Baseline", "Value", "Change", "Noise"], rows, note)
 
 
-def _verdict(result: Result) -> str:
-    return "valid" if result.valid else "INVALID"
+def _change_row(change: SavedChange) -> list[str]:
+    def value_cell(value: float | None) -> str:
+        # Accuracy needs more digits than speed.
+        return f"{value:.5g}" if value and change["unit"] == "%" else cell(value)
+
+    percent, noise = change["change_percent"], change["noise_percent"]
+    return [
+        change["run"],
+        f"{change['name']}, {change['unit']}",
+        change["verdict"],
+        value_cell(change["baseline"]),
+        value_cell(change["value"]),
+        "-" if percent is None else f"{percent:+.1f}%",
+        "-" if noise is None else f"{noise:.1f}%",
+    ]
+
+
+def _cells(values: Mapping[str, float | None] | None, names: Sequence[str]) -> list[str]:
+    return [cell((values or {}).get(name)) for name in names]
 
 
 def _limit(result: Result) -> str:
@@ -225,10 +249,10 @@ def _limit(result: Result) -> str:
 
 
 _BY_COMMAND: dict[str, Callable[[Summary], Iterator[ReportTable]]] = {
-    "search": _search,
-    "sweep": _sweep,
-    "scale": _scale,
-    "tune": _tune,
+    "search": _search_tables,
+    "sweep": _sweep_tables,
+    "scale": _scale_tables,
+    "tune": _tune_tables,
     "profile": profile_tables,
-    "compare": _compare,
+    "compare": _compare_tables,
 }

@@ -13,8 +13,9 @@ LOCK = ".loadstone.lock"
 
 @contextmanager
 def claimed(folder: Path, patience: float = 0) -> Iterator[None]:
-    """Raises `filelock.Timeout` if another command has it. Folders made for the claim go again if they stay empty.
+    """Hold the folder, or raise `filelock.Timeout` if another command does.
 
+    Folders that were made for the claim are removed if they stay empty.
     The claim is the kernel's lock and not the file, so it ends with its process however that ends.
     """
     missing = [place for place in (folder, *folder.parents) if not place.exists()]
@@ -24,7 +25,7 @@ def claimed(folder: Path, patience: float = 0) -> Iterator[None]:
             try:
                 yield
             finally:
-                # While it is held: filelock then refuses this file to anyone who had already opened it.
+                # Removed while it is held, so that filelock refuses it to anyone who had already opened it.
                 (folder / LOCK).unlink(missing_ok=True)
     finally:
         remove_if_empty(*missing)

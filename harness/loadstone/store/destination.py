@@ -1,6 +1,7 @@
 """Decides whether a command may write to its `--out`, and holds the folder for it."""
 
 import itertools
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,7 @@ from loadstone.store.replacement import Note, recover
 
 @dataclass(frozen=True)
 class Destination:
-    """A folder that this command holds and may write to."""
+    """Names a folder that this command holds and may write to."""
 
     path: Path
     holds_result: bool
@@ -25,7 +26,7 @@ class Destination:
 
 @contextmanager
 def held(path: Path, note: Note, *, overwrite: bool, resume: str | None = None) -> Iterator[Destination]:
-    """`resume` names the command whose own earlier folder may be added to."""
+    """Check the folder and hold it. `resume` names the command whose own earlier folder may be added to."""
     with ExitStack() as stack:
         try:
             nearest = next(place for place in (path, *path.parents) if place.exists())
@@ -43,8 +44,14 @@ def held(path: Path, note: Note, *, overwrite: bool, resume: str | None = None) 
         yield Destination(path, holds_result)
 
 
+def check_destination(path: Path, *, overwrite: bool) -> None:
+    """Refuse a folder early, for a command that holds it only while it writes. `held` then checks it again."""
+    with held(path, logging.getLogger("loadstone").warning, overwrite=overwrite):
+        pass
+
+
 def _check(path: Path, overwrite: bool, resume: str | None) -> bool:
-    """Whether the folder holds a result. Raises InputError if it may not be used."""
+    """Say whether the folder holds a result, or raise InputError if it may not be used."""
     if summary := written_summary(path):
         if not overwrite and summary["command"] != resume:
             raise InputError(f"{path} already holds results. Choose another --out, or add --overwrite.")
@@ -61,8 +68,9 @@ def _check(path: Path, overwrite: bool, resume: str | None) -> bool:
 
 
 def new_folder(name: str) -> Path:
-    """For a command with no `--out`."""
-    parent, stem = Path.cwd() / "results", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    """Make a folder under `results` for a command with no `--out`."""
+    parent = Path.cwd() / "results"
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     path, copies = parent / stem, itertools.count(2)
     try:
         while True:

@@ -5,10 +5,10 @@ import json
 import logging
 import shutil
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import yaml
@@ -34,8 +34,6 @@ from loadstone.trial.result import FORMAT_VERSION, Reason, Result, Summary
 _RESERVE_BYTES = 128 * 1024
 _FULL_BYTES = 16 * 1024
 _log = logging.getLogger("loadstone")
-# The folders that `check_destination` let a command overwrite.
-_overwritable: set[Path] = set()
 
 
 def is_full(folder: Path) -> bool:
@@ -54,14 +52,6 @@ def disk_full_reason(folder: Path) -> Reason:
     )
 
 
-def check_destination(path: Path, *, overwrite: bool) -> None:
-    """Refuse early, for a command that holds its folder only while it writes. ResultFolder then checks again."""
-    _overwritable.discard(path)
-    with held(path, _log.warning, overwrite=overwrite):
-        if overwrite:
-            _overwritable.add(path)
-
-
 class ResultFolder:
     """Writes in place or, where `out` holds a result, in a partial folder that `finish` moves in."""
 
@@ -71,21 +61,21 @@ class ResultFolder:
         out: Destination | Path | None,
         name: str,
         *,
+        overwrite: bool = False,
         resume: bool = False,
         note: Note = _log.warning,
     ) -> None:
-        """Any folder that the caller does not hold is held until `finish` or `roll_back`."""
-        self._command, self._note, self._named = command, note, out is not None
+        """Open the folder. If the caller does not hold it, it is checked, and held until `finish` or `roll_back`."""
+        self._command = command
+        self._note = note
+        self._named_by_user = out is not None
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
         self._context: dict[str, str] = {}
         self.committed = False
         with ExitStack() as claim:
             if not isinstance(out, Destination):
-                out = out or new_folder(name)
-                overwrite = out in _overwritable
-                _overwritable.discard(out)
-                out = claim.enter_context(held(out, note, overwrite=overwrite))
+                out = claim.enter_context(held(out or new_folder(name), note, overwrite=overwrite))
             self.out = self.path = out.path
             self.resumed = resume and out.holds_result
             try:
@@ -106,28 +96,29 @@ class ResultFolder:
             # A finished folder is added to in a copy, which a stopped command goes on with.
             self.path = partial_folder(self.out, "resumed")
             self._made_by_us = not written_summary(self.path)
-            for file in own_files(self.out, self._command) if self._made_by_us else ():
-                link_whole(self.out / file, self.path / file)
+            if self._made_by_us:
+                for file in own_files(self.out, self._command):
+                    link_whole(self.out / file, self.path / file)
         if not self.resumed:
-            self._write_summary(False)
+            self._write_summary()
         (self.path / RESERVE).write_bytes(bytes(_RESERVE_BYTES))
 
     @property
     def replacing(self) -> bool:
-        """Whether `out` still holds an earlier result, and this one is in a partial folder."""
+        """Say whether `out` still holds an earlier result, and this one is in a partial folder."""
         return self.path != self.out
 
     @property
     def counted(self) -> list[Result]:
         return list(self._results.values())
 
-    def write_context(self, config: dict[str, Any], system: dict[str, Any]) -> None:
-        """A resumed folder keeps its own until `commit`."""
+    def write_context(self, config: Mapping[str, object], system: Mapping[str, object]) -> None:
+        """Save the config and the machine's description. A resumed folder keeps its own until `commit`."""
         self._context = {CONFIG: _as_yaml(config), SYSTEM: json.dumps(system, indent=2) + "\n"}
         if not self.resumed:
             self._write_context()
 
-    def write_config(self, name: str, config: dict[str, Any]) -> None:
+    def write_config(self, name: str, config: Mapping[str, object]) -> None:
         self.write_file(name, _as_yaml(config))
 
     def write_file(self, name: str, text: str) -> None:
@@ -138,7 +129,7 @@ class ResultFolder:
             raise cannot_write(self.path, error) from error
 
     def commit(self) -> None:
-        """The plan is accepted, so what is filed from here on is kept whatever happens."""
+        """Mark the plan as accepted, so that what is filed from here on is kept whatever happens."""
         if self.resumed and not self.committed:
             self._update_summary()
             self._write_context()
@@ -150,7 +141,7 @@ class ResultFolder:
             self._release_reserve()
             if self._made_by_us:
                 self._remove()
-        if not self._named:
+        if not self._named_by_user:
             remove_if_empty(self.out)
 
     def scenario_folder(self, scenario: str, mode: str) -> Path:
@@ -160,7 +151,7 @@ class ResultFolder:
         return next(path for number in self._trials if not (path := self.path / "trials" / f"{number:03}").exists())
 
     def retire(self, folder: Path) -> None:
-        """Keep a run that no longer counts, among the trials."""
+        """Move a run that no longer counts to the trials."""
         (self.path / "trials").mkdir(exist_ok=True)
         folder.rename(self.trial_folder())
 
@@ -169,7 +160,7 @@ class ResultFolder:
         write_whole(folder / "result.json", result.model_dump_json(indent=2).encode() + b"\n")
 
     def file_trial(self, folder: Path, result: Result, records: Columns) -> Result:
-        """Returns the result as filed, which is invalid if the disk had no room for it."""
+        """Save a trial and return its result as filed, which is invalid if the disk had no room for it."""
         try:
             write_whole(folder / "queries.npz", lambda file: _write_columns(file, records))
             self.write_result(folder, result)
@@ -185,18 +176,19 @@ class ResultFolder:
         return result
 
     def add(self, result: Result, folder: Path | None = None) -> None:
-        """Count a result in the summary. Without a folder, it is its scenario's."""
+        """Count a result in the summary. Without a folder, it goes in its scenario's."""
         folder = folder or self.scenario_folder(result.scenario, result.mode)
         self._results[folder] = result
         # `finish` tries again, with the reserve to help it.
         with suppress(OSError):
             self.write_result(folder, result)
-            self._write_summary(False)
+            self._write_summary()
 
     def promote(self, trial: Path) -> None:
         """Make a counted trial its scenario's result."""
         counted, result = self._results, self._results[trial]
-        (folder := self.scenario_folder(result.scenario, result.mode)).parent.mkdir(exist_ok=True)
+        folder = self.scenario_folder(result.scenario, result.mode)
+        folder.parent.mkdir(exist_ok=True)
         with uninterrupted():
             # The summary never names a folder that is not there.
             self._results = {place: known for place, known in counted.items() if place != trial}
@@ -209,19 +201,23 @@ class ResultFolder:
         self,
         valid: bool | None,
         conclusion: str | None,
-        answer: dict[str, Any],
+        answer: Mapping[str, object],
         *,
         whole: bool = True,
         report: Callable[[Path], None] = lambda folder: None,
     ) -> Summary:
-        """With `valid` None, it is valid if every result is. Only a `whole` result replaces an earlier one."""
-        valid = all(result.valid for result in self.counted) if valid is None else valid
+        """Write the final summary and give up the folder.
+
+        With `valid` None, it is valid if every result is. Only a `whole` result replaces an earlier one.
+        """
+        if valid is None:
+            valid = all(result.valid for result in self.counted)
         with uninterrupted(), self._claim:
             try:
                 self._release_reserve()
                 for folder, result in self._results.items():
                     self.write_result(folder, result)
-                self._write_summary(valid, conclusion=conclusion, **answer)
+                self._write_summary(valid=valid, conclusion=conclusion, **answer)
                 report(self.path)
                 if whole and self.replacing:
                     replace_result(self.out, self.path, self._note)
@@ -252,18 +248,20 @@ class ResultFolder:
 
     def _update_summary(self) -> None:
         with suppress(OSError):
-            self._write_summary(False)
+            self._write_summary()
 
-    def _write_summary(self, valid: bool, **answer: Any) -> None:
+    def _write_summary(self, **outcome: object) -> None:
+        """List the results so far. The summary is invalid until an outcome says otherwise."""
         paths = [(folder / "result.json").relative_to(self.path).as_posix() for folder in self._results]
-        summary = {"format_version": FORMAT_VERSION, "command": self._command, "valid": valid, "results": paths}
-        write_json(self.path / SUMMARY, summary | answer)
+        summary = {"format_version": FORMAT_VERSION, "command": self._command, "valid": False, "results": paths}
+        write_json(self.path / SUMMARY, summary | outcome)
 
     def _release_reserve(self) -> None:
         (self.path / RESERVE).unlink(missing_ok=True)
 
 
-def _as_yaml(config: dict[str, Any]) -> str:
+def _as_yaml(config: Mapping[str, object]) -> str:
+    # By way of JSON, so that YAML sees only plain types and writes no anchors.
     return yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from loadstone.config.scenarios import NAMES
+from loadstone.rules.scenarios import LOADGEN_SCENARIOS
 from loadstone.toolkit.files import files_under
 from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 
@@ -20,14 +20,14 @@ _OF_A_TRIAL = {
     *("result.json", "queries.npz", "queries.csv", "stacks.txt", "predictions.json", "profile.json", "trace.json"),
     *(DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, "mlperf_log_trace.json", "audit.config"),
 }
-_SCENARIO = f"({'|'.join(NAMES)})"
+_SCENARIO = f"({'|'.join(scenario.name for scenario in LOADGEN_SCENARIOS)})"
 _GROUP = re.compile(f"{_SCENARIO}|trials")
 _TRIAL = re.compile(rf"({_SCENARIO}/(performance|accuracy)|trials/\d{{3,}})(/baseline|/compliance)?")
 _DRAFT = re.compile(r"\.(.+?)(\.\d+)?\.partial")
 
 
 def written_summary(folder: Path) -> dict[str, Any]:
-    """The content of summary.json, or nothing if there is none that Loadstone could have written."""
+    """Read summary.json. The content is empty if there is none that Loadstone could have written."""
     with suppress(OSError, ValueError, RecursionError):
         written = json.loads((folder / SUMMARY).read_bytes())
         if isinstance(written, dict) and {"format_version", "command", "results"} <= written.keys():
@@ -36,12 +36,12 @@ def written_summary(folder: Path) -> dict[str, Any]:
 
 
 def final_name(name: str) -> str:
-    """The name that a draft would have got, had its writer not been killed."""
+    """Give the name that a draft would have got, had its writer not been killed."""
     return draft[1] if (draft := _DRAFT.fullmatch(name)) else name
 
 
 def own_files(folder: Path, command: object) -> list[Path]:
-    """The files that this command, or a report on it, writes. They are relative, and summary.json comes last."""
+    """List the files that this command, or a report on it, writes. They are relative, and summary.json comes last."""
     at_the_top = _AT_THE_TOP | _OF_COMMAND.get(str(command), set())
 
     def is_own(file: Path) -> bool:
@@ -53,10 +53,10 @@ def own_files(folder: Path, command: object) -> list[Path]:
     return sorted(own, key=lambda file: file == Path(SUMMARY))
 
 
-def remove_result(folder: Path, command: object, but: Collection[Path] = ()) -> None:
+def remove_result(folder: Path, command: object, keep: Collection[Path] = ()) -> None:
     """Delete Loadstone's files, and those of its folders that are then empty."""
     for file in own_files(folder, command):
-        if file not in but:
+        if file not in keep:
             (folder / file).unlink(missing_ok=True)
     for parent, _, _ in os.walk(folder, topdown=False):
         place = Path(parent).relative_to(folder).as_posix()

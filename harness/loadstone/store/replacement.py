@@ -33,7 +33,7 @@ Note = Callable[[str], None]
 
 
 def partial_folder(out: Path, label: str | None = None) -> Path:
-    """Where a result for `out` is made. Without a label, it is a place that is not yet used."""
+    """Name the folder in which a result for `out` is made. Without a label, it is one that is not yet used."""
     if label is None:
         label = next(str(number) for number in itertools.count(1) if not os.path.lexists(out / f"{_PARTIAL}{number}"))
     # Under the same name, which a report takes for its title.
@@ -41,18 +41,19 @@ def partial_folder(out: Path, label: str | None = None) -> Path:
 
 
 def whole_copy(folder: Path) -> Path:
-    """The folder that holds this one's result: itself, unless a command was killed while replacing it."""
+    """Find the folder that holds this one's result. That is itself, unless a command was killed while replacing it."""
     if source := _moving_from(folder):
         return source
     return folder / _SET_ASIDE if _is_set_aside(folder) else folder
 
 
 def replace_result(out: Path, source: Path, note: Note) -> None:
-    """Make the whole result in the partial folder `source` the one in `out`."""
+    """Replace the result in `out` with the whole one in the partial folder `source`."""
     for file in own_files(source, None):
         with (source / file).open("rb") as stream:
             os.fsync(stream.fileno())
-    summary, place = written_summary(source), source.relative_to(out).as_posix()
+    summary = written_summary(source)
+    place = source.relative_to(out).as_posix()
     pointer = {_MOVING_FROM: place, _REPLACED_COMMAND: written_summary(out).get("command")}
     write_json(out / SUMMARY, summary | pointer | {"results": [f"{place}/{name}" for name in summary["results"]]})
     _move_in(out, source, note)
@@ -95,9 +96,13 @@ def _move_in(out: Path, source: Path, note: Note) -> None:
         if file not in old:
             _make_way(out, file, source / file, note)
         link_whole(source / file, out / file)
-    remove_result(out, replaced, but=set(new))
+    remove_result(out, replaced, keep=set(new))
     link_whole(source / summary, out / summary)
     shutil.rmtree(source, ignore_errors=True)
+    _discard_partial_folders(out)
+
+
+def _discard_partial_folders(out: Path) -> None:
     for holder in out.glob(f"{_PARTIAL}*"):
         if holder.is_dir() and not holder.is_symlink():
             for partial in holder.iterdir():
@@ -110,13 +115,13 @@ def _make_way(out: Path, file: Path, content: Path, note: Note) -> None:
     """Rename whatever of the user's has the place that `file` needs."""
     for parent in reversed(file.parents[:-1]):
         if (out / parent).is_symlink() or (out / parent).is_file():
-            _keep(out / parent, note)
+            _rename_as_kept(out / parent, note)
     place = out / file
     if os.path.lexists(place) and (place.is_symlink() or not filecmp.cmp(place, content, shallow=False)):
-        _keep(place, note)
+        _rename_as_kept(place, note)
 
 
-def _keep(path: Path, note: Note) -> None:
+def _rename_as_kept(path: Path, note: Note) -> None:
     names = (path.with_name(f"{path.name}.kept-{number}") for number in itertools.count(1))
     kept = path.rename(next(name for name in names if not os.path.lexists(name)))
     note(f"{path} was in the result's way, and is kept as {kept.name}.")

@@ -38,7 +38,7 @@ class Saved:
 
 
 def read_saved(folder: Path) -> Saved:
-    """Raises InputError, naming the file, if one is damaged."""
+    """Read all but the records. A damaged file raises an InputError that names it."""
     home = whole_copy(folder)
     if not (home / SUMMARY).is_file():
         raise InputError(
@@ -63,7 +63,7 @@ def read_saved(folder: Path) -> Saved:
 
 
 def read_records(folder: Path) -> Columns | None:
-    """None for a result that has none, such as one that never ran."""
+    """Read a result's records. Give None if it has none, as when it never ran."""
     with _reading(folder / "queries.npz") as file:
         if not file.exists() and not _had_records(folder):
             return None

@@ -1,16 +1,16 @@
-"""Measurements in the worker that need no driver."""
+"""Takes the measurements of a profile that need no driver."""
 
 import math
 import sys
 from collections.abc import Callable
 from time import perf_counter, perf_counter_ns
-from typing import Any
 
 import numpy as np
 
 from loadstone.engine.host import Host
 from loadstone.engine.instance import checked_outputs, open_instance
 from loadstone.machine.resources import core_count
+from loadstone.profiling.timings import PeakFlops, ReadingTimes, StandaloneTimes
 from loadstone.sdk import tracing
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.model import Placement
@@ -18,10 +18,11 @@ from loadstone.sdk.signature import Arrays
 from loadstone.worker.library import Library
 
 _PEAK_SECONDS = 1.0
+_WARM_UP_BATCHES = 2
 
 
-def time_reading(library: Library, samples: int) -> dict[str, float]:
-    """Nanoseconds for each sample to be read and preprocessed, which a trial does before it starts the clock."""
+def time_reading(library: Library, samples: int) -> ReadingTimes:
+    """Time the reading and preprocessing of samples, which a trial does before it starts the clock."""
     indices = [number * len(library.dataset) // samples for number in range(samples)]
     tracing.spans, tracing.depth = [], tracing.MODEL
     began = perf_counter_ns()
@@ -29,24 +30,26 @@ def time_reading(library: Library, samples: int) -> dict[str, float]:
     between = perf_counter_ns()
     for index, sample in zip(indices, read, strict=True):
         library.bind(index, sample)
-    bound = perf_counter_ns() - between
+    binding = perf_counter_ns() - between
     tracing.depth = 0
     marked = sum(span.end - span.start for span in tracing.spans if span.name == "preprocess")
-    return {"read": (between - began - marked) / samples, "preprocess": (marked + bound) / samples}
+    return ReadingTimes(read=(between - began - marked) / samples, preprocess=(marked + binding) / samples)
 
 
-def peak_flops(host: Host) -> dict[str, Any]:
-    """The best rate of a large matrix product: on the model's GPU in its precision, or else on the CPU in fp32."""
+def peak_flops(host: Host) -> PeakFlops:
+    """Time a large matrix product, on the model's GPU in its precision, or else on the CPU in fp32."""
     device, precision = host.resources.devices[0], host.resources.resolved.get("precision", "fp32")
     if device != "cpu" and (torch := sys.modules.get("torch")):
-        side, dtype = 8192, {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision, torch.float32)
+        side = 8192
+        dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision, torch.float32)
         matrix = torch.randn(side, side, device=device, dtype=dtype)
         seconds = _fastest(lambda: ((matrix @ matrix), torch.cuda.synchronize(device)))
     else:
-        side, device, precision = 512 * math.ceil(2 * core_count() ** (1 / 3)), "cpu", "fp32"
+        device, precision = "cpu", "fp32"
+        side = 512 * math.ceil(2 * core_count() ** (1 / 3))
         array = np.random.default_rng(0).random((side, side), np.float32)
         seconds = _fastest(lambda: array @ array)
-    return {"flops_per_s": 2 * side**3 / seconds, "device": device, "precision": precision}
+    return PeakFlops(flops_per_s=2 * side**3 / seconds, device=device, precision=precision)
 
 
 def _fastest(work: Callable[[], object]) -> float:
@@ -58,36 +61,45 @@ def _fastest(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def standalone(host: Host, library: Library, size: int, batches: int, epochs: int) -> dict[str, Any]:
-    """Batches of `size` items, each read afresh and run on one instance with all cores."""
+def standalone(host: Host, library: Library, size: int, batches: int, epochs: int) -> StandaloneTimes:
+    """Time batches of `size` items, each read afresh and run on one instance with all cores."""
     signature, model = host.description.signature, host.model
     predict = open_instance(model, signature, Placement(host.resources.devices[0], core_count(), 1))
-    loading = computing = 0
-    # The first epoch is a warm-up of two batches.
-    for epoch, count in enumerate([2, *[batches] * epochs]):
-        index = 0
+
+    def run_epoch(count: int) -> tuple[int, int]:
+        """Return the nanoseconds spent loading and computing."""
+        loading = computing = index = 0
         for _ in range(count):
-            began, parts, items = perf_counter_ns(), [], 0
+            began = perf_counter_ns()
+            parts, items = [], 0
             while items < size:
                 index %= len(library.dataset)
                 parts.append(signature.per_item(library.bind(index, library.dataset.sample(index))))
-                items, index = items + len(next(iter(parts[-1].values()))), index + 1
+                items += len(next(iter(parts[-1].values())))
+                index += 1
             batch = model.feed(_joined(parts, size))
             fed = perf_counter_ns()
             checked_outputs(predict(batch), size, signature)
-            if epoch:
-                loading, computing = loading + fed - began, computing + perf_counter_ns() - fed
-    iterations, totals = (
-        batches * epochs,
-        {"loading": loading / 1e6, "compute": computing / 1e6, "total": (loading + computing) / 1e6},
+            computing += perf_counter_ns() - fed
+            loading += fed - began
+        return loading, computing
+
+    run_epoch(_WARM_UP_BATCHES)
+    timed = [run_epoch(batches) for _ in range(epochs)]
+    loading_ms = sum(loading for loading, _ in timed) / 1e6
+    compute_ms = sum(computing for _, computing in timed) / 1e6
+    iterations = batches * epochs
+    return StandaloneTimes(
+        batch_size=size,
+        iterations=iterations,
+        loading_ms=loading_ms,
+        compute_ms=compute_ms,
+        total_ms=loading_ms + compute_ms,
+        loading_ms_per_iteration=loading_ms / iterations,
+        compute_ms_per_iteration=compute_ms / iterations,
+        total_ms_per_iteration=(loading_ms + compute_ms) / iterations,
+        items_per_s=size * iterations * 1000 / compute_ms,
     )
-    return {
-        "batch_size": size,
-        "iterations": iterations,
-        **{f"{name}_ms": total for name, total in totals.items()},
-        **{f"{name}_ms_per_iteration": total / iterations for name, total in totals.items()},
-        "items_per_s": size * iterations * 1e9 / computing,
-    }
 
 
 def _joined(parts: list[Arrays], size: int) -> Arrays:
