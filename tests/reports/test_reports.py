@@ -68,7 +68,7 @@ def test_the_interval_is_welchs():
     [
         ([100, 99, 100.5], "within noise", 0),
         ([80, 80.5, 79.5], "regression", 1),
-        ([120, 121, 119], "better", 0),
+        pytest.param([120, 121, 119], "better", 0, marks=pytest.mark.full),
         ([70, 130, 100], "too noisy to decide", 1),
     ],
 )
@@ -129,7 +129,7 @@ def test_five_million_queries_make_a_small_page(saved):
     shutil.rmtree("out")
 
 
-@pytest.mark.parametrize("width", [375, 1280])
+@pytest.mark.parametrize("width", [375, pytest.param(1280, marks=pytest.mark.full)])
 def test_the_page_opens_in_a_browser_with_no_errors_or_requests(browser, width):
     summary = loadstone.sweep(synthetic(), qps=[100, 200], requests=20, title=MARKUP)
     page, seen = browser.new_page(viewport={"width": width, "height": 800}), []

@@ -121,7 +121,7 @@ def refuse(number):
     return call
 
 
-@pytest.mark.parametrize("links", [True, False], ids=["hard links", "copies"])
+@pytest.mark.parametrize("links", [True, pytest.param(False, marks=pytest.mark.full)], ids=["hard links", "copies"])
 def test_a_kill_at_any_step_of_the_swap_leaves_one_whole_result(links, monkeypatch):
     if not links:
         monkeypatch.setattr(os, "link", refuse(errno.EPERM))
@@ -400,7 +400,7 @@ def stop_at_random(command, number, start, seed, seconds):
     [
         ("run", signal.SIGKILL, "overwrite"),
         pytest.param("sweep", signal.SIGTERM, "overwrite", marks=pytest.mark.full),
-        ("search", signal.SIGKILL, "fresh"),
+        pytest.param("search", signal.SIGKILL, "fresh", marks=pytest.mark.full),
     ],
 )
 def test_a_command_stopped_at_a_random_moment(command, number, start):
