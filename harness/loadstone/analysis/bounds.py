@@ -44,8 +44,8 @@ def issue_lag(result: Result) -> float:
 def measured(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
     """Give the bound's figure for each answered sample, in seconds and in the order of issue."""
     figure = BOUNDED_FIGURES[bound.figure]
-    seconds = np.asarray(figure.measure(records, due_times(records))[records["status"] == Status.OK]) / 1e9
-    return seconds + lag if figure.includes_waiting else seconds
+    seconds = figure.measure(records, due_times(records))[records["status"] == Status.OK] / 1e9
+    return np.asarray(seconds + lag if figure.includes_waiting else seconds)
 
 
 def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
@@ -55,9 +55,9 @@ def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray
         return measured(bound, records)
     answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
     began = np.maximum(answered["issued"], answered["sent"]) + answered["queue"].clip(0)
-    seconds = np.asarray(figure.measure(answered, began)) / 1e9 + lag
+    seconds = figure.measure(answered, began) / 1e9 + lag
     if (answered["queue"] >= 0).all():
-        return seconds
+        return np.asarray(seconds)
     # A server that does not report its queue may have hidden one in all but the fastest answer.
     return np.asarray(seconds.min(keepdims=True))
 

@@ -137,7 +137,7 @@ class LimitFinder:
         own = {name: column[self.records["node"] == number] for name, column in self.records.items()}
         timed, shares, busy_note = own["compute"].max() >= 0, {}, ""
         if node.engine and timed:
-            shares["model"] = busy = _busy_share(own, int(node.engine["instances"]))
+            shares["model"] = busy = _busy_share(own, node.engine.instances)
             busy_note = f"The instances of {node.name} were busy for {figure(100 * busy)}% of the time. "
             if busy > 1 - _HARNESS_SHARE:
                 return self._found("model", busy_note.strip(), shares)

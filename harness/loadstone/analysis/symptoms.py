@@ -91,12 +91,11 @@ def _still_warming(answered: Columns) -> Iterator[str]:
 
 def _unmerged(trial: Trial, answered: Columns, shapes: int) -> Iterator[str]:
     target = trial.target
-    engines = [node.engine or {} for node in target.nodes] if isinstance(target, DispatchSettings) else [target.shown()]
-    max_batch = engines[0].get("max_batch")
-    if shapes < 2 or not isinstance(max_batch, int) or answered["batch"].min() < 1:
+    engine = target.nodes[0].engine if isinstance(target, DispatchSettings) else target
+    if shapes < 2 or engine is None or not engine.max_batch or answered["batch"].min() < 1:
         return
     merged = len(answered["batch"]) / float((answered["items"] / answered["batch"]).sum())
-    possible = max_batch / float(answered["items"].mean())
+    possible = engine.max_batch / float(answered["items"].mean())
     # With a queue this long, the batches would have been at least twice as full.
     if merged < possible / 2 and answered["queue"].mean() > 2 * answered["compute"].mean():
         yield (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from loadstone.analysis import figures
 from loadstone.analysis.bounds import bound_settings
@@ -173,8 +173,9 @@ def _nodes(trial: Trial) -> tuple[NodeSettings, ...]:
 
 
 def _offload_above(trial: Trial) -> int | None:
-    engines: list[Any] = [node.engine or {} for node in _nodes(trial)] or [trial.target.shown()]
-    thresholds = {engine.get("offload_above") for engine in engines}
+    target = trial.target
+    engines = [node.engine for node in target.nodes] if isinstance(target, DispatchSettings) else [target]
+    thresholds = {engine.offload_above if engine else None for engine in engines}
     return thresholds.pop() if len(thresholds) == 1 else None
 
 

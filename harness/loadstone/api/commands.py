@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import TypeAdapter
 
-from loadstone.api.inventory import build_catalog
+from loadstone.api.inventory import Catalog, build_catalog
 from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
 from loadstone.config.scenarios import scenario_name
@@ -266,7 +266,7 @@ def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: 
     return file
 
 
-def catalog() -> dict[str, Any]:
+def catalog() -> Catalog:
     """Give what `loadstone list` shows: `presets`, `models`, `datasets`, `protocols` and the `config` keys."""
     return build_catalog()
 

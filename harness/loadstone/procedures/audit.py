@@ -8,13 +8,12 @@ from loadstone.procedures.command import Command
 from loadstone.procedures.plans import AuditPlan
 from loadstone.procedures.scenario_run import ScenarioRun
 from loadstone.procedures.session import Basis, Session
-from loadstone.rules.benchmarks import AuditTest
+from loadstone.rules.audits import AUDIT_SETTINGS, AuditTest
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import rough_duration
 from loadstone.trial.loadgen_logs import accuracy_replies
 from loadstone.trial.messages import Workload
 from loadstone.trial.result import Reason, Result, Summary
-from loadstone.trial.spec import AUDIT_SETTINGS
 
 
 def audit_scenarios(command: Command, plan: AuditPlan) -> Summary:

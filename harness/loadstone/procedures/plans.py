@@ -8,7 +8,9 @@ from loadstone.config.loading import Loaded
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.scenarios import Offline, ScenarioOptions, Server
 from loadstone.config.schema import Config, Mode
-from loadstone.rules.benchmarks import BENCHMARKS, AuditTest, Benchmark
+from loadstone.rules.audits import AuditTest
+from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.requirements import Benchmark, RunnableBenchmark
 from loadstone.rules.scenarios import SERVER
 from loadstone.sdk.errors import InputError
 from loadstone.submission.entry import Entry, describe_entry
@@ -145,5 +147,5 @@ def _benchmark_tests(config: Config) -> list[AuditTest]:
     return list(benchmark.audits) if benchmark else []
 
 
-def _benchmark(config: Config) -> Benchmark | None:
+def _benchmark(config: Config) -> RunnableBenchmark | None:
     return BENCHMARKS[config.rules.benchmark] if config.rules and config.rules.benchmark else None

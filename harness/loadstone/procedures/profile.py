@@ -5,13 +5,13 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from loadstone.config.procedures import Profile
 from loadstone.config.scenarios import SingleStream
 from loadstone.procedures.command import Command
 from loadstone.procedures.session import Basis, Session
 from loadstone.profiling.capture import PROFILE, TRACE
+from loadstone.profiling.totals import Total, TraceTotals
 from loadstone.rules.scenarios import SWEEP
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.tracing import HARDWARE, LEVELS, Level
@@ -21,6 +21,8 @@ from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.messages import Standalone, Survey, Workload
 from loadstone.trial.result import Result, Summary
 from loadstone.trial.spec import Pacing
+from loadstone.trial.summary_rows import LevelRow, ProfileRow, StepRow
+from loadstone.trial.timings import PeakFlops, StandaloneTimes, SurveyTimes
 
 _WARM_UP_BATCHES = 3
 _ROWS = 20
@@ -48,7 +50,7 @@ def profile_model(command: Command, options: Profile) -> Summary:
 
 
 def _standalone(session: Session, options: Profile, sizes: list[int]) -> str:
-    rows: list[Any] = []
+    rows: list[StandaloneTimes] = []
     session.draft.figures["standalone"] = rows
     for size in sizes:
         session.progress.note(f"Batches of {size}.")
@@ -90,12 +92,12 @@ class _Levels:
             session.results.add(result, folder)
         medians = {level: (result.latency_ms or {})["p50"] for level, (result, _) in runs.items()}
         figures["levels"] = [
-            {"level": level, "ms": ms, "overhead_percent": 100 * (ms / medians["none"] - 1)}
+            LevelRow(level=level, ms=ms, overhead_percent=100 * (ms / medians["none"] - 1))
             for level, ms in medians.items()
         ]
         if max(medians.values()) > _UNSTEADY * min(medians.values()):
             session.progress.warn("The levels differ widely, so the machine was busy or tracing outweighs this model.")
-        profiles: dict[Level, Any] = {
+        profiles: dict[Level, TraceTotals] = {
             level: json.loads((folder / PROFILE).read_bytes()) for level, (_, folder) in runs.items() if level != "none"
         }
         if not profiles:
@@ -107,9 +109,9 @@ class _Levels:
         )
         self._steps(profiles, survey, runs["none"][0])
         sentence = f"A batch took {figure(medians['none'])} ms untraced."
-        return sentence + (
-            self._operators(profiles, survey["peak"]) if profiles.get("framework", {}).get("operators") else ""
-        )
+        if survey["peak"] and profiles["framework"]["operators"]:
+            sentence += self._operators(profiles, survey["peak"])
+        return sentence
 
     def _levels(self, asked: Level) -> list[Level]:
         levels, lacking = list(LEVELS[: min(LEVELS.index(asked), HARDWARE) + 1]), None
@@ -130,34 +132,32 @@ class _Levels:
         )
         return outcome.result, outcome.folder
 
-    def _steps(self, profiles: dict[Level, Any], survey: dict[str, Any], untraced: Result) -> None:
-        """Each from the shallowest run that has it."""
+    def _steps(self, profiles: dict[Level, TraceTotals], survey: SurveyTimes, untraced: Result) -> None:
+        """List the steps' times, each from the shallowest run that has it."""
         batches, size = self._options.batches, self._options.batch
-        found = {name: ("application", survey[name] * size / 1e6) for name in ("read", "preprocess")}
-        found["queue"] = "application", (untraced.breakdown_ms or {})["queue"]
+        found: dict[str, tuple[str, float]] = {
+            "read": ("application", survey["read"] * size / 1e6),
+            "preprocess": ("application", survey["preprocess"] * size / 1e6),
+        }
+        found["queue"] = "application", (untraced.breakdown_ms or {})["queue"] or 0
         if "model" in profiles:
             found["load"] = "model", survey["load_s"] * 1000
-        for level in ("application", "model"):
-            for name, nanoseconds in profiles.get(level, {}).get("steps", {}).items():
-                found.setdefault(name, (level, nanoseconds / batches / 1e6))
+        for level, profile in profiles.items():
+            if level in ("application", "model"):
+                for name, nanoseconds in profile["steps"].items():
+                    found.setdefault(name, (level, nanoseconds / batches / 1e6))
         order = [*(name for name in _STEPS if name in found), *(name for name in found if name not in _STEPS)]
-        self._figures["steps"] = [{"name": name, "level": found[name][0], "ms": found[name][1]} for name in order]
+        self._figures["steps"] = [StepRow(name=name, level=found[name][0], ms=found[name][1]) for name in order]
 
-    def _operators(self, profiles: dict[Level, Any], peak: dict[str, Any]) -> str:
+    def _operators(self, profiles: dict[Level, TraceTotals], peak: PeakFlops) -> str:
         figures, batches, framework = self._figures, self._options.batches, profiles["framework"]
-        library = profiles.get("library", {})
-        for group, source in {
-            "layers": framework,
-            "operators": framework,
-            "calls": library,
-            "kernels": library,
-        }.items():
-            on_gpu = {row["name"]: row.get("gpu_ns") for row in library.get(group, ())}
-            rows = [row | {"gpu_ns": on_gpu.get(row["name"])} for row in source.get(group, ())]
-            total = sum(row["ns"] for row in rows) or 1
-            rows.sort(key=lambda row: -(row["gpu_ns"] or 0))
-            figures[group] = [_per_batch(row, batches) | {"percent": 100 * row["ns"] / total} for row in rows[:_ROWS]]
-        figures["counters"] = profiles.get("hardware", {}).get("counters", [])
+        library = profiles.get("library")
+        layers = _rows(framework["layers"], library["layers"] if library else [], batches)
+        operators = _rows(framework["operators"], library["operators"] if library else [], batches)
+        figures["layers"], figures["operators"] = layers, operators
+        figures["calls"] = _rows(library["calls"], library["calls"], batches) if library else []
+        figures["kernels"] = _rows(library["kernels"], library["kernels"], batches) if library else []
+        figures["counters"] = profiles["hardware"]["counters"] if "hardware" in profiles else []
         seconds = profiles["model"]["predict_ns"] / 1e9
         flops = sum(row.get("flops", 0) for row in framework["operators"])
         # Against the same run's span, since two runs also differ by the machine's noise.
@@ -165,7 +165,7 @@ class _Levels:
             100 * sum(row["ns"] for row in framework["operators"]) / framework["predict_ns"]
         )
         figures["flops"] = {"estimated_per_batch": flops / batches, "estimated_per_s": flops / seconds, "peak": peak}
-        top = max(figures["layers"] or figures["operators"], key=lambda row: row["ms"])
+        top = max(layers or operators, key=lambda row: row["ms"] or 0)
         sentence = f" The top layer is {top['name']}, with {figure(top['percent'])}%."
         if not flops:
             return sentence
@@ -178,15 +178,26 @@ class _Levels:
         )
 
 
-def _per_batch(row: dict[str, Any], batches: int) -> dict[str, Any]:
-    scales = {
-        "ms": ("ns", 1e6),
-        "gpu_ms": ("gpu_ns", 1e6),
-        "calls": ("calls", 1),
-        "flops": ("flops", 1),
-        "bytes": ("bytes", 1),
-    }
-    described = {key: row.get(key) for key in ("name", "type", "shapes", "operator")}
-    return described | {
-        name: row[key] / scale / batches if row.get(key) else None for name, (key, scale) in scales.items()
-    }
+def _rows(totals: list[Total], traced_on_gpu: list[Total], batches: int) -> list[ProfileRow]:
+    """Give one batch's share of each total, with the GPU's time from the run that traced it. The costliest are kept."""
+    gpu_times = {total["name"]: total.get("gpu_ns", 0) for total in traced_on_gpu}
+    whole = sum(total["ns"] for total in totals) or 1
+
+    def per_batch(amount: float | None, scale: float = 1) -> float | None:
+        return amount / scale / batches if amount else None
+
+    return [
+        ProfileRow(
+            name=total["name"],
+            type=total.get("type"),
+            shapes=total.get("shapes"),
+            operator=total.get("operator"),
+            ms=per_batch(total["ns"], 1e6),
+            gpu_ms=per_batch(gpu_times.get(total["name"]), 1e6),
+            calls=per_batch(total.get("calls")),
+            flops=per_batch(total.get("flops")),
+            bytes=per_batch(total.get("bytes")),
+            percent=100 * total["ns"] / whole,
+        )
+        for total in sorted(totals, key=lambda total: -gpu_times.get(total["name"], 0))[:_ROWS]
+    ]

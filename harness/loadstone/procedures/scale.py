@@ -1,7 +1,6 @@
 """Carries out `scale`: measures Offline throughput on more and more of the same nodes."""
 
 from dataclasses import replace
-from typing import TypedDict
 
 from loadstone.procedures.command import Command
 from loadstone.procedures.plans import ScalePlan
@@ -9,12 +8,7 @@ from loadstone.procedures.scenario_run import ScenarioRun
 from loadstone.procedures.session import Session
 from loadstone.sdk.units import figure
 from loadstone.trial.result import Summary
-
-
-class ScalingRow(TypedDict):
-    nodes: int
-    throughput: float
-    efficiency_percent: float
+from loadstone.trial.summary_rows import ScalingRow
 
 
 def scale_out(command: Command, plan: ScalePlan) -> Summary:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
@@ -20,16 +19,10 @@ from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.runner import Outcome
 from loadstone.trial.fault import Status
 from loadstone.trial.result import Result, Summary
+from loadstone.trial.summary_rows import SearchStep
 
 # Queries a second, for a server that could not be calibrated.
 _CAUTIOUS_START = 16.0
-
-
-class PathStep(TypedDict):
-    qps: float
-    passed: bool
-    full_length: bool
-    latency_ms: float | None
 
 
 def search_peak(command: Command, plan: SearchPlan) -> Summary:
@@ -44,7 +37,7 @@ class PeakSearch:
         self._session, self._options = session, plan.options
         self._outline = session.outline(plan.server)
         self._bounds = " and ".join(map(str, self._outline.bounds))
-        self._path: list[PathStep] = []
+        self._path: list[SearchStep] = []
         self._latest: dict[float, tuple[Result, Path]] = {}
         self._figures = session.draft.figures
         self._figures |= {"peak_qps": None, "peak_interval_qps": None, "lowest_failing_qps": None, "path": self._path}

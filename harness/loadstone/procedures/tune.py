@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
-from typing import TypedDict
 
 from loadstone.analysis.bounds import limits_text
 from loadstone.config.scenarios import Offline, Server
@@ -25,6 +24,7 @@ from loadstone.supervisor.runner import Outcome
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.result import Summary
 from loadstone.trial.spec import Trial
+from loadstone.trial.summary_rows import TuningStep
 
 # Shares of the budget: for the whole climb, for one probe, and for one full-length trial.
 _CLIMB, _PROBE, _FULL = 0.6, 1 / 200, 1 / 30
@@ -32,11 +32,6 @@ _BISECTIONS = 3
 _OFFLINE_ROUNDS = 3
 _CONFIRMING_TRIALS = 8
 _PRECISION = 0.05
-
-
-class TuningStep(TypedDict):
-    engine: dict[str, float | str]
-    estimate: float
 
 
 def tune_engine(command: Command, plan: TunePlan) -> Summary:

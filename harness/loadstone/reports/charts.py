@@ -11,11 +11,11 @@ from loadstone.analysis.bounds import saved_bounds
 from loadstone.analysis.measures import bound_names
 from loadstone.reports import curves
 from loadstone.reports.curves import Curve
-from loadstone.reports.rows import ScalingRow, SearchStep
 from loadstone.rules.scenarios import Scenario, scenario_named
 from loadstone.sdk.bound import Bound
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
+from loadstone.trial.summary_rows import ScalingRow, SearchStep
 
 # It would announce the building of its font cache.
 logging.getLogger("matplotlib").setLevel(logging.ERROR)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from loadstone.profiling.timings import StandaloneTimes
 from loadstone.profiling.totals import CounterMean
-from loadstone.reports.rows import LevelRow, ProfileRow, StepRow
 from loadstone.reports.table import ReportTable, cell
 from loadstone.trial.result import Summary
+from loadstone.trial.summary_rows import LevelRow, ProfileRow, StepRow
+from loadstone.trial.timings import StandaloneTimes
 
 _LONGEST_NAME, _LONGEST_SHAPES = 60, 36
 _TIME_HEADINGS = ("Calls", "ms", "Share")

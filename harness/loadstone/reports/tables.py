@@ -8,11 +8,11 @@ from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import Spread
 from loadstone.reports.featured import featured_results
 from loadstone.reports.profile_tables import profile_tables
-from loadstone.reports.rows import ScalingRow, SearchStep, TuningStep
 from loadstone.reports.table import ReportTable, cell, headline, title_of, verdict_of
 from loadstone.reports.telemetry_tables import telemetry_tables
 from loadstone.rules.scenarios import scenario_named
 from loadstone.trial.result import Counts, Result, Summary
+from loadstone.trial.summary_rows import ScalingRow, SearchStep, TuningStep
 
 _MISSES = "A tail within the bound can still fail: MLPerf's early-stopping test allows a short run fewer misses."
 _PERCENTILES = ("p50", "p90", "p99")

@@ -3,7 +3,8 @@
 from dataclasses import asdict
 
 from loadstone.config.bounds import BOUNDED_FIGURES
-from loadstone.trial.spec import AUDIT_SETTINGS, Trial
+from loadstone.rules.audits import AUDIT_SETTINGS
+from loadstone.trial.spec import Trial
 
 
 def loadgen_mode(trial: Trial) -> str:

@@ -11,6 +11,7 @@ from loadstone.sdk.model import Resources
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.result import Telemetry
 from loadstone.trial.spec import Trial
+from loadstone.trial.timings import StandaloneTimes, SurveyTimes
 
 _Value = TypeVar("_Value")
 
@@ -112,7 +113,7 @@ class Go(WorkerRequest[Ran]):
 
 
 @dataclass(frozen=True)
-class Survey(WorkerRequest[Any]):
+class Survey(WorkerRequest[SurveyTimes]):
     """Time the untimed steps on this many samples and, with `peak`, a matrix product."""
 
     samples: int
@@ -120,7 +121,7 @@ class Survey(WorkerRequest[Any]):
 
 
 @dataclass(frozen=True)
-class Standalone(WorkerRequest[Any]):
+class Standalone(WorkerRequest[StandaloneTimes]):
     """Time batches of one size, with no load generator."""
 
     size: int

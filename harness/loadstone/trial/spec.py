@@ -18,11 +18,6 @@ from loadstone.trial.engine_settings import EngineSettings
 OFFLINE_SLACK = 1.1
 # How many times over Offline fills every instance, so that its start and its end count for little.
 _FILLS = 4
-# What each compliance test's audit.config sets, beyond performance mode.
-AUDIT_SETTINGS = {
-    "TEST01": {"accuracy_log_rng_seed": 720381539243781796, "accuracy_log_sampling_target": 4096},
-    "TEST04": {"performance_issue_same": 1, "performance_issue_same_index": 3},
-}
 
 
 @dataclass(frozen=True, eq=False)

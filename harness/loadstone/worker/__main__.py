@@ -37,6 +37,7 @@ from loadstone.trial.messages import (
 )
 from loadstone.trial.spec import Trial
 from loadstone.trial.target import SWITCH_INTERVAL
+from loadstone.trial.timings import SurveyTimes
 from loadstone.worker import probes
 from loadstone.worker.loadgen_driver import LoadGenDriver
 from loadstone.worker.local_system import LocalSystem
@@ -97,7 +98,7 @@ class Worker(logging.Handler):
             case Survey(samples, peak):
                 host = self._host()
                 steps = probes.time_reading(self._system.library, samples)
-                return {**steps, "load_s": host.load_seconds, "peak": probes.peak_flops(host) if peak else None}
+                return SurveyTimes(**steps, load_s=host.load_seconds, peak=probes.peak_flops(host) if peak else None)
             case Standalone(size, batches, epochs):
                 return probes.standalone(self._host(), self._system.library, size, batches, epochs)
             case ScoreAccuracy(folder):

@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 import mlperf_loadgen as loadgen
 import numpy as np
 
+from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings
 from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
-from loadstone.trial.spec import AUDIT_SETTINGS
 from loadstone.trial.target import Answer
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 

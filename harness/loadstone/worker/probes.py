@@ -10,11 +10,11 @@ import numpy as np
 from loadstone.engine.host import Host
 from loadstone.engine.instance import checked_outputs, open_instance
 from loadstone.machine.resources import core_count
-from loadstone.profiling.timings import PeakFlops, ReadingTimes, StandaloneTimes
 from loadstone.sdk import tracing
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.model import Placement
 from loadstone.sdk.signature import Arrays
+from loadstone.trial.timings import PeakFlops, ReadingTimes, StandaloneTimes
 from loadstone.worker.library import Library
 
 _PEAK_SECONDS = 1.0

@@ -1,4 +1,4 @@
-"""Describes the rows that commands save in `summary.json`, as far as the tables and plots read them."""
+"""Describes the rows that commands save in `summary.json`, and that reports read."""
 
 from typing import TypedDict
 
@@ -19,7 +19,7 @@ class ScalingRow(TypedDict):
 
 class TuningStep(TypedDict):
     # As in a config.
-    engine: dict[str, object]
+    engine: dict[str, float | str]
     estimate: float
 
 

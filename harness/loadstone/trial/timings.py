@@ -28,3 +28,10 @@ class StandaloneTimes(TypedDict):
     compute_ms_per_iteration: float
     total_ms_per_iteration: float
     items_per_s: float
+
+
+class SurveyTimes(ReadingTimes):
+    """Adds the other things that `profile` times outside its trials."""
+
+    load_s: float
+    peak: PeakFlops | None
