@@ -36,6 +36,7 @@ from loadstone.sdk.wordpiece import WordPiece
 from loadstone.toolkit import opt_outs  # noqa: F401
 from loadstone.toolkit.cache import cached, fingerprint
 from loadstone.toolkit.extras import require
+from loadstone.toolkit.tables import read_table
 from loadstone.trial.result import Result, Summary
 
 __all__ = [
@@ -85,6 +86,7 @@ __all__ = [
     "init",
     "profile",
     "read_lines",
+    "read_table",
     "report",
     "require",
     "run",

@@ -10,8 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Description, InputError, InputFile, fingerprint, read_lines
-from loadstone.toolkit.tables import read_table
+from loadstone import Arrays, Description, InputError, InputFile, fingerprint, read_lines, read_table
 from loadstone_datasets.recommendation.base import ClickDataset, in_split, needed_tables
 from loadstone_datasets.recommendation.ids import hash_ids
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives

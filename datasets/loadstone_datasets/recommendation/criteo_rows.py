@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import InputError, cached, read_lines
-from loadstone.toolkit.tables import read_table
+from loadstone import InputError, cached, read_lines, read_table
 from loadstone_datasets.recommendation.base import in_split
 
 DENSE, CATEGORICAL = 13, 26

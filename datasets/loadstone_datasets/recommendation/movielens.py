@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Description, InputError, InputPath, fingerprint, read_lines
-from loadstone.toolkit.tables import read_table
+from loadstone import Arrays, Description, InputError, InputPath, fingerprint, read_lines, read_table
 from loadstone_datasets.recommendation.base import ClickDataset, needed_tables
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives
 from loadstone_datasets.spread import spread

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from loadstone import Count, InputError, InputFile, Options, read_lines
-from loadstone.toolkit.tables import read_table
+from loadstone import Count, InputError, InputFile, Options, read_lines, read_table
 
 _KEYS_BY_LAW = {"fixed": {"count"}, "normal": {"mean", "deviation"}, "lognormal": {"median", "sigma"}, "file": {"path"}}
 _Items = Annotated[Count, Field(le=65536)]

@@ -2,7 +2,7 @@
 
 import math
 
-from loadstone.config.scenarios import MultiStream, Offline, Scenario, SingleStream
+from loadstone.config.scenarios import MultiStream, Offline, ScenarioOptions, SingleStream
 from loadstone.config.schema import EngineOptions
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.model import Resources
@@ -13,7 +13,7 @@ _SERVER_CORES_PER_INSTANCE = 4
 
 
 def size_engine(
-    options: EngineOptions, model: Resources, cores: int, scenario: Scenario | None, sample_items: int = 1
+    options: EngineOptions, model: Resources, cores: int, scenario: ScenarioOptions | None, sample_items: int = 1
 ) -> EngineSettings:
     """Choose the settings that suit the scenario. With none, as on a node, they are those for Server."""
     instances = options.instances or _instances(model, cores, scenario)
@@ -38,7 +38,7 @@ def size_engine(
     )
 
 
-def _instances(model: Resources, cores: int, scenario: Scenario | None) -> int:
+def _instances(model: Resources, cores: int, scenario: ScenarioOptions | None) -> int:
     if not model.parallel or isinstance(scenario, SingleStream):
         return 1
     if model.devices != ("cpu",):

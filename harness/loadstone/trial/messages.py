@@ -1,5 +1,6 @@
 """Defines what the supervisor and a worker say to each other. A request gets one Done or Refused."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -42,7 +43,7 @@ class Workload:
     shapes: int = 1
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
-    node_systems: tuple[dict[str, Any] | None, ...] = ()
+    node_systems: tuple[Mapping[str, Any] | None, ...] = ()
     warnings: tuple[str, ...] = ()
 
 

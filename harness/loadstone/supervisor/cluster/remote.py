@@ -1,6 +1,7 @@
 """Lets the supervisor call an agent on another host, and the worker that one holds."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from importlib.metadata import version
 from typing import Any, cast
@@ -9,6 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from loadstone.config.schema import Config
+from loadstone.sdk.bound import Bound
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.messages import Done, Note, Prepare, WorkerRequest
@@ -67,7 +69,7 @@ class RemoteWorker:
         # It has the paths of the agent's host.
         self._config = config
 
-    def send(self, request: WorkerRequest) -> None:
+    def send(self, request: WorkerRequest[Any]) -> None:
         self._call("send", Prepare(self._config, request.sweeping) if isinstance(request, Prepare) else request)
 
     def receive(self, seconds: float) -> Done | Note | Fault | None:
@@ -94,8 +96,8 @@ class RemoteWorker:
     def cut(self) -> None:
         self._call("cut")
 
-    def count_slower(self, seconds: float) -> int:
-        return int(self._call("count_slower", seconds))
+    def count_slower(self, bounds: Sequence[Bound]) -> int:
+        return int(self._call("count_slower", bounds))
 
     def cpu_seconds(self) -> float:
         return float(self._call("cpu_seconds"))

@@ -41,7 +41,7 @@ class Shipping:
         options = choice.dump()
         file, colon, name = options.pop("kind").rpartition(":")
         kind = f"{self._ship(agent, Path(file))}:{name}" if colon else name
-        written = {key: self._relocated(agent, value) for key, value in options.items()}
+        written: dict[str, object] = {key: self._relocated(agent, value) for key, value in options.items()}
         return replace(choice, kind=kind, written=written)
 
     def require(self, agent: RemoteAgent, file: Path) -> None:
