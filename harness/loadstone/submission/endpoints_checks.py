@@ -1,5 +1,6 @@
 """Checks a result that MLCommons' endpoints client made, which has JSON reports in place of LoadGen's logs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -115,7 +116,7 @@ def _check_accuracy(result: SubmittedResult, benchmark: Benchmark, report: dict[
         _check_floor(result, benchmark, file, scores)
 
 
-def _check_floor(result: SubmittedResult, benchmark: Benchmark, file: Path, scores: list[JsonValue]) -> None:
+def _check_floor(result: SubmittedResult, benchmark: Benchmark, file: Path, scores: Sequence[JsonValue]) -> None:
     rule, enforced = benchmark.scores[0], benchmark.endpoints_floor_checked
     value = _as_float(_at(scores[0], rule.name) if isinstance(scores[0], dict) else scores[0])
     if value is None:
