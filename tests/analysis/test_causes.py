@@ -19,7 +19,7 @@ from loadstone.protocols.server_timing import parse_server_timing
 from loadstone.rules.rounds import LATEST_ROUND, SEEDS
 from loadstone.rules.scenarios import scenario_named
 from loadstone.store.saved import read_records, read_saved
-from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, Window, WindowOrigin
+from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, RequestSettings, Window, WindowOrigin
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import ROW
 from loadstone.trial.spec import Trial
@@ -104,7 +104,12 @@ def limit_of(scenario, window, sent_ms, done_ms):
     sized = Window(window, WindowOrigin.SATURATES)
     node = NodeSettings("n", "", sized, sized, width=1, round_trip=0.05, payload=100, engine=None)
     trial = Trial(
-        scenario_named(scenario), "performance", DispatchSettings("", "", 30, (node,), {}), SEEDS[LATEST_ROUND], 1, 1
+        scenario_named(scenario),
+        "performance",
+        DispatchSettings("", "", 30, (node,), RequestSettings()),
+        SEEDS[LATEST_ROUND],
+        1,
+        1,
     )
     fixed = dict.fromkeys((*ROW.names, "scheduled"), UNKNOWN) | {"status": Status.OK, "node": 0, "issued": 0}
     records = {name: np.full(len(sent_ms), value) for name, value in fixed.items()}

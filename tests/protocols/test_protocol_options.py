@@ -71,6 +71,11 @@ def test_the_shared_keys_are_kept_under_a_protocol_that_ignores_them(own, protoc
     assert (saved["layout"], saved["raw_predict"], saved["version"]) == ("columns", True, "1.10")
 
 
+def test_an_own_option_that_takes_text_keeps_what_looks_like_a_number():
+    options = load("tenant: 1.10, priority: 1_0").nodes.protocol_options()
+    assert (options.tenant, options.priority) == ("1.10", 10)
+
+
 def test_a_protocol_that_declares_nothing_can_read_every_key():
     options = load("layout: columns, timeout: 2s", "others.py:Plain").nodes.protocol_options()
     assert isinstance(options, ServerOptions) and (options.layout, options.timeout) == ("columns", 2)

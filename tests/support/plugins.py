@@ -173,3 +173,16 @@ class Hog(loadstone.Model):
     def predict(self, batch):
         self.ballast[:5_000_000].sum()
         return batch
+
+
+class TenWrong(loadstone.Dataset):
+    metrics = (loadstone.Metric("error", better="lower"),)
+
+    def __len__(self):
+        return 1
+
+    def sample(self, index):
+        return {"x": np.zeros(1)}
+
+    def score(self, replies, folder):
+        return {"error": 10}

@@ -15,7 +15,7 @@ from loadstone.protocols.tfserving_rest import TfServingRest
 from loadstone_datasets.files.jsonl import JsonLines
 from loadstone_datasets.files.npz import Npz
 from loadstone_datasets.squad.dataset import Squad
-from support.runs import DISTILBERT, codes, synthetic
+from support.runs import DISTILBERT, codes, plugin, synthetic
 from support.servers import flask_server
 
 
@@ -210,24 +210,11 @@ def test_squad_does_not_answer_from_nan():
         dataset.reply(0, {"logits": np.full((1, 384, 2), np.nan)})
 
 
-class TenWrong(loadstone.Dataset):
-    metrics = (Metric("error", better="lower"),)
-
-    def __len__(self):
-        return 1
-
-    def sample(self, index):
-        return {"x": np.zeros(1)}
-
-    def score(self, replies, folder):
-        return {"error": 10}
-
-
 @pytest.mark.parametrize(
     ("ceiling", "reasons"), [(11, []), pytest.param(9, ["accuracy_floor"], marks=pytest.mark.full)]
 )
 def test_a_floor_is_a_ceiling_where_lower_is_better(ceiling, reasons):
-    config = synthetic(dataset={"kind": f"{__file__}:TenWrong"}, mode="accuracy", accuracy={"error": ceiling})
+    config = synthetic(dataset=plugin("TenWrong"), mode="accuracy", accuracy={"error": ceiling})
     (result,) = loadstone.run(config).results
     assert (codes(result), result.valid) == (reasons, not reasons)
     assert all("at most 9" in reason.message for reason in result.reasons)

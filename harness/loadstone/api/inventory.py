@@ -36,8 +36,17 @@ def build_catalog() -> Catalog:
         models=_plugins(MODELS),
         datasets=_plugins(DATASETS),
         protocols={name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
-        config=_options(Config),
+        config=_config_keys(),
     )
+
+
+def _config_keys() -> dict[str, OptionEntry]:
+    """List the schema's keys, and then those that installed protocols add to `nodes`."""
+    keys = _options(Config)
+    for protocol in _plugins(PROTOCOLS).values():
+        for name, option in protocol["options"].items():
+            keys.setdefault(f"nodes.{name}", option)
+    return keys
 
 
 def _plugins(family: Family) -> dict[str, PluginEntry]:

@@ -41,7 +41,7 @@ def benchmark_name(config: Config) -> str | None:
     if config.rules and config.rules.benchmark:
         return config.rules.benchmark
     usual: str | None = config.dataset.plugin.benchmark if config.dataset else None
-    return usual
+    return usual if usual in BENCHMARKS else None
 
 
 def submitted_scenarios(config: Config, document: Document) -> list[str]:

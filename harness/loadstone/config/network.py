@@ -20,7 +20,7 @@ from pydantic import (
 from loadstone.config.addresses import node_url, without_routes
 from loadstone.config.protocol_options import ProtocolOptions, own_options
 from loadstone.config.query import with_values, without_values
-from loadstone.config.scalars import settled
+from loadstone.config.scalars import resolve_scalars
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.options import InputFile, Options, key_error
 from loadstone.sdk.protocol import Expect, ServerOptions
@@ -142,8 +142,8 @@ class Nodes(ServerOptions):
             own = own_options(_protocol_name(section.get("protocol", _DEFAULT_PROTOCOL)), section, cls.model_fields)
         except InputError:
             # The protocol cannot be found, so its keys cannot be judged. `_known_protocol` says so.
-            return validate(settled(common, cls))
-        nodes = validate(settled(common if own else section, cls))
+            return validate(resolve_scalars(common, cls))
+        nodes = validate(resolve_scalars(common if own else section, cls))
         nodes._own_options = own
         return nodes
 

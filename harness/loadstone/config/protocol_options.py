@@ -6,7 +6,7 @@ from functools import cache
 
 from pydantic import create_model
 
-from loadstone.config.scalars import settled
+from loadstone.config.scalars import resolve_scalars
 from loadstone.sdk.options import Options, key_error
 from loadstone.sdk.protocol import ServerOptions
 from loadstone.toolkit.registry import PROTOCOLS
@@ -21,7 +21,7 @@ class ProtocolOptions:
 
     def checked(self) -> ServerOptions:
         schema = _schema_of(self.protocol)
-        return schema.model_validate(settled(dict(self.written), schema))
+        return schema.model_validate(resolve_scalars(dict(self.written), schema))
 
 
 def own_options(protocol: str, section: Mapping[str, object], common_keys: Collection[str]) -> ProtocolOptions | None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-from loadstone.rules.audits import AuditTest
 from loadstone.rules.requirements import (
     INTERACTIVE,
     USUAL_PERCENTILES,
@@ -14,8 +13,6 @@ from loadstone.rules.requirements import (
     TokenBounds,
 )
 from loadstone.rules.scenarios import MULTI_STREAM, OFFLINE, SERVER, SINGLE_STREAM
-
-__all__ = ["BENCHMARKS", "AuditTest", "Benchmark", "benchmark_of_model", "benchmarks_in"]
 
 # How MLCommons' scripts print a score.
 _NUMBER = r"(\d+\.?\d*)"

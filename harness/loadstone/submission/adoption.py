@@ -62,7 +62,7 @@ class Earlier:
 
     def _settings_objection(self, outline: Trial) -> str | None:
         used, wanted = self.result.settings, trial_settings(outline)
-        if _node_identity(used.get("dispatch", {})) != _node_identity(wanted.get("dispatch", {})):
+        if _node_identity(used.get("dispatch")) != _node_identity(wanted.get("dispatch")):
             return "ran on other nodes"
         timed = self.result.mode == "performance"
         same = list(_SAME_IN_ANY_RUN)
@@ -120,6 +120,8 @@ def _this_machine() -> _Machine:
     return _machine_of(describe_system())
 
 
-def _node_identity(dispatch: Mapping[str, object]) -> dict[str, object]:
+def _node_identity(dispatch: object) -> dict[str, object]:
     """Keep the dispatch settings that say which nodes were used, and how they were spoken to."""
+    if not isinstance(dispatch, dict):
+        return {}
     return {key: value for key, value in dispatch.items() if key not in ("max_in_flight", "timeout_s")}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from loadstone.machine.system import describe_system
+from loadstone.machine.system import GpuDescription, describe_system
 from loadstone.submission.descriptions import ACCELERATOR_FIELDS, Measurements
 from loadstone.trial.messages import Workload
 
@@ -66,7 +66,7 @@ def _host_fields(host: Mapping[str, Any], workload: Workload) -> dict[str, str |
     }
 
 
-def _accelerator_fields(gpus: list[dict[str, str]], workload: Workload) -> dict[str, str | int | None]:
+def _accelerator_fields(gpus: list[GpuDescription], workload: Workload) -> dict[str, str | int | None]:
     resolved = workload.resources.resolved
     devices = resolved.get("devices", ())
     gpus_used = sum(device.startswith("cuda") for device in (*devices, *resolved.get("pool", ())))
