@@ -103,14 +103,8 @@ def limit_of(scenario, window, sent_ms, done_ms):
     """For a node that sizing took to be full at this window, and requests that were all issued at once."""
     sized = Window(window, WindowOrigin.SATURATES)
     node = NodeSettings("n", "", sized, sized, width=1, round_trip=0.05, payload=100, engine=None)
-    trial = Trial(
-        scenario_named(scenario),
-        "performance",
-        DispatchSettings("", "", 30, (node,), RequestSettings()),
-        SEEDS[LATEST_ROUND],
-        1,
-        1,
-    )
+    target = DispatchSettings("", "", 30, (node,), RequestSettings())
+    trial = Trial(scenario_named(scenario), "performance", target, SEEDS[LATEST_ROUND], 1, 1)
     fixed = dict.fromkeys((*ROW.names, "scheduled"), UNKNOWN) | {"status": Status.OK, "node": 0, "issued": 0}
     records = {name: np.full(len(sent_ms), value) for name, value in fixed.items()}
     records |= {"sent": np.array(sent_ms) * 10**6, "done": np.array(done_ms) * 10**6}

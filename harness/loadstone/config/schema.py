@@ -95,8 +95,8 @@ class Config(Options):
     def _resolve_scalars(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        # A plugin's options are resolved by its own schema, once it is chosen.
-        plugins = {section: value[section] for section in _PLUGIN_SECTIONS if section in value}
+        # A plugin's options are resolved by its own schema, once it is chosen. Those of a protocol are under `nodes`.
+        plugins = {section: value[section] for section in (*_PLUGIN_SECTIONS, "nodes") if section in value}
         return resolve_scalars(value, cls) | plugins
 
     @property
