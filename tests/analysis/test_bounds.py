@@ -1,10 +1,12 @@
 """A row in the table of bounded figures is all that measuring, judging and saving need of a new one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from loadstone.analysis.bounds import bound_settings, misses_unloaded, shares_of_limit
-from loadstone.analysis.conditions import point_reasons
+from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons
 from loadstone.config.bounds import BOUNDED_FIGURES, BoundedFigure
 from loadstone.rules.rounds import LATEST_ROUND, SEEDS
 from loadstone.rules.scenarios import SERVER, SWEEP
@@ -20,7 +22,7 @@ BOUNDS = (Bound("latency", 99, 0.1), Bound("compute", 99, 0.02))
 
 @pytest.fixture(autouse=True)
 def _second_figure(monkeypatch):
-    row = BoundedFigure(lambda columns, due: columns["compute"], False, "server_compute_ns", "compute_ns", "compute_ns")
+    row = BoundedFigure(lambda columns, due: columns["compute"], includes_waiting=False)
     monkeypatch.setitem(BOUNDED_FIGURES, "compute", row)
 
 
@@ -32,7 +34,9 @@ def records(queue_ms, compute_ms):
 
 
 def trial(scenario):
-    return Trial(scenario, "performance", EngineSettings(), SEEDS[LATEST_ROUND], 1, 1, qps=1, bounds=BOUNDS)
+    return Trial(
+        scenario, "performance", EngineSettings(), SEEDS[LATEST_ROUND], 1, 1, qps=1, bounds=BOUNDS, percentile=99
+    )
 
 
 def test_a_sample_counts_by_the_bound_that_it_comes_closest_to():
@@ -49,7 +53,15 @@ def test_the_verdict_names_the_bound_that_broke():
     assert (reason.code, reason.message) == ("compute_bound", "p99 compute was 30 ms, not under 20 ms.")
 
 
-def test_loadgen_and_the_result_get_each_limit():
-    settings = loadgen_settings(trial(SERVER))
-    assert (settings["server_target_latency_ns"], settings["server_compute_ns"]) == (100_000_000, 20_000_000)
+def test_loadgen_gets_the_limit_that_it_knows_and_the_result_gets_each():
+    assert loadgen_settings(trial(SERVER))["server_target_latency_ns"] == 100_000_000
     assert bound_settings(BOUNDS) == {"latency_bound_ms": 100, "compute_bound_ms": 20}
+
+
+@pytest.mark.parametrize(("slow", "codes"), [(0, []), (5, ["too_few_queries"]), (20, ["compute_bound"])])
+def test_a_bound_that_loadgen_does_not_know_fails_a_run_that_loadgen_passes(slow, codes):
+    passed = {"result_validity": "VALID", "result_perf_constraints_met": True, "early_stopping_met": True}
+    log = SimpleNamespace(values=passed | {"result_query_count": 1000, "result_overlatency_query_count": 0})
+    ran = records([0] * 1000, [30] * slow + [10] * (1000 - slow))
+    reasons = performance_reasons(trial(SERVER), log, ran, None, Remedies(SERVER, {}))
+    assert [reason.code for reason in reasons] == codes

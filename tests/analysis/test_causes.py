@@ -71,10 +71,12 @@ def test_a_limit_of_ours_that_sets_the_rate_is_named(options, open_files, origin
     assert origin in warned(result)
 
 
-def test_a_window_that_holds_back_a_rate_is_named_and_late_has_one_meaning():
+# The first request alone can leave on time, and does so only on a quiet machine.
+@pytest.mark.parametrize("late", [{95, 100}, pytest.param({95}, marks=[pytest.mark.full, pytest.mark.alone])])
+def test_a_window_that_holds_back_a_rate_is_named_and_late_has_one_meaning(late):
     system = System("", 0.1, 0, servers=0, reports_times=False)
     point = sweep_on(system, qps=40, requests=20, arrivals="uniform", overrides={"nodes.max_in_flight": 1})
-    assert (point.limit.by, point.late_percent) == ("harness", 95)
+    assert point.limit.by == "harness" and point.late_percent in late
     assert "nodes.max_in_flight" in warned(point) and " late" not in warned(point)
 
 

@@ -126,6 +126,8 @@ def test_class_folders_are_numbered_by_name_and_never_by_a_guess():
         opened()
     Path("words.txt").write_text("n01440764 tench\nn01443537 goldfish\nn01484850 shark, white shark\n")
     assert sorted(listing(opened(classes="words.txt"))) == [("n01443537/a.png", 1), ("n01484850/b.png", 2)]
+    Path("words.txt").write_text("n01440764 tench\n,\nn01443537 goldfish\nn01484850 shark, white shark\n")
+    assert sorted(listing(opened(classes="words.txt"))) == [("n01443537/a.png", 1), ("n01484850/b.png", 2)]
     shutil.rmtree("set")
     folder("White_Shark/a.png")
     assert listing(opened(model={"labels": {0: "tench", 2: "shark, white shark"}})) == [("White_Shark/a.png", 2)]

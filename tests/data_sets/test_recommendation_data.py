@@ -83,6 +83,12 @@ def test_movielens_ratings_with_other_separators(separator):
     assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
 
 
+@pytest.mark.parametrize("form", ['"{},{},{},{}"', '{}, "{}", "{}", "{}"', "{}::{}::{}::{},,"])
+def test_movielens_ratings_that_a_spreadsheet_saved_again(form):
+    ratings = "\n".join(form.format(*row.split()) for row in ["7 10 4 200", "7 30 3.5 100", "9 20 5 1"])
+    assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
+
+
 def test_a_history_ends_before_its_candidate():
     Path("data_item2attributes.json").write_text('{"3": [1, 4]}')
     data = opened(DIN, "1 5 4 3 9\n2 7 8\n", kind="behaviour", negatives=30)

@@ -135,6 +135,12 @@ def test_a_trace_is_replayed():
         read_timestamps(Path("t.csv"))
 
 
+@pytest.mark.parametrize("text", ['"1.5,3"\n"2.5,4"', '1.5,"unclosed\n2.5,b', '"1,5"\n"2,5"', ",,\n1.5,a\n,,\n2.5,b"])
+def test_times_that_a_spreadsheet_saved(text):
+    Path("t.csv").write_text(text)
+    assert read_timestamps(Path("t.csv")).tolist() == [0, 1_000_000_000]
+
+
 def test_overload_shows_as_a_growing_wait():
     one_at_a_time = threading.Lock()
 

@@ -183,3 +183,9 @@ def test_a_title_is_drawn_in_a_font_that_has_it_or_gets_a_warning():
     plot = charts.of_sweep_together(summary.results, "\U0001d49c")
     with warnings.catch_warnings(action="error"):
         plot.savefig("title.png")
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_repeats_are_valid_on_a_quiet_machine():
+    assert loadstone.run(synthetic(scenarios=SCENARIOS), repeats=3).valid

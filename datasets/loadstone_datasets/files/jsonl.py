@@ -36,6 +36,9 @@ class JsonLines(FileDataset):
         columns: dict[str, list[NDArray[Any]]] = {}
         self._lines: list[int] = []
         for number, text in read_lines(path):
+            # Left over from a JSON array, or from a spreadsheet's empty row.
+            if not text.strip(",;"):
+                continue
             place = f"{path}:{number}"
             record = _parse(place, text)
             if not self._lines:

@@ -61,7 +61,7 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
     if not suffixes & _JSON_SUFFIXES:
         yield str(file), file.read_bytes()
         return
-    lines = list(read_lines(file))
+    lines = [line for line in read_lines(file) if line[1].strip(",;")]
     try:
         document = json.loads("\n".join(text for _, text in lines))
     except (ValueError, RecursionError) as document_error:

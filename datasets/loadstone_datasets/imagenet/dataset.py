@@ -82,7 +82,9 @@ class ImageNet(Dataset):
                 "mlperf-pytorch, mlperf-tensorflow, mlperf-onnx or a recipe of your own."
             )
         self._recipe = recipe
-        listed = dict(enumerate(text for _, text in read_lines(options.classes))) if options.classes else {}
+        lines = read_lines(options.classes) if options.classes else ()
+        # A spreadsheet saves an empty row as its separators, and that is no class.
+        listed = dict(enumerate(text for _, text in lines if text.strip(",;")))
         self._names = listed or model.labels
         self._entries = self._list_images()
         self._warn_of_labels_beyond(model)

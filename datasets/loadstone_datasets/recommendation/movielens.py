@@ -99,7 +99,7 @@ def _read_ratings(file: Path) -> NDArray[np.int64]:
 
 def _ratings(file: Path) -> Iterator[tuple[int, int, int]]:
     # ratings.dat has `::` between its cells, and a table's separator is a single character.
-    lines = ((number, text.replace("::", "\t")) for number, text in read_lines(file))
+    lines = ((number, text.replace('"', "").rstrip(",;").replace("::", "\t")) for number, text in read_lines(file))
     for number, row in read_table(file, lines, separators="\t;, "):
         cells = [cell for cell in row if cell]
         if len(cells) == len(_CELL_FORMS) and all(map(re.Pattern.fullmatch, _CELL_FORMS, cells)):

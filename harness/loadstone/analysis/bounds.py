@@ -11,6 +11,7 @@ from loadstone.config.bounds import BOUNDED_FIGURES
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import rough_duration
 from loadstone.trial.fault import Status
+from loadstone.trial.loadgen_logs import DetailLog
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
@@ -65,6 +66,16 @@ def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray
 def shares_of_limit(bounds: Sequence[Bound], records: Columns, lag: float = 0) -> NDArray[Any]:
     """Give each answered sample's largest figure as a share of its limit. A sample over 1 missed a bound."""
     return np.asarray(np.max([measured(bound, records, lag) / bound.limit for bound in bounds], axis=0))
+
+
+def unknown_to_loadgen(bounds: Sequence[Bound]) -> list[Bound]:
+    return [bound for bound in bounds if BOUNDED_FIGURES[bound.figure].loadgen is None]
+
+
+def count_misses(bounds: Sequence[Bound], log: DetailLog, records: Columns) -> int:
+    """Count the queries that missed the bound that most of them missed. LoadGen's count stands for its own bounds."""
+    ours = [int((measured(bound, records) > bound.limit).sum()) for bound in unknown_to_loadgen(bounds)]
+    return max([int(log.values["result_overlatency_query_count"]), *ours])
 
 
 def misses_unloaded(bounds: Sequence[Bound], records: Columns) -> bool:

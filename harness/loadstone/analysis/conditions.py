@@ -8,7 +8,7 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import Drain, find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import limits_text, measured
+from loadstone.analysis.bounds import count_misses, limits_text, measured, unknown_to_loadgen
 from loadstone.analysis.early_stopping import queries_needed
 from loadstone.analysis.tails import CAUTION, Tail, pool
 from loadstone.config.bounds import BOUNDED_FIGURES
@@ -158,11 +158,15 @@ def _server_reasons(
     trial: Trial, log: DetailLog, records: Columns, capacity: float | None, remedies: Remedies
 ) -> Iterator[Reason]:
     assert trial.qps and trial.percentile
-    queries, slow = log.values["result_query_count"], log.values["result_overlatency_query_count"]
+    queries, slow = log.values["result_query_count"], count_misses(trial.bounds, log, records)
+    met, vouched = log.values["result_perf_constraints_met"], log.values["early_stopping_met"]
+    for bound in unknown_to_loadgen(trial.bounds):
+        met = met and _tail(bound, records) <= bound.limit
+        vouched = vouched and queries >= queries_needed(bound.percentile, slow)
     sustained = min(figures.counts(records).ok / (figures.duration(records) or 1e-9), trial.qps)
     lower_rate = remedies.lower_rate(min(sustained, capacity or math.inf) / 2)
 
-    if not log.values["result_perf_constraints_met"]:
+    if not met:
         tails = {bound: _logged_tail(bound, log) or _tail(bound, records) for bound in trial.bounds}
         bound = max(tails, key=lambda bound: tails[bound] / bound.limit)
         looser = remedies.setting(bound.key, round_up(1.25 * max(tails[bound], bound.limit)))
@@ -178,7 +182,7 @@ def _server_reasons(
             f"bound of {rough_duration(bound.limit)}; {slow:,} of {queries:,} queries missed it.",
             fix=fix,
         )
-    elif not log.values["early_stopping_met"]:
+    elif not vouched:
         needed = queries_needed(trial.percentile, slow)
         if slow:
             fix = f"Set {remedies.setting('min_queries', 2 * needed)}, or {lower_rate}."
@@ -190,7 +194,7 @@ def _server_reasons(
             f"misses, it takes {needed:,} queries to vouch for p{trial.percentile:g}.",
             fix=fix,
         )
-    if log.values["result_perf_constraints_met"] and (drain := find_drain(trial, records)) and drain.rate < trial.qps:
+    if met and (drain := find_drain(trial, records)) and drain.rate < trial.qps:
         yield Reason(
             code="overloaded",
             message=f"{_falling_behind(trial.qps, drain)} The bound held only because the run was short.",
@@ -200,8 +204,9 @@ def _server_reasons(
 
 def _logged_tail(bound: Bound, log: DetailLog) -> float:
     """Give LoadGen's own figure in seconds, or 0 if it does not log that percentile."""
-    key = f"result_{bound.percentile:.2f}_percentile_{BOUNDED_FIGURES[bound.figure].logged_figure}"
-    return float(log.values.get(key) or 0) / 1e9
+    if (names := BOUNDED_FIGURES[bound.figure].loadgen) is None:
+        return 0
+    return float(log.values.get(f"result_{bound.percentile:.2f}_percentile_{names.logged_figure}") or 0) / 1e9
 
 
 def _model_alone(bound: Bound, records: Columns) -> float:

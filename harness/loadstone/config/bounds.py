@@ -12,25 +12,29 @@ from loadstone.sdk.units import PositiveDuration
 
 
 @dataclass(frozen=True)
+class LoadGenNames:
+    # The field of LoadGen's TestSettings that takes the limit.
+    setting: str
+    # In LoadGen's log: the limit, less `effective_`, and the measured figure, after `result_99.00_percentile_`.
+    logged_limit: str
+    logged_figure: str
+
+
+@dataclass(frozen=True)
 class BoundedFigure:
     # Gives each sample's figure in nanoseconds, from the record columns and the times at which the samples were due.
     measure: Callable[[Mapping[str, NDArray[Any]], NDArray[Any]], NDArray[Any]]
     # It counts from the time that a sample was due, so any wait before the model starts is part of it.
     includes_waiting: bool
-    # The field of LoadGen's TestSettings that takes the limit.
-    loadgen_setting: str
-    # In LoadGen's log: the limit, less `effective_`, and the measured figure, after `result_99.00_percentile_`.
-    logged_limit: str
-    logged_figure: str
+    # Only for a figure that LoadGen can bound. Any other is judged from the records alone.
+    loadgen: LoadGenNames | None = None
 
 
 BOUNDED_FIGURES = {
     "latency": BoundedFigure(
         measure=lambda columns, due: columns["done"] - due,
         includes_waiting=True,
-        loadgen_setting="server_target_latency_ns",
-        logged_limit="target_latency_ns",
-        logged_figure="latency_ns",
+        loadgen=LoadGenNames("server_target_latency_ns", "target_latency_ns", "latency_ns"),
     ),
 }
 

@@ -67,11 +67,15 @@ def read_timestamps(path: Path) -> Offsets:
 
 def _unambiguous_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yields the file's lines, with no comma left that could be taken for either a separator or a decimal mark."""
-    for position, (number, text) in enumerate(read_lines(path)):
+    rows = (line for line in read_lines(path) if line[1].strip(",;"))
+    for position, (number, text) in enumerate(rows):
         if position == 0 and re.fullmatch(r"\d+,\d+", text):
             raise InputError(
                 f"{path}:{number}: '{text}' may be one time or two columns. Write a decimal point, or add a header."
             )
+        # A spreadsheet that saw one column quotes the whole row.
+        if not re.match(r'"\d+,\d+"', text):
+            text = text.replace('"', "")
         yield number, _CLOCK_FRACTION.sub(r"\1.\2", text)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import issue_lag, misses_unloaded, shares_of_limit
+from loadstone.analysis.bounds import count_misses, issue_lag, misses_unloaded, shares_of_limit
 from loadstone.analysis.tails import Tail
 from loadstone.procedures.bracket import Peak, Search, Stage
 from loadstone.procedures.calibration import allowed_miss_share, rate_probe
@@ -102,7 +102,7 @@ class RateTrials:
         if log and not full_length and {reason.code for reason in result.reasons} <= {"too_few_queries"}:
             # Too short for LoadGen to vouch for, so it is held to the share of misses that the full length may have.
             allowed = allowed_miss_share(self.outline, qps) * log.values["result_query_count"]
-            passed = log.values["result_overlatency_query_count"] <= allowed
+            passed = count_misses(trial.bounds, log, outcome.records) <= allowed
         shares = shares_of_limit(trial.bounds, outcome.records, issue_lag(result))
         drain = find_drain(trial, outcome.records)
         too_fast = result.errors or not len(shares) or (drain and drain.rate < qps)

@@ -8,7 +8,8 @@ from loadstone.machine.system import GpuDescription, describe_system
 from loadstone.submission.descriptions import ACCELERATOR_FIELDS, Measurements
 from loadstone.trial.messages import Workload
 
-_RUNTIME_PACKAGES = {"onnx": "onnxruntime", "torch": "torch"}
+# Any other runtime has the name of its package.
+_RUNTIME_PACKAGES = {"onnx": "onnxruntime"}
 
 
 def detect_system(workload: Workload) -> dict[str, str]:
@@ -53,7 +54,8 @@ def _host_fields(host: Mapping[str, Any], workload: Workload) -> dict[str, str |
     """Turn a machine's description into MLPerf's fields, with None for what is unknown."""
     cpu, packages = host["cpu"], host["packages"]
     sockets = cpu.get("sockets")
-    runtime = _RUNTIME_PACKAGES.get(workload.resources.resolved.get("runtime", ""))
+    runtime = workload.resources.resolved.get("runtime", "")
+    runtime = _RUNTIME_PACKAGES.get(runtime, runtime)
     installed = [f"{name} {number}" for name, number in packages.items() if number]
     return {
         "host_processor_model_name": cpu["model"],
@@ -61,7 +63,7 @@ def _host_fields(host: Mapping[str, Any], workload: Workload) -> dict[str, str |
         "host_processor_core_count": cpu["physical"] // sockets if sockets and cpu["physical"] else None,
         "host_memory_capacity": f"{host['memory_bytes'] / 2**30:.0f} GiB",
         "operating_system": host["os"],
-        "framework": f"{runtime} {packages[runtime]}" if runtime else None,
+        "framework": f"{runtime} {packages[runtime]}" if runtime in packages else None,
         "other_software_stack": ", ".join([f"Python {host['python']}", *installed]),
     }
 

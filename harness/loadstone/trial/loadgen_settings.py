@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.config.bounds import BOUNDED_FIGURES, LoadGenNames
 from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.trial.spec import Trial
 
@@ -29,8 +29,8 @@ def loadgen_settings(trial: Trial) -> dict[str, object]:
             f"{stream}_target_latency_percentile": fraction,
             "multi_stream_samples_per_query": trial.samples_per_query,
         }
-    for bound in trial.bounds:
-        settings[BOUNDED_FIGURES[bound.figure].loadgen_setting] = round(bound.limit * 1e9)
+    for names, limit in _loadgen_limits(trial).items():
+        settings[names.setting] = limit
     return settings | {
         "server_target_qps": trial.qps,
         "server_target_latency_percentile": fraction,
@@ -47,7 +47,7 @@ def settings_to_be_logged(trial: Trial) -> dict[str, object]:
         "min_duration_ms": round(trial.min_duration * 1000),
         "performance_sample_count": trial.performance_samples,
         "target_qps": float(trial.qps) if trial.qps else None,
-        **{BOUNDED_FIGURES[bound.figure].logged_limit: round(bound.limit * 1e9) for bound in trial.bounds},
+        **{names.logged_limit: limit for names, limit in _loadgen_limits(trial).items()},
         "target_latency_percentile": trial.percentile / 100 if trial.percentile else None,
         **asdict(trial.seeds),
         **AUDIT_SETTINGS.get(trial.audit or "", {}),
@@ -55,3 +55,12 @@ def settings_to_be_logged(trial: Trial) -> dict[str, object]:
     if not trial.scenario.all_at_once:
         requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
     return {key: value for key, value in requested.items() if value is not None}
+
+
+def _loadgen_limits(trial: Trial) -> dict[LoadGenNames, int]:
+    """Give the limits that LoadGen can enforce, in nanoseconds."""
+    limits = {}
+    for bound in trial.bounds:
+        if names := BOUNDED_FIGURES[bound.figure].loadgen:
+            limits[names] = round(bound.limit * 1e9)
+    return limits

@@ -24,16 +24,26 @@ class Runtime:
     # What it needs besides PyTorch and transformers, and the extra that installs them.
     libraries: tuple[str, ...] = ()
     extra: str = "models"
+    # Whether `auto` may choose it.
+    automatic: bool = False
 
     def load(self, network: Network, devices: Sequence[str], precision: str) -> StartInstance:
         start: StartInstance = import_module(f"{__package__}.{self.module}").load(network, devices, precision)
         return start
 
 
-# `auto` takes the last one that is installed and suits the devices and the precision.
+# `auto` takes the last automatic one that is installed and suits the devices and the precision.
 RUNTIMES = [
-    Runtime("torch", "PyTorch", "pytorch", ("fp32", "fp16", "bf16"), on_gpus=True),
-    Runtime("onnx", "ONNX Runtime", "onnx_runtime", ("fp32", "int8"), on_gpus=False, libraries=("onnx", "onnxruntime")),
+    Runtime("torch", "PyTorch", "pytorch", ("fp32", "fp16", "bf16"), on_gpus=True, automatic=True),
+    Runtime(
+        "onnx",
+        "ONNX Runtime",
+        "onnx_runtime",
+        ("fp32", "int8"),
+        on_gpus=False,
+        libraries=("onnx", "onnxruntime"),
+        automatic=True,
+    ),
 ]
 
 
@@ -70,6 +80,7 @@ def _preferred(devices: tuple[str, ...], precision: str) -> Runtime:
     suitable = [
         runtime for runtime in RUNTIMES if precision in runtime.precisions and (runtime.on_gpus or devices == CPU)
     ]
+    suitable = [runtime for runtime in suitable if runtime.automatic]
     installed = [runtime for runtime in suitable if all(map(find_spec, runtime.libraries))]
     # If none is installed, the caller says how to install this one.
     return installed[-1] if installed else suitable[-1]
