@@ -54,9 +54,10 @@ def test_every_scenario_over_local_nodes_in_strict_rotation(timed):
     short = {"min_duration": "200ms", "percentile": 90}
     scenarios = {"Offline": {"min_duration": "200ms"}, "SingleStream": short, "MultiStream": short}
     scenarios["Server"] = {**short, "latency_bound": "2s"}
+    earlier = set(psutil.Process().children())
     summary = loadstone.run(synthetic("2ms", nodes={"local": 3}, scenarios=scenarios), out="out")
     assert not any(result.errors for result in summary.results)
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= earlier
     for name in SCENARIOS:
         result, records = saved_result(name), saved_records(name)
         assert (records["node"] == np.arange(len(records["node"])) % 3).all()
