@@ -128,6 +128,14 @@ def test_a_list_in_a_jsonl_file_is_one_request_only_on_one_line(text, count):
     assert len(opened(Requests, "r.jsonl")) == count
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("r.jsonl", ',,\n{"x": 1}\n;\n{"x": 2}\n,'), ("r.json", '[{"x": 1}, {"x": 2}]\n,,\n')]
+)
+def test_a_spreadsheets_empty_rows_are_no_requests(name, text):
+    Path(name).write_text(text)
+    assert len(opened(Requests, name)) == 2
+
+
 def test_a_comma_on_its_own_line_is_part_of_a_list_of_requests():
     Path("r.json").write_text('[\n{"x": 1}\n,\n{"x": 2}\n]')
     assert len(opened(Requests, "r.json")) == 2

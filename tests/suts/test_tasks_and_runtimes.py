@@ -80,9 +80,10 @@ def test_a_new_runtime_is_a_module_and_a_row(tiny, monkeypatch):
         return lambda placement: lambda batch: dict.fromkeys(network.outputs, batch["input_ids"] + 1)
 
     monkeypatch.setitem(sys.modules, "loadstone_suts.runtimes.added", SimpleNamespace(load=load))
-    added = choice.Runtime("added", "Added", "added", ("fp32",), on_gpus=False)
+    added = choice.Runtime("added", "Added", "added", ("fp32",), on_gpus=False, automatic=True)
+    unasked = replace(added, module="unasked", automatic=False)
     absent = replace(added, module="absent", libraries=("not_installed",))
-    monkeypatch.setattr(choice, "RUNTIMES", [*choice.RUNTIMES, added, absent])
+    monkeypatch.setattr(choice, "RUNTIMES", [*choice.RUNTIMES, added, absent, unasked])
     np.testing.assert_array_equal(scores(TextClassifier, tiny[0]), IDS + 1)
 
 

@@ -21,6 +21,7 @@ from loadstone import (
 )
 from loadstone_datasets.spread import spread
 
+_SEPARATORS = ",;"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
@@ -61,7 +62,10 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
     if not suffixes & _JSON_SUFFIXES:
         yield str(file), file.read_bytes()
         return
-    lines = [line for line in read_lines(file) if line[1].strip(",;")]
+    lines = list(read_lines(file))
+    # A spreadsheet saves an empty row as separators alone. Between requests of a list, such a comma is JSON's.
+    while lines and not lines[-1][1].strip(_SEPARATORS):
+        lines.pop()
     try:
         document = json.loads("\n".join(text for _, text in lines))
     except (ValueError, RecursionError) as document_error:
@@ -76,7 +80,8 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
 def _one_on_each_line(
     file: Path, lines: list[tuple[int, str]], document_error: Exception
 ) -> Iterator[tuple[str, bytes]]:
-    for position, (number, text) in enumerate(lines):
+    filled = [(number, text) for number, text in lines if text.strip(_SEPARATORS)]
+    for position, (number, text) in enumerate(filled):
         try:
             json.loads(text)
         except (ValueError, RecursionError) as error:
