@@ -40,7 +40,7 @@ def test_a_reader_that_goes_away_costs_no_result():
 
 def test_a_failed_verdict_exits_1_and_prints_its_fix():
     # LoadGen plans so few samples that no machine takes the whole duration over them.
-    done = cli("run", write_config(synthetic()), "--set", "scenarios.offline.expected_qps=0.01", "--duration=300s")
+    done = cli("run", write_config(synthetic()), "--set", "scenarios.offline.expected_qps=0.01", "--duration=30s")
     assert done.returncode == 1
     assert "INVALID" in done.stdout and "Fix: Set scenarios.Offline.expected_qps" in done.stdout
 

@@ -79,6 +79,7 @@ def test_samples_of_several_items_are_scored_through_a_node():
     assert result.accuracy == {"right": 100, "coverage": 100}
 
 
+@pytest.mark.full
 def test_bert_through_two_nodes_equals_the_local_run_and_the_client_loads_no_model(monkeypatch):
     local = only(
         {"dataset": {"kind": "squad", "limit": 15}, "model": {"kind": "bert", "name": DISTILBERT}}, mode="accuracy"

@@ -99,6 +99,7 @@ def test_an_ended_driver_leaves_no_actor(cluster, ending):
 
 
 @on_ray
+@full
 @pytest.mark.parametrize(("role", "code", "words"), [("node", 1, "failed on node node-"), ("worker", 3, "was lost")])
 def test_a_lost_actor_voids_the_trial_and_is_named(cluster, role, code, words):
     with under_way(
@@ -145,6 +146,7 @@ def test_one_to_eight_nodes_scale(cluster):
 
 # Last, since the cluster has one host afterwards.
 @on_ray
+@full
 def test_a_lost_host_is_named(cluster):
     with under_way(cluster, "sweep", config(), "--qps=50", "--stop-on-error") as driver:
         os.killpg(cluster.second.pid, signal.SIGKILL)

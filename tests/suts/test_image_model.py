@@ -51,6 +51,7 @@ def test_resnet50_gives_the_expected_labels(first100, scenario, nodes):
     assert predictions[0]["names"][0] == "canoe" and not any("ranked" in warning for warning in result.warnings)
 
 
+@full
 def test_full_size_and_odd_images_and_the_end_to_end_path_through_a_node(real_data):
     expected = read_json(real_data / "expected/imagenet-val-original.resnet50.json")
     with node({"kind": "image", "name": RESNET, "preprocess": "mlperf-pytorch", "end_to_end": True}) as server:
@@ -63,6 +64,7 @@ def test_full_size_and_odd_images_and_the_end_to_end_path_through_a_node(real_da
         assert (refused.status, "not an image" in refused.json()["error"]) == (400, True)
 
 
+@full
 def test_the_same_resnet_as_torchscript_and_onnx_from_yaml_alone(real_data):
     network = transformers.AutoModelForImageClassification.from_pretrained(RESNET).eval()
 
