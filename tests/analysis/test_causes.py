@@ -47,15 +47,15 @@ def sweep_on(system, **arguments):
         return loadstone.sweep(nodes=urls, protocol="mlperf-json", **arguments).results[0]
 
 
-@pytest.mark.parametrize(
-    ("service", "servers", "timeout"), [(0.3, 16, "2s"), pytest.param(1, 800, "30s", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("service", "servers", "timeout"), [(0.3, 16, "2s"), (1, 800, "30s")])
 def test_the_window_grows_to_what_a_slow_server_can_use(service, servers, timeout):
     system = System("", service, 0, servers=servers, reports_times=False)
     result, window = offline_on(system, f"--set=nodes.timeout={timeout}")
     assert window >= servers and result["limit"]["by"] == "model" and "max_in_flight" not in warned(result)
 
 
+@pytest.mark.full
 def test_the_soft_limit_on_open_files_is_raised():
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     assert offline_on(System("", 0.1, 0, servers=150), open_files=(128, hard))[1] >= 150
@@ -178,6 +178,7 @@ def test_what_a_server_does_not_report_is_unknown():
     assert point.limit.by == "unknown" and not {"network", "model"} & point.limit.shares.keys()
 
 
+@pytest.mark.full
 def test_other_work_on_the_machine_is_warned_of():
     spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(psutil.cpu_count())]
     try:
@@ -189,6 +190,7 @@ def test_other_work_on_the_machine_is_warned_of():
     assert done.returncode == 0 and "Other work took" in warned(saved_result())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("traits", "words"),
     [

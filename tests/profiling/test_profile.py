@@ -56,6 +56,7 @@ def test_operators_account_for_the_predict_span(models, name, runtime):
     assert 90 <= summary.operators_percent_of_predict <= 100
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("name", "runtime"), [("resnet", "torch"), ("bert", "onnx")])
 def test_a_profile_has_its_levels_steps_layers_and_flops(models, name, runtime):
     summary = loadstone.profile(models[name], batches=2, overrides={"model.device": "cpu", "model.runtime": runtime})

@@ -31,6 +31,7 @@ def examples():
     Path("c.yaml").write_text(blocks("docs/plugins.md", "yaml")[0])
 
 
+@pytest.mark.full
 def test_the_plugin_examples(examples):
     assert "right 100" in cli("run", "c.yaml").stdout
     assert cli("run", "c.yaml", "--set", "model.modulus=3").returncode == 1
@@ -53,6 +54,7 @@ def test_the_same_plugins_from_an_installed_package(examples):
     )
 
 
+@pytest.mark.full
 def test_the_model_file_example():
     graph = '<ir_version: 9, opset_import: ["" : 17]> g (float[N,2] x) => (float[N,2] y) { y = Neg(x) }'
     onnx.save(onnx.parser.parse_model(graph), "model.onnx")
@@ -74,6 +76,7 @@ def test_the_python_example(capsys):
     assert capsys.readouterr().out.startswith("Offline True")
 
 
+@pytest.mark.full
 def test_the_node_examples():
     Path("c.yaml").write_text(blocks("docs/nodes.md", "yaml")[0])
     assert "local-2" in cli("run", "c.yaml").stdout

@@ -122,6 +122,7 @@ def test_a_dry_run_prints_the_plan_and_makes_no_tree():
     )
 
 
+@pytest.mark.full
 def test_a_killed_submit_resumes_without_repeating_finished_runs():
     Path("stalling.py").write_text(STALLING_MODEL)
     config = write_config(rehearsal(model={"kind": "stalling.py:Stalling"}))

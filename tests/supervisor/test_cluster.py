@@ -43,6 +43,7 @@ def test_a_scenario_runs_on_both_hosts_and_its_files_follow(cluster):
     assert_nothing_left(cluster)
 
 
+@pytest.mark.full
 @on_ray
 def test_workers_on_both_hosts_share_one_schedule(cluster):
     np.savez(cluster.private / "d.npz", x=np.ones((4, 2), "f4"))
@@ -88,6 +89,7 @@ def under_way(cluster, *arguments):
     return process
 
 
+@pytest.mark.full
 @on_ray
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_ended_driver_leaves_no_actor(cluster, ending):
