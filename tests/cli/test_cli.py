@@ -11,7 +11,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+import loadstone
+from loadstone.cli.app import app
 from support.runs import LOADSTONE, cli, plugin, saved_result, started, synthetic, write_config
 
 
@@ -20,6 +23,12 @@ def test_help_loads_neither_torch_nor_loadgen():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "loadstone.cli.app" in imported
     assert not imported & {"torch", "mlperf_loadgen", "transformers", "onnxruntime"}
+
+
+def test_a_command_run_in_process_leaves_later_calls_quiet(capsys):
+    assert CliRunner().invoke(app, ["run", "absent.yaml"]).exit_code == 2
+    assert loadstone.run(synthetic(mode="accuracy")).valid
+    assert capsys.readouterr().out == ""
 
 
 def test_json_is_one_document_a_result_and_nothing_else():

@@ -76,9 +76,12 @@ def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]
 
 def run_and_exit(call: Callable[[], Summary], *, json: bool) -> NoReturn:
     """Run a command with its progress shown, and exit with the code for its verdict."""
-    WATCHER.set(Display(json=json))
-    with exit_codes():
-        summary = call()
+    previous = WATCHER.set(Display(json=json))
+    try:
+        with exit_codes():
+            summary = call()
+    finally:
+        WATCHER.reset(previous)
     raise typer.Exit(0 if summary.valid else VERDICT_FAILED)
 
 
