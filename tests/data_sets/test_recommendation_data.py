@@ -117,15 +117,16 @@ def test_a_malformed_file_is_named_with_its_line(model, kind, content, fault):
         opened(model, content, kind=kind)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "data", "floor"),
     [
         ("dlrm", "criteo/kaggle-train-sample.tsv", 73),
-        pytest.param("wide-deep", "criteo/kaggle-train-sample.tsv", 72, marks=pytest.mark.full),
-        pytest.param("mt-wide-deep", "criteo/kaggle-train-sample.tsv", 72, marks=pytest.mark.full),
-        pytest.param("ncf", "movielens/ml-latest-small", 70, marks=pytest.mark.full),
-        pytest.param("din", "amazon/Beauty.txt", 60, marks=pytest.mark.full),
-        pytest.param("dien", "amazon/Beauty.txt", 60, marks=pytest.mark.full),
+        ("wide-deep", "criteo/kaggle-train-sample.tsv", 72),
+        ("mt-wide-deep", "criteo/kaggle-train-sample.tsv", 72),
+        ("ncf", "movielens/ml-latest-small", 70),
+        ("din", "amazon/Beauty.txt", 60),
+        ("dien", "amazon/Beauty.txt", 60),
     ],
 )
 def test_a_trained_model_scores_on_held_out_rows(real_data, kind, data, floor):

@@ -98,6 +98,7 @@ def test_a_node_that_goes_wrong_mid_run(reply, close, cause, detail):
         assert_blamed(cause, detail, sick.url)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "connection"), (signal.SIGSTOP, "timeout")])
 def test_a_real_node_killed_or_frozen_mid_run(number, cause):
     with node("synthetic", "--name", "well") as well, node("synthetic", "--name", "sick") as sick:

@@ -123,6 +123,7 @@ def test_tf_serving_grpc_with_tls_and_metadata(doubled, monkeypatch):
     )
 
 
+@pytest.mark.full
 def test_squad_is_scored_through_other_names():
     bert = Bert(Bert.Options(name=DISTILBERT, device="cpu", runtime="torch"))
     bert.resources()
@@ -166,6 +167,7 @@ def twice(document):
     return {"outputs": [tensor | {"name": "y", "data": [2 * value for value in tensor["data"]]}]}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("method", ["predict", "rawPredict"])
 def test_vertex(doubled, method):
     from google.protobuf.json_format import MessageToDict, ParseDict

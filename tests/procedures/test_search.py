@@ -68,6 +68,7 @@ def test_errors_fail_a_rate_and_the_search_goes_on():
     assert summary.valid and summary.peak_qps < 240
 
 
+@pytest.mark.full
 def test_a_hopeless_trial_is_cut_short():
     first = loadstone.search(synthetic("5ms", scenarios=server("50ms", "5s")), qps=2000, max_trials=2).results[0]
     assert codes(first) == ["latency_bound"] and first.counts.issued < 2000
@@ -110,6 +111,7 @@ def test_tuning_finds_that_batches_pay_and_writes_a_config(scenario):
     assert (result.scenario, result.settings["engine"]["max_batch"]) == (scenario, 8)
 
 
+@pytest.mark.full
 def test_tuning_writes_a_config_with_the_settings_that_it_chose():
     config = synthetic("5ms", engine={"max_batch": 1}, tune={"max_batch": [8], "max_wait": ["0s"]})
     summary = loadstone.tune(config, budget="5s", out="out")

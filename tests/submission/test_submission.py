@@ -160,6 +160,7 @@ def datacenter_rehearsal(**sections):
     return config | {"dataset": plugin("Questions")}
 
 
+@pytest.mark.full
 def test_an_entry_over_nodes_shares_a_tree():
     loadstone.submit(rehearsal(scenarios=COUNTED), scenarios=["Offline"])
     assert loadstone.submit(datacenter_rehearsal(scenarios=COUNTED), scenarios=["Offline"]).valid

@@ -156,6 +156,7 @@ def test_a_lost_host_is_named(cluster):
     assert driver.returncode == 1 and f"@{HOSTS[1]} at http://{HOSTS[1]}" in out
 
 
+@pytest.mark.full
 def test_scale_uses_more_and_more_of_the_nodes():
     summary = loadstone.scale(synthetic("5ms", nodes={"local": 3}))
     assert [len(result.nodes) for result in summary.results] == [row["nodes"] for row in summary.scaling] == [1, 2, 3]

@@ -57,9 +57,9 @@ def only(config, **options):
     [
         ("onnx", "dynamic", 1),
         ("fixed onnx", 3, None),
-        ("script", "dynamic", 1),
+        pytest.param("script", "dynamic", 1, marks=pytest.mark.full),
         ("export", "dynamic", None),
-        ("fixed export", 3, None),
+        pytest.param("fixed export", 3, None, marks=pytest.mark.full),
     ],
 )
 def test_several_inputs_and_outputs_are_scored_against_expected_values(form, batch_axis, nodes):
@@ -101,6 +101,7 @@ def test_torchscript_can_be_given_the_signature_that_it_lacks():
     assert only({"model": model | {"inputs": inputs}}).counts.ok == 1024
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("outputs", ["int64[N] ids, float[N,4] scores", "int64[N] ids"])
 def test_a_classifier_with_a_background_class_like_mlperfs_reference(outputs):
     model = save_onnx(
@@ -119,6 +120,7 @@ def test_a_classifier_with_a_background_class_like_mlperfs_reference(outputs):
     assert only(config, overrides={"model.label_offset": -1}).accuracy["top1"] == 100
 
 
+@pytest.mark.full
 def test_a_model_file_takes_squad_through_bind():
     class FirstWord(torch.nn.Module):
         def forward(self, token_type_ids):

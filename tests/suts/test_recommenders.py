@@ -125,12 +125,14 @@ def test_a_result_counts_items_and_calls_untrained_accuracy_agreement(nodes):
     assert any("scaled by 0.5" in warning for warning in speed.warnings)
 
 
+@pytest.mark.full
 def test_other_weights_on_the_node_fail_agreement():
     with node({**SHAPES["ncf"], "seed": 1}) as server:
         (result,) = loadstone.run(config("ncf", mode="accuracy"), nodes=[server.url]).results
     assert codes(result) == ["accuracy_floor"]
 
 
+@pytest.mark.full
 def test_large_samples_go_to_the_stand_in_and_the_result_says_so():
     offload = {"above": 20, "latency_table": {1: "30ms", 101: "130ms"}}
     single = {"SingleStream": {"min_duration": "0s"}}
