@@ -67,8 +67,9 @@ class FileDataset(Dataset):
 
     def open(self, model: Description) -> None:
         options = self.options
+        taken = model.signature.all_inputs
         named = [*self._possible_scoring_keys(), *options.inputs]
-        self._columns = self.read({*named, *model.signature.inputs}, any_input=not model.signature.inputs)
+        self._columns = self.read({*named, *taken}, any_input=not taken)
         label_key = self._label_key(model)
         scoring_keys = [label_key] if label_key else list(options.expected.values())
         for key in [*scoring_keys, *options.inputs]:

@@ -38,6 +38,7 @@ class Binding:
             # A ready-made request is sent as it is, whatever the model takes.
             signature = Signature()
         self._signature = signature
+        self._tensors = signature.all_inputs
         self._sources = _input_sources(bind.inputs, signature, offered)
         self.output_names = _output_names(bind.outputs, signature, read)
 
@@ -51,7 +52,7 @@ class Binding:
         for name, source in self._sources.items():
             if source not in sample:
                 raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
-            tensor = self._signature.inputs.get(name)
+            tensor = self._tensors.get(name)
             array = np.asarray(sample[source])
             if tensor and array.ndim == len(tensor.shape) + 2 and len(array) == 1:
                 # The data already had an item axis before the data set gave it one.
@@ -74,24 +75,24 @@ def _same_or_synonym(name: str, among: Collection[str]) -> str | None:
 
 def _input_sources(asked: Mapping[str, str], signature: Signature, offered: Collection[str]) -> dict[str, str]:
     """Maps each of the model's inputs to the data set's array that feeds it."""
+    taken = signature.all_inputs
     for name, source in asked.items():
-        if signature.inputs and name not in signature.inputs:
-            raise InputError(f"bind.inputs: the model has no input '{name}'. {suggest(name, signature.inputs)}")
+        if taken and name not in taken:
+            raise InputError(f"bind.inputs: the model has no input '{name}'. {suggest(name, taken)}")
         if source not in offered:
             raise InputError(f"bind.inputs.{name}: the data set has no array '{source}'. {suggest(source, offered)}")
-    if not signature.inputs:
+    if not taken:
         return {name: name for name in offered if name not in asked.values()} | dict(asked)
-    if len(signature.inputs) == len(offered) == 1:
-        return dict(zip(signature.inputs, offered, strict=True))
-    sources = {}
-    for name in signature.inputs:
-        found = asked.get(name) or _same_or_synonym(name, offered)
-        if found is None:
+    sources = {name: found for name in taken if (found := asked.get(name) or _same_or_synonym(name, offered))}
+    needed = signature.inputs or taken
+    if not sources and len(needed) == len(offered) == 1:
+        return dict(zip(needed, offered, strict=True))
+    for name in signature.inputs if sources else needed:
+        if name not in sources:
             raise InputError(
                 f"the model needs the input '{name}', but the data set gives {list(offered)}. "
                 f"Say which to use with bind.inputs: {{{name}: NAME}}."
             )
-        sources[name] = found
     return sources
 
 

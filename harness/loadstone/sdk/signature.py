@@ -76,6 +76,13 @@ class Signature(Options):
     outputs: dict[str, Tensor | None] = Field(default_factory=dict)
     batched: bool = True
     """False for a model with no batch axis, which gets one item at a time without that axis."""
+    # Not written out, since released clients refuse a key that they do not know. `NodeInfo` carries it.
+    optional: dict[str, Tensor | None] = Field(default_factory=dict, exclude=True)
+    """Further inputs, which the model can do without. Each is fed only if the data has it."""
+
+    @property
+    def all_inputs(self) -> dict[str, Tensor | None]:
+        return self.inputs | self.optional
 
     def with_outputs(self, names: Sequence[str]) -> "Signature":
         """Returns a copy with only these outputs, if any are named."""
@@ -93,9 +100,9 @@ class Signature(Options):
         }
 
     def check(self, sample: Arrays) -> None:
-        """Raises InputError unless the sample has exactly these inputs, with one count of items."""
-        inputs = self.inputs
-        if inputs and sample.keys() != inputs.keys():
+        """Raises InputError unless the sample has the needed inputs and no unknown ones, with one count of items."""
+        inputs = self.all_inputs
+        if inputs and not self.inputs.keys() <= sample.keys() <= inputs.keys():
             raise InputError(f"the model takes the inputs {list(inputs)}, but got {list(sample)}.")
         counts = set()
         for name, array in sample.items():

@@ -110,7 +110,7 @@ class RemoteSystem(System):
             # What is true of the weights is the nodes' to say.
             theirs = {"trained": served.trained, "caveats": served.caveats, "calibration": served.calibration}
             description = description.model_copy(update=theirs)
-        if first.signature.inputs:
+        if first.signature.all_inputs:
             description = description.model_copy(update={"signature": first.signature})
         return description
 
