@@ -24,6 +24,7 @@ from loadstone.sdk.dataset import Dataset
 from loadstone.sdk.download import Download
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.image_recipe import ImageRecipe, image_files
+from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
@@ -53,6 +54,7 @@ __all__ = [
     "InputError",
     "InputFile",
     "InputFiles",
+    "InputMaker",
     "InputPath",
     "LatencyTable",
     "LoadstoneError",

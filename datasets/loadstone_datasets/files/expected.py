@@ -97,7 +97,7 @@ class Matcher:
 
 def _fits_floats(array: NDArray[Any]) -> bool:
     if array.dtype.kind in "iu":
-        return bool(array.min() > -_LARGEST_EXACT and array.max() < _LARGEST_EXACT)
+        return bool(array.min(initial=0) > -_LARGEST_EXACT and array.max(initial=0) < _LARGEST_EXACT)
     return not is_text(array)
 
 

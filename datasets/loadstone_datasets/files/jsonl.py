@@ -34,6 +34,7 @@ class JsonLines(FileDataset):
     def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
         path = self.options.path
         columns: dict[str, list[NDArray[Any]]] = {}
+        is_text: dict[str, set[bool]] = {}
         self._lines: list[int] = []
         for number, text in read_lines(path):
             # Left over from a JSON array, or from a spreadsheet's empty row.
@@ -50,13 +51,20 @@ class JsonLines(FileDataset):
                 )
             for key, column in columns.items():
                 column.append(_array(place, key, record[key]))
-                if column[-1].dtype.hasobject != column[0].dtype.hasobject:
+                kinds = is_text.setdefault(key, set())
+                if column[-1].size:
+                    kinds.add(column[-1].dtype.hasobject)
+                if len(kinds) > 1:
                     raise InputError(
                         f"{place}: '{key}' is text on one line and numbers on another. Leave numbers unquoted."
                     )
             self._lines.append(number)
         if not columns:
             raise InputError(f"{path} holds no arrays. {_FORM}")
+        for key, column in columns.items():
+            if True in is_text[key]:
+                # An empty list of strings looks like one of numbers.
+                column[:] = [array.astype(object, copy=False) for array in column]
         return columns
 
     def place(self, row: int) -> str:
@@ -66,7 +74,7 @@ class JsonLines(FileDataset):
         # Where the model declares types, the binding casts to them from the full precision.
         if model.signature.inputs and all(model.signature.inputs.values()):
             return None
-        kinds = {array.dtype.kind for array in self._columns[name]}
+        kinds = {array.dtype.kind for array in self._columns[name] if array.size} or {"f"}
         if kinds <= {"b", "O"}:
             return None
         return self.options.default_float_type if "f" in kinds else self.options.default_int_type
@@ -127,10 +135,9 @@ def _array(place: str, key: str, values: JsonValue) -> NDArray[Any]:
         return texts
     if array.dtype.kind == "U" and _NOT_UNICODE.search("".join(array.flat)):
         raise InputError(f"{place}: '{key}' is not valid Unicode text. Save the file as UTF-8.")
-    if array.dtype.kind not in "biuf" or not array.size:
+    if array.dtype.kind not in "biuf":
         raise InputError(
-            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give one or more numbers, booleans or strings, "
-            f"all of one kind."
+            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give numbers, booleans or strings, all of one kind."
         )
     return array
 

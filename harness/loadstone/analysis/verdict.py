@@ -23,6 +23,10 @@ from loadstone.trial.result import Reason, Result, Score, Telemetry, TrialStatus
 from loadstone.trial.spec import Trial
 
 _TRACED = "This run was traced, which slows it, so it cannot be submitted."
+_OUR_GUESS = (
+    "Loadstone guessed these inputs, so the fault may be its own. Set dataset.inputs.NAME.shape or "
+    "dataset.inputs.NAME.values to what the model expects, or give real inputs in dataset.path."
+)
 _FIXES = {
     Status.MODEL_ERROR: "Mend the model, or the input that it fails on.",
     Status.BAD_REPLY: "Check that the model gives the outputs that the data set reads; bind.outputs renames them.",
@@ -51,6 +55,7 @@ class Expectations:
     user_conf_lines: Mapping[str, str] = field(default_factory=dict)
     # How many different layouts the loaded samples have.
     shapes: int = 1
+    guessed_inputs: bool = False
 
 
 @dataclass
@@ -206,11 +211,12 @@ def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
     for failure in evidence.failures:
         count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
         where = "" if failure.node == UNKNOWN else _on_node(_nodes(evidence.trial)[failure.node])
+        may_be_ours = failure.status is Status.MODEL_ERROR and evidence.expectations.guessed_inputs
         yield Reason(
             code="failed_samples",
             message=f"{count:,} of {len(records['status']):,} samples failed{where} ({failure.status.cause}), "
             f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
-            fix=_FIXES[failure.status],
+            fix=_OUR_GUESS if may_be_ours else _FIXES[failure.status],
         )
 
 

@@ -87,7 +87,7 @@ def connect(url: str, options: Nodes, described: Description | None) -> RemoteNo
             protocol_options = protocol_options.model_copy(update={"model": info.model})
         protocol = protocol_class(protocol_options)
         info = _await_ready(endpoint, protocol, info)
-        description = info.description if info and info.description else described
+        description = info.served() if info and info.description else described
         signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
         name = _name(endpoint, protocol, info)
         return RemoteNode(endpoint, protocol, name, signature, info, Encoder(protocol, signature, options))

@@ -1,24 +1,27 @@
 """Creates and loads a model and its accelerator pool, and starts their engines, for a local run or a node."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import EngineOptions, Offload
 from loadstone.engine.engine import Engine
+from loadstone.engine.instance import overrides
 from loadstone.engine.offload import Offloading
 from loadstone.engine.sizing import size_engine
 from loadstone.machine.nvml import gpu_uuids
 from loadstone.machine.resources import available_memory
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.model import Model
+from loadstone.sdk.signature import Arrays
 from loadstone.sdk.units import byte_size
 from loadstone.toolkit.registry import MODELS
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 
+SAMPLES_TO_TRY = 16
 _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
 
 
@@ -27,14 +30,13 @@ class Host:
         """Check all that needs no weights. `memory` is this process's share, if it has to share."""
         self._choice = choice
         self.model: Model = (choice.on_device("cpu") if offload else choice).create()
-        self.resources = self.model.resources()
-        self.description = self.model.describe()
-        self._pool = Host(self._pool_choice(offload)) if offload else None
-        if offload and offload.latency_table:
-            self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, _STAND_IN]})
-        if offload and self._pool:
-            pool = "stand-in" if offload.latency_table else list(self._pool.resources.devices)
-            self.resources = replace(self.resources, resolved={**self.resources.resolved, "pool": pool})
+        self._offload = offload
+        self._pool: Host | None = None
+        self._fingerprint: str | None = None
+        self._ask_model()
+        if offload:
+            self._pool = Host(self._pool_choice(offload))
+            self._note_pool()
         needed = self.resources.memory + (self._pool.resources.memory if self._pool else 0)
         if needed > (free := memory or available_memory()):
             raise InputError(
@@ -43,13 +45,29 @@ class Host:
             )
 
     def load(self) -> str:
-        """Load the weights, and return the model's fingerprint."""
+        """Load the weights if that is still to do, and return the model's fingerprint."""
+        if self._fingerprint is not None:
+            return self._fingerprint
         began = time.perf_counter()
         self.model.load()
         self.load_seconds = time.perf_counter() - began
         if self._pool:
             self._pool.load()
-        return self.model.fingerprint() or self._choice.fingerprint()
+        self._fingerprint = self.model.fingerprint() or self._choice.fingerprint()
+        return self._fingerprint
+
+    @property
+    def makes_guesses(self) -> bool:
+        return overrides(self.model, "try_out")
+
+    def try_out(self, samples: Sequence[Arrays]) -> None:
+        """Load the model, let it check its guesses on these samples, and take in what it then says of itself."""
+        self.load()
+        self.model.try_out(samples)
+        self._ask_model()
+        if self._pool:
+            self._pool.try_out(samples)
+            self._note_pool()
 
     @property
     def gpus(self) -> tuple[str, ...]:
@@ -68,6 +86,18 @@ class Host:
         sized = replace(size_engine(EngineOptions(), pool.resources, 1, None), threads=settings.threads)
         accelerator = new_engine(pool.model, signature, pool.resources, sized)
         return Offloading(engine, accelerator, settings.offload_above or 0)
+
+    def _ask_model(self) -> None:
+        self.resources = self.model.resources()
+        self.description = self.model.describe()
+
+    def _note_pool(self) -> None:
+        assert self._offload and self._pool
+        pool: object = list(self._pool.resources.devices)
+        if self._offload.latency_table:
+            pool = "stand-in"
+            self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, _STAND_IN]})
+        self.resources = replace(self.resources, resolved={**self.resources.resolved, "pool": pool})
 
     def _pool_choice(self, offload: Offload) -> Choice:
         if offload.latency_table:

@@ -6,12 +6,13 @@ from typing import TypedDict
 from pydantic import JsonValue
 
 from loadstone.config.schema import Config
-from loadstone.engine.host import Host
+from loadstone.engine.host import SAMPLES_TO_TRY, Host
 from loadstone.engine.sizing import size_engine
 from loadstone.node.inference import Inference
 from loadstone.sdk.errors import InputError, RunError
+from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.model import Description
-from loadstone.sdk.signature import Arrays
+from loadstone.sdk.signature import Arrays, Tensor
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 from loadstone.trial.untimed import UntimedSink
@@ -21,6 +22,8 @@ class ModelInfo(TypedDict):
     """Holds the fields of NodeInfo that are unknown until the model is loaded."""
 
     description: Description
+    optional_inputs: dict[str, Tensor | None]
+    spare_outputs: tuple[str, ...]
     fingerprint: str | None
     resolved: dict[str, JsonValue]
     option_digests: dict[str, str]
@@ -41,6 +44,8 @@ class Started:
 def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started:
     assert config.model is not None
     host = Host(config.model, config.engine.offload, memory)
+    if host.makes_guesses:
+        host.try_out(_generated_samples(host.description))
     model, resources, description = host.model, host.resources, host.description
     settings = size_engine(config.engine, resources, cores, None)
     fingerprint = host.load()
@@ -56,6 +61,8 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
         _warm_up(engine, [example] * (2 * settings.width))
     info: ModelInfo = {
         "description": description,
+        "optional_inputs": description.signature.optional,
+        "spare_outputs": description.signature.spare_outputs,
         "fingerprint": fingerprint,
         "resolved": resources.resolved,
         "option_digests": config.model.option_digests(),
@@ -64,6 +71,14 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
     }
     inference = Inference(name, model, description.signature, settings.max_batch)
     return Started(engine, abandoned, inference, host.gpus, info)
+
+
+def _generated_samples(description: Description) -> list[Arrays]:
+    try:
+        maker = InputMaker(description)
+    except InputError:
+        return []
+    return [maker.sample(0, index) for index in range(SAMPLES_TO_TRY)] if maker.tensors else []
 
 
 def _warm_up(engine: Target, samples: list[Arrays]) -> None:

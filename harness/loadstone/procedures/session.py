@@ -91,6 +91,7 @@ class Session:
             warnings=tuple(self.warnings),
             better=self.workload.better,
             user_conf_lines=self.basis.user_conf_lines,
+            guessed_inputs=self.workload.guessed_inputs,
             shapes=self.workload.shapes,
         )
 

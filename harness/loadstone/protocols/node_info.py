@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field, JsonValue, field_serializer, field_validator
 
 from loadstone.sdk.model import Description
+from loadstone.sdk.signature import Tensor
 from loadstone.trial.engine_settings import EngineSettings
 
 INFO_PATH = "/loadstone/v1/info"
@@ -39,6 +40,9 @@ class NodeInfo(BaseModel, frozen=True):
     system: dict[str, JsonValue]
     # The rest is known once the node is ready.
     description: Description | None = None
+    # These belong to the description's signature, where released clients would refuse them.
+    optional_inputs: dict[str, Tensor | None] = Field(default_factory=dict)
+    spare_outputs: tuple[str, ...] = ()
     fingerprint: str | None = None
     resolved: dict[str, JsonValue] = Field(default_factory=dict)
     option_digests: dict[str, str] = Field(default_factory=dict)
@@ -56,6 +60,13 @@ class NodeInfo(BaseModel, frozen=True):
     @field_serializer("engine")
     def _write_engine(self, engine: EngineSettings | None) -> object:
         return engine.shown() if engine else {}
+
+    def served(self) -> Description | None:
+        """Returns the description with its whole signature."""
+        if self.description is None:
+            return None
+        rest = {"optional": self.optional_inputs, "spare_outputs": self.spare_outputs}
+        return self.description.model_copy(update={"signature": self.description.signature.model_copy(update=rest)})
 
     def model_summary(self) -> str:
         options = [f"{key} {value}" for key, value in self.resolved.items() if isinstance(value, str)]

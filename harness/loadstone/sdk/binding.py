@@ -41,6 +41,7 @@ class Binding:
         self._tensors = signature.all_inputs
         self._sources = _input_sources(bind.inputs, signature, offered)
         self.output_names = _output_names(bind.outputs, signature, read)
+        self.unused = [name for name in offered if name not in self._sources.values()]
 
     def renamed(self) -> str:
         """Returns a sentence on the inputs that the data set calls otherwise, if any."""
@@ -54,7 +55,10 @@ class Binding:
                 raise InputError(f"it has the arrays {list(sample)}, without '{source}'.")
             tensor = self._tensors.get(name)
             array = np.asarray(sample[source])
-            if tensor and array.ndim == len(tensor.shape) + 2 and len(array) == 1:
+            if tensor and not array.size and array.ndim <= len(tensor.shape) and -1 in tensor.shape:
+                # An empty list does not show its inner axes.
+                array = array.reshape(1, *(max(size, 0) for size in tensor.shape))
+            elif tensor and array.ndim == len(tensor.shape) + 2 and len(array) == 1:
                 # The data already had an item axis before the data set gave it one.
                 array = array[0]
             elif tensor and not self._signature.batched and array.ndim == len(tensor.shape):
@@ -105,10 +109,11 @@ def _output_names(asked: Mapping[str, str], signature: Signature, read: Collecti
         if given and source not in given:
             raise InputError(f"bind.outputs.{name}: the model has no output '{source}'. {suggest(source, given)}")
     names = {source: name for name, source in asked.items()}
+    main = [name for name in given if name not in signature.spare_outputs]
     for name in read:
         if name in asked or len(given) <= 1:
             continue
-        found = _same_or_synonym(name, given)
+        found = _same_or_synonym(name, given) or (main[0] if len(main) == len(read) == 1 else None)
         if found is None:
             raise InputError(
                 f"the data set reads the output '{name}', but the model gives {list(given)}. "

@@ -1,6 +1,6 @@
 """Defines what a model plugin (a SUT) implements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -44,6 +44,12 @@ class Description(BaseModel, frozen=True):
     caveats: list[str] = Field(default_factory=list)
     # The text of the model's tokenizer.json, of any kind.
     tokenizer_json: str | None = Field(default=None, repr=False)
+    # The rest guides generated inputs. For each input, a name or formula for each of an item's axes, or "".
+    axis_names: dict[str, tuple[str, ...]] = Field(default_factory=dict, repr=False)
+    # The shortest and longest that a named axis may be.
+    axis_ranges: dict[str, tuple[int, int]] = Field(default_factory=dict, repr=False)
+    # For each input of ids, how many there are.
+    vocabularies: dict[str, int] = Field(default_factory=dict, repr=False)
 
     def load_tokenizer(self) -> "Tokenizer":
         """Returns the `tokenizers` library's tokenizer for `tokenizer_json` or, without that, for `tokenizer`."""
@@ -112,6 +118,9 @@ class Model:
     def fingerprint(self) -> str | None:
         """Return a digest of the loaded weights, so that results from different ones are told apart."""
         return None
+
+    def try_out(self, samples: Sequence[Arrays]) -> None:
+        """Check the model's own guesses on a few samples, after `load`. `describe` and `resources` are asked again."""
 
     def instance(self, placement: Placement) -> Callable[[Arrays], Arrays] | None:
         """Return a function for one instance to use in place of `predict`. Called on that instance's own thread."""

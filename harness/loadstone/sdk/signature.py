@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from loadstone.sdk.axis_lengths import USUAL_LENGTH
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.options import Options
 
 # A sample or a batch. The leading axis of every array counts items.
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
-_MADE_UP_LENGTH = 64
 _DTYPES = ["bool", "bytes", "float16", "float32", "float64"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
@@ -59,7 +59,7 @@ class Tensor(Options):
 
     def filled_in(self) -> "Tensor":
         """Returns a copy with a length for each open axis, for making up inputs."""
-        return Tensor(shape=tuple(_MADE_UP_LENGTH if size == -1 else size for size in self.shape), dtype=self.dtype)
+        return Tensor(shape=tuple(USUAL_LENGTH if size == -1 else size for size in self.shape), dtype=self.dtype)
 
     def zeros(self, items: int = 1) -> NDArray[Any]:
         shape = (items, *(abs(size) for size in self.shape))
@@ -76,9 +76,11 @@ class Signature(Options):
     outputs: dict[str, Tensor | None] = Field(default_factory=dict)
     batched: bool = True
     """False for a model with no batch axis, which gets one item at a time without that axis."""
-    # Not written out, since released clients refuse a key that they do not know. `NodeInfo` carries it.
+    # These two are not written out, since released clients refuse a key that they do not know. `NodeInfo` carries them.
     optional: dict[str, Tensor | None] = Field(default_factory=dict, exclude=True)
     """Further inputs, which the model can do without. Each is fed only if the data has it."""
+    spare_outputs: tuple[str, ...] = Field(default=(), exclude=True)
+    """Those of the outputs that a data set gets only by naming them."""
 
     @property
     def all_inputs(self) -> dict[str, Tensor | None]:

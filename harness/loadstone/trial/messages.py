@@ -39,6 +39,8 @@ class Workload:
     resources: Resources
     # The UUIDs of those that a local model uses.
     gpus: tuple[str, ...] = ()
+    # Whether the inputs were made up from the signature alone.
+    guessed_inputs: bool = False
     # How many different layouts the loaded samples have.
     shapes: int = 1
     # The rest is for runs over nodes.
@@ -49,7 +51,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Prepare(WorkerRequest[Workload]):
-    """Check all that can be checked without loading weights."""
+    """Check all that can be checked before timing. Only a model that tries its guesses out loads its weights."""
 
     config: Config
     # A sweep measures a failing server too, so a first sample that fails there is only a warning.

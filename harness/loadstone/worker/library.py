@@ -51,6 +51,15 @@ class Library:
             {tuple((name, array.shape[1:]) for name, array in sample.items()) for sample in self.samples.values()}
         )
 
+    def warnings(self) -> list[str]:
+        # A benchmark's data set offers all that any of its models may take.
+        if not self._binding.unused or self.dataset.benchmark:
+            return []
+        return [
+            f"The data set's {self._binding.unused} go unused, because the model takes only "
+            f"{list(self._signature.all_inputs)}. If one is an input under another name, say so in bind.inputs."
+        ]
+
     def request_shapes(self) -> str:
         if READY_MADE in self.fetch(0):
             return "The requests are ready-made."

@@ -33,7 +33,8 @@ _NOTICEABLE_BURST = 1000
 
 class RemoteSystem(System):
     def __init__(self, config: Config, sweeping: bool) -> None:
-        self._config, options = config, config.nodes
+        super().__init__(config)
+        options = config.nodes
         self._sweeping = sweeping
         self._reference: Host | None = None
         configured: Description | None = config.model.create().describe() if config.model else None
@@ -42,7 +43,9 @@ class RemoteSystem(System):
         self._info = info = next((node.info for node in nodes if node.info), None)
         if info and configured:
             warnings += _compare_models(config, configured, info)
-        super().__init__(config, self._describe_model(configured), nodes[0].signature, lambda sample: None)
+        description = self._describe_model(configured)
+        self.open_data(description, nodes[0].signature, lambda sample: None)
+        self.announce(description.caveats)
 
         # The largest goes first, since it is the one that a size limit would refuse.
         self._largest = max(self.library.samples, key=lambda index: _size(self.library.samples[index]))
@@ -104,12 +107,12 @@ class RemoteSystem(System):
     def _describe_model(self, configured: Description | None) -> Description:
         """Joins what the `model` section says to what the nodes say."""
         first = self._nodes[0]
-        served = self._info.description if self._info else None
+        served = self._info.served() if self._info else None
         description = configured or served or Description(name=self._config.nodes.model or first.label)
         if served:
-            # What is true of the weights is the nodes' to say.
-            theirs = {"trained": served.trained, "caveats": served.caveats, "calibration": served.calibration}
-            description = description.model_copy(update=theirs)
+            # What is true of the weights, and what was learnt by running them, is the nodes' to say.
+            theirs = ("trained", "caveats", "calibration", "axis_names", "axis_ranges")
+            description = description.model_copy(update={field: getattr(served, field) for field in theirs})
         if first.signature.all_inputs:
             description = description.model_copy(update={"signature": first.signature})
         return description
@@ -192,8 +195,8 @@ class RemoteSystem(System):
 
 def _compare_models(config: Config, configured: Description, info: NodeInfo) -> list[str]:
     """Refuses a `model` section that does not fit the nodes' model, and gives warnings about lesser differences."""
-    served = info.description
-    if served and _interface(configured) != _interface(served):
+    served = info.served()
+    if served and not _same_interface(configured, served):
         raise InputError(
             f"the `model` section describes {configured.name}, but the nodes serve {served.name}, whose "
             "inputs, outputs, tokenizer or tables differ. Correct that section, or remove it."
@@ -217,5 +220,14 @@ def _size(sample: Arrays) -> int:
     return sum(sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes for array in sample.values())
 
 
-def _interface(model: Description) -> object:
-    return model.signature, model.tokenizer, model.tables
+def _same_interface(configured: Description, served: Description) -> bool:
+    ours, theirs = configured.signature, served.signature
+    # A node that has tried the model out may have found that it has no batch axis, and its shapes then have one more.
+    without_batch = ours.batched and not theirs.batched and list(ours.inputs) == list(theirs.inputs)
+    # A released node does not tell of optional inputs or spare outputs.
+    main_outputs = {name: tensor for name, tensor in ours.outputs.items() if name not in ours.spare_outputs}
+    same = (ours.inputs, ours.batched) == (theirs.inputs, theirs.batched) and theirs.outputs in (
+        ours.outputs,
+        main_outputs,
+    )
+    return (same or without_batch) and (configured.tokenizer, configured.tables) == (served.tokenizer, served.tables)

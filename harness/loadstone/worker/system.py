@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -26,15 +26,15 @@ from loadstone.worker.library import Library
 class System(ABC):
     workload: Workload
 
-    def __init__(
-        self, config: Config, description: Description, signature: Signature, check: Callable[[Arrays], None]
-    ) -> None:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def open_data(self, description: Description, signature: Signature, check: Callable[[Arrays], None]) -> None:
         """Open the data set. It is shown `description`, and its samples are bound to `signature`."""
+        config = self._config
         assert config.dataset is not None
         self._dataset_choice, self._model_name = config.dataset, description.name
         dataset: Dataset = config.dataset.create()
-        for caveat in description.caveats:
-            logging.getLogger("loadstone").warning("%s", caveat)
         dataset.open(description)
         if config.over_network and config.nodes.batch > 1:
             dataset = Batched(dataset, config.nodes.batch)
@@ -44,6 +44,10 @@ class System(ABC):
             self.library.reply = self._json_replies.reply
         self._resident = min(dataset.resident or len(dataset), len(dataset))
         self.library.load(range(self._resident))
+
+    def announce(self, warnings: Sequence[str]) -> None:
+        for warning in [*warnings, *self.library.warnings()]:
+            logging.getLogger("loadstone").warning("%s", warning)
         logging.getLogger("loadstone").info("%s", self.library.request_shapes())
 
     @abstractmethod
@@ -84,6 +88,7 @@ class System(ABC):
             tuple(metric.name if isinstance(metric, Metric) else metric for metric in metrics),
             {metric.name: metric.better for metric in metrics if isinstance(metric, Metric)},
             resources,
+            guessed_inputs=self._dataset_choice.kind == "synthetic" and self._model_name != "synthetic",
             shapes=self.library.count_shapes(),
             **network,
         )

@@ -1,11 +1,9 @@
 """Defines what the plugins for model files share: their options, the batch axis and ranking."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +16,7 @@ from loadstone import (
     ImageRecipe,
     InputError,
     InputFile,
+    InputMaker,
     Model,
     Options,
     Placement,
@@ -26,16 +25,16 @@ from loadstone import (
     Tensor,
     fingerprint,
 )
+from loadstone_suts.files.batch_check import NoBatch, Unchecked, check_batch_axis, with_rows_checked
+from loadstone_suts.files.interface import Interface, Tensors
 from loadstone_suts.ranking import rank
 from loadstone_suts.runtimes.devices import CPU, Device
 from loadstone_suts.runtimes.network import Forward
 
-# Whole shapes, with any batch axis. None where the file does not say.
-Tensors: TypeAlias = Mapping[str, Tensor | None]
-
 # A model this small spends its time on overhead, which a batch shares out. A large one fills a core alone.
 _SMALL_MODEL_BYTES = 16 << 20
 _BATCH = 32
+_CLASSES = Tensor(shape=(-1,), dtype="int32")
 
 
 def _word_or_count(value: Any, as_count: ValidatorFunctionWrapHandler) -> Any:
@@ -53,7 +52,7 @@ class FileOptions(Options):
     device: Device = "auto"
     """`cpu`, `cuda` (every visible GPU) or `cuda:N`. `auto` takes the GPUs if the runtime can use them."""
     batch_axis: Annotated[Count, WrapValidator(_word_or_count), PlainSerializer(lambda value: value)] = "auto"  # type: ignore[assignment]
-    """The first axis: `dynamic`, a fixed batch size, or `none` if it is no batch axis. `auto` reads the file."""
+    """The first axis: `dynamic`, a fixed batch size, or `none` if it is no batch axis. `auto` tries it out."""
     preprocess: ImageRecipe | None = None
     """For an image model, the recipe or its name."""
     top_k: Count | None = None
@@ -64,19 +63,9 @@ class FileOptions(Options):
     """Added to a classifier's class ids: -1 if its class 0 is a background. Setting it makes `top_k` 5."""
 
 
-@dataclass(frozen=True)
-class Interface:
-    """Holds what a model file says about itself."""
-
-    inputs: Tensors
-    outputs: Tensors
-    batch_limit: int | None = None
-    # Weights that are kept beside the model's file.
-    weight_files: Sequence[Path] = ()
-
-
 class FileModel(Model, ABC):
     options: FileOptions
+    _finding: NoBatch | Unchecked | None = None
 
     @abstractmethod
     def read_interface(self) -> Interface: ...
@@ -88,38 +77,56 @@ class FileModel(Model, ABC):
     def open(self, placement: Placement) -> Forward: ...
 
     def describe(self) -> Description:
-        batched = self._batch_axis != "none"
-        if self._top_k:
-            outputs: dict[str, Tensor | None] = {"classes": Tensor(shape=(-1,), dtype="int32")}
-        else:
-            outputs = _per_item(self._interface.outputs, batched)
-        signature = Signature(inputs=_per_item(self._interface.inputs, batched), outputs=outputs, batched=batched)
-        return Description(name=self.options.path.name, signature=signature, image=self.options.preprocess)
+        interface, batched = self._interface, self._batch_axis != "none"
+        signature = Signature(
+            inputs=_per_item(interface.inputs, batched),
+            optional=_per_item(interface.optional, batched),
+            outputs={"classes": _CLASSES} if self._top_k else _per_item(interface.outputs, batched),
+            spare_outputs=() if self._top_k else interface.spare_outputs,
+            batched=batched,
+        )
+        axis_names, axis_ranges = self._describe_axes()
+        return Description(
+            name=self.options.path.name,
+            signature=signature,
+            image=self.options.preprocess,
+            caveats=self._caveats(),
+            axis_names=axis_names,
+            axis_ranges=axis_ranges,
+            vocabularies=dict(interface.vocabularies),
+        )
 
     def resources(self) -> Resources:
         self._devices = self.find_devices()
-        if isinstance(self._batch_axis, int):
-            best: int | None = self._batch_axis
-            limit = best
-        else:
-            limit = 1 if self._batch_axis == "none" else self._interface.batch_limit
-            best = self._best_batch(limit)
+        limit = self._batch_limit()
+        best = limit if isinstance(self._batch_axis, int) else self._best_batch(limit)
         resolved = {"devices": list(self._devices), "batch_axis": self._batch_axis}
         return Resources(self._devices, parallel=True, best_batch=best, batch_limit=limit, resolved=resolved)
 
     def fingerprint(self) -> str:
         return fingerprint(self.options.path, self.options.model_dump(mode="json", exclude={"path", "device"}))
 
+    def try_out(self, samples: Sequence[Arrays]) -> None:
+        chosen: int | str = self.options.batch_axis
+        if chosen == "auto" and self._batch_axis != "none":
+            forward = self._open_for_batches(Placement(self._devices[0], threads=1, instances=1))
+            self._finding = check_batch_axis(forward, samples, merges=self._batch_limit() != 1)
+
+    def example(self) -> Arrays:
+        try:
+            return InputMaker(self.describe()).sample(seed=0, index=0)
+        except InputError:
+            return {}
+
     def instance(self, placement: Placement) -> Forward:
-        forward = self.open(placement)
-        if isinstance(self._batch_axis, int):
-            forward = _padded_to(self._batch_axis, forward)
+        batched = self._batch_axis != "none"
+        forward = self._open_for_batches(placement) if batched else self.open(placement)
         if not self._top_k:
             return forward
-        top_k, batched = self._top_k, self._batch_axis != "none"
+        top_k, spare = self._top_k, self._interface.spare_outputs
 
         def ranked(batch: Arrays) -> Arrays:
-            output = _to_rank(forward(batch), self.options.ranked_output)
+            output = _to_rank(forward(batch), self.options.ranked_output, spare)
             classes = rank(output if batched else output[None], top_k, self.options.label_offset)["classes"]
             return {"classes": classes if batched else classes[0]}
 
@@ -131,6 +138,45 @@ class FileModel(Model, ABC):
             f"{self.options.path} is not a usable {kind} ({reason}). "
             "Check model.kind and model.path, or export it again."
         )
+
+    def _open_for_batches(self, placement: Placement) -> Forward:
+        forward = with_rows_checked(self.open(placement))
+        least, _ = self._interface.first_axis_range() or (1, None)
+        if isinstance(self._batch_axis, int):
+            least = self._batch_axis
+        return _filled_to(least, forward) if least > 1 else forward
+
+    def _describe_axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, tuple[int, int]]]:
+        """Returns the names of an item's axes and their ranges, which keep a generated sample to one item."""
+        names, ranges = dict(self._interface.axis_names), dict(self._interface.axis_ranges)
+        if self._batch_axis != "none":
+            return {name: axes[1:] for name, axes in names.items()}, ranges
+        chosen: int | str = self.options.batch_axis
+        if chosen == "auto" and not (isinstance(self._finding, NoBatch) and self._finding.is_length):
+            for name in self._interface.unnamed_batch_axes():
+                first = names[name][0] or "batch"
+                least, _ = ranges.get(first, (1, 1))
+                names[name], ranges[first] = (first, *names[name][1:]), (least, least)
+        return names, ranges
+
+    def _caveats(self) -> list[str]:
+        match self._finding:
+            case NoBatch(evidence):
+                return [
+                    f"Nothing is batched, because the first axis is no batch axis: {evidence}. "
+                    "Set model.batch_axis: none to say so, or dynamic to batch all the same."
+                ]
+            case Unchecked(reason):
+                return [
+                    f"The first axis is assumed to count items. That could not be checked, because {reason}. "
+                    "Set model.batch_axis: dynamic if it does, and none if not."
+                ]
+        return []
+
+    def _batch_limit(self) -> int | None:
+        if isinstance(self._batch_axis, int):
+            return self._batch_axis
+        return 1 if self._batch_axis == "none" else self._interface.batch_limit
 
     def _best_batch(self, limit: int | None) -> int | None:
         files = [self.options.path, *self._interface.weight_files]
@@ -151,27 +197,15 @@ class FileModel(Model, ABC):
         return self.read_interface()
 
     @cached_property
+    def _guessed_axis(self) -> int | str:
+        return self._interface.guess_batch_axis()
+
+    @property
     def _batch_axis(self) -> int | str:
         chosen: int | str = self.options.batch_axis
-        return _find_batch_axis(self._interface) if chosen == "auto" else chosen
-
-
-def _find_batch_axis(interface: Interface) -> int | str:
-    """Returns `dynamic`, a fixed batch size, or `none` if the tensors share no first axis."""
-    inputs = [tensor.shape for tensor in interface.inputs.values() if tensor]
-    outputs = [tensor.shape for tensor in interface.outputs.values() if tensor]
-    if () in inputs + outputs:
-        return "none"
-    sizes = {shape[0] for shape in inputs}
-    if len(sizes) > 1:
-        return "none"
-    size = sizes.pop() if sizes else -1
-    if any(shape[0] not in (size, -1) for shape in outputs):
-        return "none"
-    if size == -1:
-        return "dynamic"
-    # A lone fixed axis, as in [4], is one item's features.
-    return size if any(len(shape) > 1 for shape in inputs) else "none"
+        if chosen != "auto":
+            return chosen
+        return "none" if isinstance(self._finding, NoBatch) else self._guessed_axis
 
 
 def _per_item(tensors: Tensors, batched: bool) -> dict[str, Tensor | None]:
@@ -182,8 +216,9 @@ def _per_item(tensors: Tensors, batched: bool) -> dict[str, Tensor | None]:
     }
 
 
-def _to_rank(outputs: Arrays, chosen: str | None) -> NDArray[Any]:
+def _to_rank(outputs: Arrays, chosen: str | None, spare: Collection[str]) -> NDArray[Any]:
     if not chosen:
+        outputs = {name: output for name, output in outputs.items() if name not in spare}
         # Scores say more than ids.
         candidates = [name for name, output in outputs.items() if output.dtype.kind == "f"] or list(outputs)
         if len(candidates) == 1:
@@ -193,15 +228,15 @@ def _to_rank(outputs: Arrays, chosen: str | None) -> NDArray[Any]:
     raise InputError(f"the outputs are {list(outputs)}. Say which to rank with model.ranked_output")
 
 
-def _padded_to(size: int, forward: Forward) -> Forward:
+def _filled_to(size: int, forward: Forward) -> Forward:
     """Returns a function that fills a short batch with copies of its last item, and drops their outputs."""
 
-    def padded(batch: Arrays) -> Arrays:
+    def filled(batch: Arrays) -> Arrays:
         items = len(next(iter(batch.values())))
-        if items == size:
+        if items >= size:
             return forward(batch)
         rows = np.arange(size).clip(max=items - 1)
         outputs = forward({name: array[rows] for name, array in batch.items()})
         return {name: array[:items] for name, array in outputs.items()}
 
-    return padded
+    return filled

@@ -1,10 +1,8 @@
 """Defines the `onnx` plugin, which runs an ONNX file."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from loadstone import InputError, Placement, Tensor, fingerprint, require
-from loadstone_suts.files.base import FileModel, FileOptions, Interface
+from loadstone import InputError, Placement, fingerprint, require
+from loadstone_suts.files.base import FileModel, FileOptions
+from loadstone_suts.files.interface import Interface
 from loadstone_suts.runtimes.devices import CPU, find_devices
 from loadstone_suts.runtimes.network import Forward
 from loadstone_suts.runtimes.onnx_sessions import SharedSession
@@ -19,34 +17,15 @@ class Onnx(FileModel):
         require("models", "onnx")
         import onnx
 
+        from loadstone_suts.files.onnx_graphs import read_graph
+
         try:
             model = onnx.load(self.options.path, format="protobuf", load_external_data=False)
-            graph = model.graph
-            if not graph.output:
+            if not model.graph.output:
                 raise ValueError("it has no outputs")
         except Exception as error:
             raise self.not_a_model("ONNX file", error) from error
-        weights = {tensor.name for tensor in graph.initializer}
-        parts = list(_parts(model))
-        locations = {
-            entry.value
-            for part in parts
-            if isinstance(part, onnx.TensorProto)
-            for entry in part.external_data
-            if entry.key == "location"
-        }
-        weight_files = sorted(self.options.path.parent / location for location in locations)
-        # Dynamic int8 scales by the whole batch, which would let batch mates change an output.
-        dynamic_int8 = any(
-            isinstance(part, onnx.NodeProto) and part.op_type.startswith("DynamicQuantize") for part in parts
-        )
-        return Interface(
-            {value.name: self._tensor(value) for value in graph.input if value.name not in weights},
-            # A classifier may also give maps or lists, which are no arrays and are left out.
-            {value.name: self._tensor(value) for value in graph.output if value.type.HasField("tensor_type")},
-            batch_limit=1 if dynamic_int8 else None,
-            weight_files=weight_files,
-        )
+        return read_graph(model, self.options.path)
 
     def find_devices(self) -> tuple[str, ...]:
         require("models", "onnxruntime")
@@ -75,30 +54,3 @@ class Onnx(FileModel):
 
     def fingerprint(self) -> str:
         return fingerprint(super().fingerprint(), self._interface.weight_files)
-
-    def _tensor(self, value: Any) -> Tensor | None:
-        from onnx.helper import tensor_dtype_to_np_dtype
-
-        declared = value.type.tensor_type
-        try:
-            shape = tuple(axis.dim_value if axis.dim_value > 0 else -1 for axis in declared.shape.dim)
-            tensor = Tensor(shape=shape, dtype=tensor_dtype_to_np_dtype(declared.elem_type).name)
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                f"{self.options.path}: '{value.name}' is not an array of booleans, integers, float16, float32 or "
-                "float64. Export the model with one of those types there."
-            ) from error
-        return tensor if declared.HasField("shape") else None
-
-
-def _parts(message: Any) -> Iterator[Any]:
-    """Yields every message within this one. Tensors also lie in attributes, subgraphs, functions and sparse tensors."""
-    for field in message.DESCRIPTOR.fields:
-        if field.message_type is None:
-            continue
-        value = getattr(message, field.name)
-        if hasattr(value, "DESCRIPTOR"):
-            value = [value] if message.HasField(field.name) else []
-        for part in value:
-            yield part
-            yield from _parts(part)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from loadstone import InputError, Placement, Tensor, require
-from loadstone_suts.files.base import FileModel, FileOptions, Interface
+from loadstone_suts.files.base import FileModel, FileOptions
+from loadstone_suts.files.interface import Interface
 from loadstone_suts.runtimes.devices import find_devices
 from loadstone_suts.runtimes.network import Forward
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 class TorchOptions(FileOptions):
     inputs: dict[str, Tensor] = Field(default_factory=dict)
-    """Each argument in order, with one item's `shape` and its `dtype`. A TorchScript file holds only their names."""
+    """Each argument, by name or else in order, with one item's `shape` and `dtype`. TorchScript holds only names."""
 
 
 class TorchScript(FileModel):
@@ -38,8 +39,10 @@ class TorchScript(FileModel):
         return find_devices(self.options.device)
 
     def load(self) -> None:
-        needed, declared = list(self._program.interface.inputs), list(self._interface.inputs)
-        if len(declared) < len(needed):
+        needed, declared = list(self._program.interface.inputs), list(self.options.inputs)
+        names = {*needed, *self._program.interface.optional}
+        by_name = set(declared) <= names
+        if declared and (not set(needed) <= set(declared) if by_name else len(declared) < len(needed)):
             raise InputError(f"model.inputs lists {declared}, but {self.options.path} takes {needed}. List each.")
         self._forwards = {device: self._program.load_on(device, declared) for device in self._devices}
 
@@ -52,9 +55,11 @@ class TorchScript(FileModel):
     @cached_property
     def _program(self) -> "Program":
         require("models", "torch")
-        from loadstone_suts.files.torch_programs import read_program
+        from loadstone_suts.files.torch_archives import read_program
 
         try:
             return read_program(self.options.path)
+        except InputError:
+            raise
         except Exception as error:
             raise self.not_a_model("TorchScript file or torch.export archive", error) from error

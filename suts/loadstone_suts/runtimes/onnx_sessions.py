@@ -9,6 +9,7 @@ from typing import Any
 from loadstone import Arrays, Placement, RunError, Span, add_tracer
 from loadstone_suts.runtimes.network import Forward
 from loadstone_suts.runtimes.onnx_tracer import read_profile
+from loadstone_suts.runtimes.onnx_values import converting_predictor, is_plain
 
 
 def open_session(path: Path, threads: int = 0, device: str = "cpu", outputs: Sequence[str] = ()) -> Forward:
@@ -40,6 +41,9 @@ def _session(path: Path, threads: int, device: str, profile_in: str | None = Non
 def _predictor(session: Any, outputs: Sequence[str]) -> Forward:
     inputs = [tensor.name for tensor in session.get_inputs()]
     outputs = list(outputs) or [tensor.name for tensor in session.get_outputs()]
+    kinds = [tensor.type for tensor in [*session.get_inputs(), *session.get_outputs()]]
+    if session.get_overridable_initializers() or not all(map(is_plain, kinds)):
+        return converting_predictor(session, outputs)
 
     def predict(batch: Arrays) -> Arrays:
         arrays: list[Any] = session.run(outputs, {name: batch[name] for name in inputs})
