@@ -4,22 +4,17 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
+import onnx
 import pytest
 import torch
 from PIL import Image
 
-import loadstone
 from loadstone import InputError, Placement
 from loadstone_suts.files.onnx_model import Onnx
 from loadstone_suts.files.torch_model import TorchScript
 from loadstone_suts.runtimes.onnx_sessions import open_session
+from support.model_files import only, save_onnx
 from support.runs import DISTILBERT, cli, needs_gpu, read_json, write_config
-
-
-def save_onnx(graph):
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> g {graph}'), "m.onnx")
-    return {"kind": "onnx", "path": "m.onnx"}
 
 
 class Scale(torch.nn.Module):
@@ -44,12 +39,6 @@ def save_scale(form):
             {{ t = Cast<to=1>(times) scaled = Mul(values, t) total = ReduceSum<keepdims=0>(values, one) }}"""
         )
     return {"kind": "torchscript", "path": "m.pt"}
-
-
-def only(config, **options):
-    (result,) = loadstone.run(config, out="out", overwrite=True, mode="accuracy", **options).results
-    assert result.valid, result.reasons
-    return result
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,14 @@ from loadstone_datasets.spread import spread
 # For each key, an array for each sample.
 Columns: TypeAlias = Mapping[str, Sequence[NDArray[Any]] | NDArray[Any]]
 
+Inputs: TypeAlias = Mapping[str, Tensor | None]
+
 _USUAL_LABELS = ("label", "labels")
+
+
+def may_take_text(taken: Inputs, keys: Collection[str]) -> bool:
+    """Says whether text under another name could be an input: the model lists none, or one for text that has no key."""
+    return not taken or any(tensor and tensor.dtype == "bytes" and name not in keys for name, tensor in taken.items())
 
 
 class FileOptions(Options):
@@ -54,8 +61,8 @@ class FileDataset(Dataset):
     json_outputs = True
 
     @abstractmethod
-    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
-        """Reads the file, perhaps without text that is not `needed`. With `any_input`, the model lists no inputs."""
+    def read(self, needed: Collection[str], *, taken: Inputs) -> Columns:
+        """Reads the file, perhaps without text that is not `needed` and that none of the model's inputs can take."""
 
     @abstractmethod
     def place(self, row: int) -> str:
@@ -69,7 +76,7 @@ class FileDataset(Dataset):
         options = self.options
         taken = model.signature.all_inputs
         named = [*self._possible_scoring_keys(), *options.inputs]
-        self._columns = self.read({*named, *taken}, any_input=not taken)
+        self._columns = self.read({*named, *taken}, taken=taken)
         label_key = self._label_key(model)
         scoring_keys = [label_key] if label_key else list(options.expected.values())
         for key in [*scoring_keys, *options.inputs]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from loadstone import Description, InputError, read_lines
-from loadstone_datasets.files.base import Columns, FileDataset, FileOptions
+from loadstone_datasets.files.base import Columns, FileDataset, FileOptions, Inputs, may_take_text
 
 _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
 # JSON can escape half of a surrogate pair, which is not a character.
@@ -31,7 +31,7 @@ class JsonLines(FileDataset):
     Options = JsonLinesOptions
     options: JsonLinesOptions
 
-    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
+    def read(self, needed: Collection[str], *, taken: Inputs) -> Columns:
         path = self.options.path
         columns: dict[str, list[NDArray[Any]]] = {}
         is_text: dict[str, set[bool]] = {}
@@ -43,7 +43,7 @@ class JsonLines(FileDataset):
             place = f"{path}:{number}"
             record = _parse(place, text)
             if not self._lines:
-                skipped = self._left_out(record, needed, any_input=any_input)
+                skipped = self._left_out(record, needed, any_input=may_take_text(taken, record))
                 columns = {key: [] for key in record if key not in skipped}
             if record.keys() - skipped != columns.keys():
                 raise InputError(

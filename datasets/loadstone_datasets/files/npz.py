@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import InputError
-from loadstone_datasets.files.base import Columns, FileDataset
+from loadstone_datasets.files.base import Columns, FileDataset, Inputs, may_take_text
 from loadstone_datasets.outputs import is_text
 
 _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting samples."
@@ -18,7 +18,7 @@ _FORM = "Save it with numpy.savez(path, NAME=array, ...), with axis 0 counting s
 class Npz(FileDataset):
     """A NumPy archive: the keys are input names, and axis 0 counts samples."""
 
-    def read(self, needed: Collection[str], *, any_input: bool) -> Columns:
+    def read(self, needed: Collection[str], *, taken: Inputs) -> Columns:
         path = self.options.path
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not an npz archive. {_FORM}")
@@ -32,7 +32,7 @@ class Npz(FileDataset):
             if is_text(array) and lengths and array.shape[:1] not in lengths:
                 # Such as the names of the classes.
                 self.warn(f"The key '{key}' holds text that lacks an entry for each sample, and was left out.")
-            elif key in unneeded_text and lengths and not any_input:
+            elif key in unneeded_text and lengths and not may_take_text(taken, arrays):
                 self.warn(f"The key '{key}' holds text, and was left out. To send it, name it in dataset.inputs.")
             else:
                 columns[key] = self._column(key, array)

@@ -101,7 +101,7 @@ def _unmerged(trial: Trial, answered: Columns, shapes: int) -> Iterator[str]:
         yield (
             f"A batch held {figure(merged)} samples on average, though engine.max_batch allows {figure(possible)}: "
             f"the samples have {shapes:,} different shapes, and only like ones can be merged. Pad them to one shape, "
-            "or to a few."
+            "or to a few, or set engine.pad."
         )
 
 

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
 from loadstone.config.cluster import Cluster, Scale
@@ -45,6 +53,10 @@ class EngineOptions(Options):
     """The most items in a batch, or `sample` to run each sample whole and alone. `auto` is the model's choice."""
     max_wait: Auto[Duration] = None
     """How long a sample may wait for batch mates. `auto` is 0s: a batch is whatever has queued up."""
+    pad: FiniteFloat | dict[str, FiniteFloat] | None = None
+    """The value that pads samples of different lengths into one batch: one for all inputs, or one for each by name."""
+    pad_mask: str | None = None
+    """The input that is 1 over a sample and 0 over its padding. It is made if the data has none. `pad` is then 0."""
     offload: Offload | None = None
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from loadstone.engine.assembly import Part
 from loadstone.engine.batcher import Batcher, Piece
 from loadstone.engine.instance import Predict, checked_outputs, open_instance, overrides
+from loadstone.engine.padding import Padding
 from loadstone.machine.resources import Cpus, core_groups
 from loadstone.sdk import tracing
 from loadstone.sdk.errors import InputError, explain
@@ -33,6 +34,7 @@ class Engine:
         *,
         isolate_failures: bool = False,
         abandoned: Collection[int] = (),
+        padding: Padding | None = None,
     ) -> None:
         """Open the instances. With `isolate_failures`, the samples of a failed batch are run again one by one.
 
@@ -40,13 +42,15 @@ class Engine:
         """
         self._abandoned = abandoned
         self._model = model
+        self._padding = padding
+        length = padding.length if padding else None
         self._signature = signature
         self._isolate_failures = isolate_failures
         self._feed = model.feed if overrides(model, "feed") else None
         self._batcher = Batcher(
             settings.max_batch if signature.batched else 1,
             settings.max_wait,
-            model.length if overrides(model, "length") else None,
+            model.length if overrides(model, "length") else length,
             signature.per_item if any(tensor and tensor.per_sample for tensor in signature.inputs.values()) else None,
         )
         self._threads: list[threading.Thread] = []
@@ -66,6 +70,8 @@ class Engine:
         self._sink = sink
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
+        if self._padding:
+            samples = list(map(self._padding.with_mask, samples))
         self._batcher.put(first_ticket, samples)
 
     def flush(self) -> None:
@@ -108,12 +114,16 @@ class Engine:
 
     def _run(self, predict: Predict, batch: list[Piece]) -> None:
         started = perf_counter_ns()
+        padded_to = None
         if len(batch) == 1:
             _, arrays, items, _, _ = batch[0]
             # Copied, as a merged batch is, so that a model that works in place cannot alter the data set.
             inputs = {name: array.copy() for name, array in arrays.items()}
         elif merged := _merge(batch):
             inputs, items = merged, len(next(iter(merged.values())))
+        elif self._padding and (padded_to := self._padding.common_shapes(_samples(batch))):
+            inputs = self._padding.merge(_samples(batch), padded_to)
+            items = len(next(iter(inputs.values())))
         else:
             for group in _by_layout(batch):
                 self._run(predict, group)
@@ -136,8 +146,10 @@ class Engine:
         answers = []
         start = 0
         for piece in batch:
-            ticket, _, count, arrived, part = piece
+            ticket, arrays, count, arrived, part = piece
             own = outputs if count == items else _rows(outputs, start, start + count)
+            if padded_to and self._padding:
+                own = self._padding.trim(own, arrays, padded_to)
             start += count
             answer = (ticket, own, UNKNOWN, UNKNOWN, started - arrived, feed, compute, items)
             if part is None:
@@ -190,9 +202,13 @@ def _rows(outputs: Arrays, start: int, stop: int) -> Arrays:
     return rows
 
 
+def _samples(batch: list[Piece]) -> list[Arrays]:
+    return [arrays for _, arrays, _, _, _ in batch]
+
+
 def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
     """Join the pieces into one batch, or return None if they differ in names, types or shapes."""
-    samples = [arrays for _, arrays, _, _, _ in batch]
+    samples = _samples(batch)
     if len(set(map(len, samples))) > 1:
         return None
     try:

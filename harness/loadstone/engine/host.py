@@ -8,13 +8,14 @@ from functools import partial
 from loadstone.config.choice import Choice
 from loadstone.config.schema import EngineOptions, Offload
 from loadstone.engine.engine import Engine
-from loadstone.engine.instance import overrides
+from loadstone.engine.instance import open_instance, overrides
 from loadstone.engine.offload import Offloading
+from loadstone.engine.padding import Padding
 from loadstone.engine.sizing import size_engine
 from loadstone.machine.nvml import gpu_uuids
 from loadstone.machine.resources import available_memory
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.model import Model
+from loadstone.sdk.model import Model, Placement
 from loadstone.sdk.signature import Arrays
 from loadstone.sdk.units import byte_size
 from loadstone.toolkit.registry import MODELS
@@ -22,15 +23,17 @@ from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 
 SAMPLES_TO_TRY = 16
+_PADDED_BATCH = 32
 _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
 
 
 class Host:
-    def __init__(self, choice: Choice, offload: Offload | None = None, memory: int | None = None) -> None:
+    def __init__(self, choice: Choice, engine: EngineOptions | None = None, memory: int | None = None) -> None:
         """Check all that needs no weights. `memory` is this process's share, if it has to share."""
         self._choice = choice
+        self._options = engine or EngineOptions()
+        offload = self._options.offload
         self.model: Model = (choice.on_device("cpu") if offload else choice).create()
-        self._offload = offload
         self._pool: Host | None = None
         self._fingerprint: str | None = None
         self._ask_model()
@@ -58,13 +61,19 @@ class Host:
 
     @property
     def makes_guesses(self) -> bool:
-        return overrides(self.model, "try_out")
+        return overrides(self.model, "try_out") or self.padding is not None
 
     def try_out(self, samples: Sequence[Arrays]) -> None:
         """Load the model, let it check its guesses on these samples, and take in what it then says of itself."""
         self.load()
+        if self.padding:
+            samples = list(map(self.padding.with_mask, samples))
         self.model.try_out(samples)
         self._ask_model()
+        if self.padding:
+            placement = Placement(self.resources.devices[0], threads=1, instances=1)
+            predict = open_instance(self.model, self.description.signature, placement)
+            self.padding.try_out(lambda batch: predict(self.model.feed(batch)), samples)
         if self._pool:
             self._pool.try_out(samples)
             self._note_pool()
@@ -77,7 +86,7 @@ class Host:
         self, settings: EngineSettings, *, isolate_failures: bool = False, abandoned: Collection[int] = ()
     ) -> Target:
         signature = self.description.signature
-        new_engine = partial(Engine, isolate_failures=isolate_failures, abandoned=abandoned)
+        new_engine = partial(Engine, isolate_failures=isolate_failures, abandoned=abandoned, padding=self.padding)
         engine = new_engine(self.model, signature, self.resources, settings)
         if self._pool is None:
             return engine
@@ -90,11 +99,24 @@ class Host:
     def _ask_model(self) -> None:
         self.resources = self.model.resources()
         self.description = self.model.describe()
+        self.padding: Padding | None = None
+        options, signature = self._options, self.description.signature
+        if options.pad is None and options.pad_mask is None:
+            return
+        if not signature.batched:
+            raise InputError(
+                f"engine.pad: {self.description.name} has no batch axis, so nothing can be padded into a batch. Remove the key."
+            )
+        self.padding = Padding(options.pad or 0, options.pad_mask, signature)
+        self.description = self.description.model_copy(update={"signature": self.padding.offered(signature)})
+        if self.resources.best_batch is None and self.resources.batch_limit is None:
+            # To ask for padding is to ask for batches.
+            self.resources = replace(self.resources, best_batch=_PADDED_BATCH)
 
     def _note_pool(self) -> None:
-        assert self._offload and self._pool
+        assert self._options.offload and self._pool
         pool: object = list(self._pool.resources.devices)
-        if self._offload.latency_table:
+        if self._options.offload.latency_table:
             pool = "stand-in"
             self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, _STAND_IN]})
         self.resources = replace(self.resources, resolved={**self.resources.resolved, "pool": pool})

@@ -43,7 +43,7 @@ class Started:
 
 def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started:
     assert config.model is not None
-    host = Host(config.model, config.engine.offload, memory)
+    host = Host(config.model, config.engine, memory)
     if host.makes_guesses:
         host.try_out(_generated_samples(host.description))
     model, resources, description = host.model, host.resources, host.description

@@ -94,6 +94,7 @@ class InputMaker:
                 if size != -1:
                     lengths.fix(axis, size)
         tensors = {}
+        alike: dict[tuple[int, ...], list[str]] = {}
         for name, tensor in self._declared.items():
             is_waveform = (
                 _WAVEFORM.search(name.lower()) and tensor.dtype.startswith("float") and tensor.shape[-1:] == (-1,)
@@ -105,10 +106,13 @@ class InputMaker:
             ]
             tensors[name] = Tensor(shape=tuple(shape), dtype=tensor.dtype)
             if -1 in tensor.shape:
-                self.assumptions.append(
-                    f"'{name}' may have any length, and was given {shape}. "
-                    f"Choose another with --set 'dataset.inputs.{name}.shape={shape}'."
-                )
+                alike.setdefault(tuple(shape), []).append(name)
+        # A decoder may have a hundred inputs of one shape.
+        for filled, (name, *others) in alike.items():
+            self.assumptions.append(
+                f"'{name}' may have any length, and was given {list(filled)}{_and_others(others)}. "
+                f"Choose another with --set 'dataset.inputs.{name}.shape={list(filled)}'."
+            )
         return tensors
 
     def _axis_names(self, name: str) -> tuple[str, ...]:
@@ -164,6 +168,12 @@ class InputMaker:
         shape, declared = self.tensors[name].shape, self._model.signature.all_inputs.get(name)
         sizes = declared.shape if declared else ()
         return max([length for length, size in zip(shape, sizes, strict=False) if size == -1 and length > 1] or shape)
+
+
+def _and_others(names: list[str]) -> str:
+    if not names:
+        return ""
+    return f", as was '{names[0]}'" if len(names) == 1 else f", as were '{names[0]}' and {len(names) - 1} more"
 
 
 def _draw(generator: np.random.Generator, tensor: Tensor, values: _Values) -> NDArray[Any]:

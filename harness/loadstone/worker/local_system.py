@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from dataclasses import replace
 
 from loadstone.config.schema import Config
 from loadstone.engine.host import SAMPLES_TO_TRY, Host
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE
+from loadstone.sdk.signature import Arrays
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 from loadstone.worker.system import System
@@ -18,12 +19,12 @@ class LocalSystem(System):
     def __init__(self, config: Config) -> None:
         assert config.model is not None
         super().__init__(config)
-        self._host = host = Host(config.model, config.engine.offload)
+        self._host = host = Host(config.model, config.engine)
         with _held_warnings() as warnings:
             self._open_for_model()
             if host.makes_guesses:
                 guessed = host.description.signature
-                host.try_out(list(islice(self.library.samples.values(), SAMPLES_TO_TRY)))
+                host.try_out(self._samples_to_try())
                 if host.description.signature != guessed:
                     # The samples' shapes, and all that was said of them, rested on the wrong guess.
                     warnings.clear()
@@ -31,6 +32,8 @@ class LocalSystem(System):
                     self._open_for_model()
         self.announce([*host.description.caveats, *warnings])
         self.workload = self.describe_workload(host.description.name, host.resources, gpus=host.gpus)
+        if host.padding:
+            self.workload = replace(self.workload, shapes=1)
         self._engine: tuple[EngineSettings, Target] | None = None
 
     def load_model(self) -> str:
@@ -52,6 +55,13 @@ class LocalSystem(System):
         self.open_data(description, description.signature, self._host.model.check)
         if READY_MADE in self.library.fetch(0):
             raise InputError("ready-made requests need a server to send them to. Add --node URL.")
+        if self._host.padding:
+            self.library.finish_with(self._host.padding.with_mask)
+
+    def _samples_to_try(self) -> list[Arrays]:
+        """Give the first few, with the longest, which shows what padding does."""
+        samples, padding = list(self.library.samples.values()), self._host.padding
+        return samples[:SAMPLES_TO_TRY] + ([max(samples, key=padding.length)] if padding else [])
 
 
 @contextmanager

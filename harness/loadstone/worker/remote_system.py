@@ -224,10 +224,8 @@ def _same_interface(configured: Description, served: Description) -> bool:
     ours, theirs = configured.signature, served.signature
     # A node that has tried the model out may have found that it has no batch axis, and its shapes then have one more.
     without_batch = ours.batched and not theirs.batched and list(ours.inputs) == list(theirs.inputs)
-    # A released node does not tell of optional inputs or spare outputs.
+    # A released node does not tell of spare outputs, and one that pads may make a mask optional.
     main_outputs = {name: tensor for name, tensor in ours.outputs.items() if name not in ours.spare_outputs}
-    same = (ours.inputs, ours.batched) == (theirs.inputs, theirs.batched) and theirs.outputs in (
-        ours.outputs,
-        main_outputs,
-    )
+    same_inputs = theirs.inputs.items() <= ours.inputs.items() <= theirs.all_inputs.items()
+    same = same_inputs and ours.batched == theirs.batched and theirs.outputs in (ours.outputs, main_outputs)
     return (same or without_batch) and (configured.tokenizer, configured.tables) == (served.tokenizer, served.tables)

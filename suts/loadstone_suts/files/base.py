@@ -108,7 +108,11 @@ class FileModel(Model, ABC):
 
     def try_out(self, samples: Sequence[Arrays]) -> None:
         chosen: int | str = self.options.batch_axis
-        if chosen == "auto" and self._batch_axis != "none":
+        if chosen != "auto":
+            return
+        if evidence := self._interface.why_no_batch():
+            self._finding = NoBatch(evidence, is_length=False)
+        else:
             forward = self._open_for_batches(Placement(self._devices[0], threads=1, instances=1))
             self._finding = check_batch_axis(forward, samples, merges=self._batch_limit() != 1)
 
@@ -164,7 +168,7 @@ class FileModel(Model, ABC):
             case NoBatch(evidence):
                 return [
                     f"Nothing is batched, because the first axis is no batch axis: {evidence}. "
-                    "Set model.batch_axis: none to say so, or dynamic to batch all the same."
+                    "Set model.batch_axis: none to say so, or dynamic if it is one."
                 ]
             case Unchecked(reason):
                 return [

@@ -36,21 +36,37 @@ class Interface:
     weight_files: Sequence[Path] = ()
 
     def guess_batch_axis(self) -> int | str:
-        """Returns `dynamic`, a fixed batch size, or `none` if the tensors share no first axis."""
+        """Returns `dynamic`, a fixed batch size, or `none`."""
+        if self.why_no_batch():
+            return "none"
+        size = next((tensor.shape[0] for tensor in self.inputs.values() if tensor), -1)
+        return "dynamic" if size == -1 else size
+
+    def why_no_batch(self) -> str | None:
+        """Returns what in the file shows that the first axis does not count items, if anything does."""
         inputs = [tensor.shape for tensor in self.inputs.values() if tensor]
         outputs = [tensor.shape for tensor in self.outputs.values() if tensor]
-        if not self.may_batch or () in inputs + outputs or self._names_deny_a_batch():
-            return "none"
+        if not self.may_batch:
+            return "the model takes a list or a plain value"
+        if () in inputs + outputs:
+            return "an input or output has no axes"
+        firsts = {names[0] for names in self._needed_names()}
+        others = {name for names in self._needed_names() for name in names[1:] if name}
+        if later := sorted(name for name in others if name in firsts or _BATCH_NAME.search(name)):
+            return f"the file has '{later[0]}' on a later axis"
+        # As a graph's nodes and edges do.
+        meanings = {
+            "batch" if _BATCH_NAME.search(name) else name for name in firsts if not _PLACEHOLDER.fullmatch(name)
+        }
         sizes = {shape[0] for shape in inputs}
-        if len(sizes) > 1:
-            return "none"
+        if len(sizes) > 1 or len(meanings) > 1:
+            return "the inputs differ in it"
         size = sizes.pop() if sizes else -1
         if any(shape[0] not in (size, -1) for shape in outputs):
-            return "none"
-        if size == -1:
-            return "dynamic"
-        # A lone fixed axis, as in [4], is one item's features.
-        return size if any(len(shape) > 1 for shape in inputs) else "none"
+            return "the outputs do not share it"
+        if size != -1 and all(len(shape) == 1 for shape in inputs):
+            return "it is the inputs' only axis, and has a fixed length"
+        return None
 
     def first_axis_range(self) -> tuple[int, int] | None:
         ranges = [self.axis_ranges[names[0]] for names in self._needed_names() if names[0] in self.axis_ranges]
@@ -74,14 +90,3 @@ class Interface:
 
     def _needed_names(self) -> list[tuple[str, ...]]:
         return [names for name in self.inputs if (names := self.axis_names.get(name))]
-
-    def _names_deny_a_batch(self) -> bool:
-        firsts = {names[0] for names in self._needed_names()}
-        others = {name for names in self._needed_names() for name in names[1:] if name}
-        if firsts & others or any(map(_BATCH_NAME.search, others)):
-            return True
-        # As a graph's nodes and edges.
-        return (
-            len({"batch" if _BATCH_NAME.search(name) else name for name in firsts if not _PLACEHOLDER.fullmatch(name)})
-            > 1
-        )
