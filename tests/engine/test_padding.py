@@ -16,7 +16,12 @@ CENTRED = """(float[N,L] x, float[N,L] mask) => (float[N,L] y) <int64[1] one = {
 def predict(batch):
     x, mask = batch["x"], batch["mask"]
     mean = (x * mask).sum(1) / mask.sum(1)
-    return {"mean": mean, "halved": x[:, ::2], "pairs": x[:, :, None] * x[:, None], "fixed": np.tile(mean, (9, 1)).T}
+    return {
+        "mean": mean,
+        "sums": np.pad(x, [(0, 0), (1, 0)]).cumsum(1),
+        "pairs": x[:, :, None] * x[:, None],
+        "fixed": np.tile(mean, (9, 1)).T,
+    }
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -40,6 +45,12 @@ def test_a_padding_that_changes_an_output_is_refused(lengths):
     samples = [{"x": np.ones((1, length), "f4")} for length in lengths]
     with pytest.raises(InputError, match=r"'y' changes when a sample is padded.*engine\.pad_mask"):
         Padding(0, None, SIGNATURE).try_out(lambda batch: {"y": batch["x"].mean(1)}, samples)
+
+
+def test_an_output_with_a_stride_is_refused():
+    samples = [{"x": np.ones((1, length), "f4")} for length in (2, 9)]
+    with pytest.raises(InputError, match="does not grow one for one"):
+        Padding(0, None, SIGNATURE).try_out(lambda batch: {"y": batch["x"][:, ::2]}, samples)
 
 
 def test_a_wrong_name_value_or_missing_input_is_refused():

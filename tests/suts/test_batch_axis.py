@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-import loadstone
 from loadstone import InputMaker, RunError
 from loadstone_suts.files.onnx_model import Onnx
 from loadstone_suts.files.torch_model import TorchScript
@@ -120,6 +119,6 @@ def test_only_the_shapes_that_ran_are_reported():
 @pytest.mark.full
 def test_a_failure_on_generated_inputs_is_owned():
     model = save_onnx("(float[N,L] x) => (float[N,1] y) <float[3,1] w = {1,2,3}> { y = MatMul(x, w) }")
-    (result,) = loadstone.run({"model": model}, out="out", mode="accuracy").results
-    assert "Loadstone guessed these inputs" in result.reasons[0].fix
+    with pytest.raises(RunError, match="Loadstone guessed these inputs"):
+        only({"model": model})
     assert only({"model": model, "dataset": {"kind": "synthetic", "inputs": {"x": {"shape": [3]}}}}).counts.ok == 1024

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from loadstone.config.network import Nodes
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE, Protocol, Request
-from loadstone.sdk.signature import Arrays, Signature
+from loadstone.sdk.signature import Arrays
 
 # The `wbits` with which zlib writes each wrapping.
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
@@ -24,8 +24,9 @@ class Encoded(dict[str, NDArray[Any]]):
 
 
 class Encoder:
-    def __init__(self, protocol: Protocol, signature: Signature, options: Nodes) -> None:
-        self._protocol, self._batched, self._options = protocol, signature.batched, options
+    def __init__(self, protocol: Protocol, options: Nodes, *, item_axis: bool) -> None:
+        """With `item_axis`, arrays travel with the first axis that counts items, as do the outputs."""
+        self._protocol, self.item_axis, self._options = protocol, item_axis, options
         self._path = options.request_path()
         # gRPC compresses in its channel.
         self._compression = options.compression if protocol.transport == "http" else None
@@ -34,7 +35,7 @@ class Encoder:
         if READY_MADE in sample:
             if (request := self._protocol.ready_made(sample[READY_MADE][0])) is None:
                 raise InputError(f"{self._options.protocol} takes no ready-made requests. Set nodes.protocol: http")
-        elif self._batched:
+        elif self.item_axis:
             request = self._protocol.encode(sample)
         else:
             request = self._protocol.encode(_without_batch_axis(sample))

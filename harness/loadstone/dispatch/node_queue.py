@@ -58,7 +58,7 @@ class NodeQueue:
         self._node = node
         self._encode, self._decode = node.encode, node.protocol.decode
         self._statuses = node.protocol.statuses
-        self._batched = node.signature.batched
+        self._batched = node.encode.item_axis
         self._check = check
         self._timeout = round(timeout * 1e9)
         self._collector = collector

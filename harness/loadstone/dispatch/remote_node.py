@@ -90,7 +90,9 @@ def connect(url: str, options: Nodes, described: Description | None) -> RemoteNo
         description = info.served() if info and info.description else described
         signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
         name = _name(endpoint, protocol, info)
-        return RemoteNode(endpoint, protocol, name, signature, info, Encoder(protocol, signature, options))
+        # Loadstone's own nodes always take that axis, and remove it themselves for a model that has none.
+        encoder = Encoder(protocol, options, item_axis=signature.batched or info is not None)
+        return RemoteNode(endpoint, protocol, name, signature, info, encoder)
 
 
 def check_alike(nodes: Sequence[RemoteNode], *, under_rules: bool) -> list[str]:

@@ -105,7 +105,7 @@ class Host:
             return
         if not signature.batched:
             raise InputError(
-                f"engine.pad: {self.description.name} has no batch axis, so nothing can be padded into a batch. Remove the key."
+                f"engine.pad: {self.description.name} has no batch axis, so nothing can be batched. Remove the key."
             )
         self.padding = Padding(options.pad or 0, options.pad_mask, signature)
         self.description = self.description.model_copy(update={"signature": self.padding.offered(signature)})

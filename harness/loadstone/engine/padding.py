@@ -88,12 +88,12 @@ class Padding:
         return batch
 
     def trim(self, outputs: Arrays, sample: Arrays, shapes: Shapes) -> Arrays:
-        """Cut a sample's outputs to the share of each padded axis that was its own."""
+        """Cut a sample's outputs to the positions that were its own."""
         trimmed = dict(outputs)
         for output, output_axis, name, input_axis in self._follows:
             array = trimmed[output]
-            own, padded = sample[name].shape[1 + input_axis], shapes[name][input_axis]
-            length = math.ceil(array.shape[1 + output_axis] * own / padded) if padded else 0
+            added = shapes[name][input_axis] - sample[name].shape[1 + input_axis]
+            length = max(0, array.shape[1 + output_axis] - added)
             trimmed[output] = array[*[slice(None)] * (1 + output_axis), :length]
         return trimmed
 
@@ -148,8 +148,9 @@ class Padding:
         return longer
 
     def _learn(self, item: Arrays, shapes: Shapes, alone: Arrays, padded: Arrays) -> None:
+        # For each number of added positions, an axis that got that many.
         grown = {
-            (name, axis): own / whole
+            whole - own: (name, axis)
             for name, shape in shapes.items()
             for axis, (own, whole) in enumerate(zip(item[name].shape[1:], shape, strict=True))
             if own != whole
@@ -157,9 +158,14 @@ class Padding:
         known = {(follows.output, follows.output_axis) for follows in self._follows}
         for output, array in padded.items():
             for axis, (own, whole) in enumerate(zip(alone[output].shape[1:], array.shape[1:], strict=False)):
-                if own < whole and grown and (output, axis) not in known:
-                    _, source = min((abs(share - own / whole), source) for source, share in grown.items())
-                    self._follows.append(_Follows(output, axis, *source))
+                if own == whole or (output, axis) in known:
+                    continue
+                if whole - own not in grown:
+                    raise InputError(
+                        f"engine.pad: the output '{output}' does not grow one for one with the padding, so a sample's "
+                        "own part cannot be cut from it. Remove engine.pad, or pad the data itself to a few lengths."
+                    )
+                self._follows.append(_Follows(output, axis, *grown[whole - own]))
 
 
 def _agree(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:

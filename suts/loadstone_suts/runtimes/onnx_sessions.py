@@ -21,7 +21,8 @@ def _session(path: Path, threads: int, device: str, profile_in: str | None = Non
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    # Errors are raised too, and would otherwise be printed for every sample.
+    options.log_severity_level = 4
     if profile_in:
         options.enable_profiling, options.profile_file_prefix = True, f"{profile_in}/profile"
     # Otherwise the pool spins on after each batch, on cores that LoadGen and the other instances need.
