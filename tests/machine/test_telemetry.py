@@ -38,6 +38,8 @@ def nvml(monkeypatch, clock):
         UtilizationRates=lambda gpu: SimpleNamespace(gpu=75, memory=10),
         MemoryInfo=lambda gpu: SimpleNamespace(used=2**30, total=2**34),
         ClockInfo=lambda gpu, clock: {pynvml.NVML_CLOCK_SM: 1400, pynvml.NVML_CLOCK_MEM: 900}[clock],
+        TemperatureV=unsupported,
+        CurrentClocksEventReasons=unsupported,
         Temperature=lambda gpu, sensor: 61,
         CurrentClocksThrottleReasons=lambda gpu: (
             pynvml.nvmlClocksThrottleReasonSwPowerCap | pynvml.nvmlClocksThrottleReasonGpuIdle
@@ -73,6 +75,14 @@ def test_what_is_unsupported_is_unavailable_and_never_zero(nvml, clock):
     (gpu,) = (host := sampled(clock)).gpus
     assert (gpu.utilisation_percent, gpu.throttling, gpu.peak_temperature_c) == (None, None, 61)
     assert (gpu.energy_source, gpu.energy_j) == ("power", pytest.approx(200 * host.seconds))
+
+
+def test_the_deprecated_calls_are_not_needed(nvml, clock, monkeypatch):
+    nvml(TemperatureV=lambda gpu, sensor: 70, CurrentClocksEventReasons=lambda gpu: 0)
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetTemperature")
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons")
+    (gpu,) = sampled(clock).gpus
+    assert (gpu.peak_temperature_c, gpu.throttling) == (70, [])
 
 
 def test_a_window_that_begins_before_the_readings_gives_no_energy(nvml, clock):

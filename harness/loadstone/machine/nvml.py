@@ -59,16 +59,21 @@ class Gpu:
             memory_bytes=self._ask("MemoryInfo", convert=lambda memory: memory.used),
             sm_clock_mhz=self._ask("ClockInfo", nvml.NVML_CLOCK_SM),
             memory_clock_mhz=self._ask("ClockInfo", nvml.NVML_CLOCK_MEM),
-            temperature_c=self._ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
-            throttle_mask=self._ask("CurrentClocksThrottleReasons"),
+            temperature_c=self._ask_either("TemperatureV", "Temperature", nvml.NVML_TEMPERATURE_GPU),
+            throttle_mask=self._ask_either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"),
             power_w=self._ask("PowerUsage", convert=lambda milliwatts: milliwatts / 1000),
             energy_j=self._ask("TotalEnergyConsumption", convert=lambda millijoules: millijoules / 1000),
         )
 
+    def _ask_either(self, newer: str, older: str, *arguments: int) -> Any:
+        """Old drivers lack the newer call, and CUDA 14 is to drop the older."""
+        value = self._ask(newer, *arguments)
+        return self._ask(older, *arguments) if value is None else value
+
     def _ask(self, what: str, *arguments: int, convert: Callable[[Any], Any] = lambda value: value) -> Any:
         with suppress(self._nvml.NVMLError):
-            if self._handle is not None:
-                return convert(getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments))
+            if self._handle is not None and (call := getattr(self._nvml, f"nvmlDeviceGet{what}", None)):
+                return convert(call(self._handle, *arguments))
         return None
 
 

@@ -13,6 +13,7 @@ import psutil
 Cpus: TypeAlias = frozenset[int]
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIPS = Path("/proc/self/cgroup")
 # Descriptors kept back for logs, data files and untimed calls.
 _SPARE_FILES = 100
 
@@ -34,13 +35,11 @@ def core_groups(groups: int) -> list[Cpus] | None:
 
 def available_memory() -> int:
     available = int(psutil.virtual_memory().available)
-    for limit_file, stat_file, key in [
-        ("memory.max", "memory.stat", "anon"),
-        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-    ]:
-        limit, stat = _words(_CGROUP / limit_file), _words(_CGROUP / stat_file)
-        if limit and limit[0].isdigit() and key in stat:
-            available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
+    for controller, limit_file, key in [("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")]:
+        for group in _groups(controller):
+            limit, stat = _words(group / limit_file), _words(group / "memory.stat")
+            if limit and limit[0].isdigit() and key in stat:
+                available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
     return available
 
 
@@ -67,13 +66,24 @@ def _allowed_cores() -> list[Cpus]:
 
 
 def _cpu_quota() -> float:
-    words = _words(_CGROUP / "cpu.max") or (
-        _words(_CGROUP / "cpu/cpu.cfs_quota_us") + _words(_CGROUP / "cpu/cpu.cfs_period_us")
-    )
-    if len(words) == 2 and words[0].isdigit():
-        quota, period = words
-        return int(quota) / int(period)
-    return math.inf
+    limits = [_words(group / "cpu.max") for group in _groups("")]
+    limits += [_words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us") for group in _groups("cpu")]
+    quotas = [int(words[0]) / int(words[1]) for words in limits if len(words) == 2 and words[0].isdigit()]
+    return min(quotas, default=math.inf)
+
+
+def _groups(controller: str) -> list[Path]:
+    """List the folders of this process's control group and its ancestors, whose limits all bind it.
+
+    `controller` names a hierarchy of cgroups v1, and is empty for v2.
+    """
+    own = Path()
+    with suppress(OSError):
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+    return [_CGROUP / controller / group for group in [own, *own.parents]]
 
 
 def _words(path: Path) -> list[str]:

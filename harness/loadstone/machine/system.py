@@ -4,13 +4,13 @@ import platform
 import shutil
 import subprocess
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TypedDict, cast
 
 import psutil
 
 from loadstone.machine.resources import core_count
+from loadstone.toolkit.extras import installed_version
 
 _PACKAGES = ("loadstone", "mlcommons-loadgen", "numpy", "torch", "transformers", "tokenizers", "onnxruntime")
 
@@ -59,7 +59,7 @@ def describe_system() -> SystemDescription:
         },
         "memory_bytes": psutil.virtual_memory().total,
         "gpus": describe_gpus(),
-        "packages": {name: _version(name) for name in _PACKAGES},
+        "packages": {name: installed_version(name) for name in _PACKAGES},
     }
 
 
@@ -89,10 +89,3 @@ def _output(program: str, *arguments: str) -> str:
                 [program, *arguments], capture_output=True, text=True, timeout=10, check=True
             ).stdout.strip()
     return ""
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None

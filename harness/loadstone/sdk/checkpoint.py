@@ -71,6 +71,11 @@ class Checkpoint:
             return Path(hf_hub_download(self.name, filename, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
+        except errors.GatedRepoError as error:
+            raise InputError(
+                f"'{self.name}' is a gated model. Accept its terms on its page at the Hugging Face hub, "
+                "then log in with `hf auth login` or set HF_TOKEN."
+            ) from error
         except (OSError, ValueError, errors.HfHubHTTPError) as error:
             raise InputError(
                 f"'{self.name}' is not a folder, and the Hugging Face hub did not give its {filename} "

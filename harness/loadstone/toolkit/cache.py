@@ -6,12 +6,12 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from loadstone.toolkit.extras import installed_version
 from loadstone.sdk.errors import RunError
 
 
@@ -30,7 +30,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], None], libraries: Sequen
 
     It is built again if any file that `build` wrote is missing or has changed.
     """
-    versions = {library: version(library) for library in libraries}
+    versions = {library: installed_version(library) for library in libraries}
     folder = cache_root() / kind / fingerprint(key, versions)
     if _is_intact(folder):
         return folder

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, TypedDict, cast
 
@@ -37,6 +38,10 @@ class _Config(TypedDict, total=False):
     id2label: dict[str, str]
     num_labels: int
     num_channels: int
+    # Only timm writes the rest.
+    pretrained_cfg: dict[str, object]
+    num_classes: int
+    label_names: list[str]
 
 
 class ImageOptions(TaskOptions):
@@ -55,7 +60,7 @@ class ImageOptions(TaskOptions):
 
 
 class Image(Task):
-    """Any Hugging Face image classifier. It ranks the classes itself."""
+    """Any transformers or timm image classifier. It ranks the classes itself."""
 
     Options = ImageOptions
     options: ImageOptions
@@ -68,7 +73,7 @@ class Image(Task):
 
     def describe(self) -> Description:
         options = self.options
-        names = self._config.get("id2label") or dict.fromkeys(map(str, range(self._config.get("num_labels", 2))), "")
+        names = self._class_names()
         kept = (min(options.top_k, len(names)),)
         if options.end_to_end:
             inputs = {"image": Tensor(shape=(-1,), dtype="uint8")}
@@ -79,11 +84,13 @@ class Image(Task):
             name=options.name,
             signature=Signature(inputs=inputs, outputs=outputs),
             image=self._recipe,
-            labels={int(number) + options.label_offset: name for number, name in names.items()},
+            labels={number + options.label_offset: name for number, name in names.items()},
             calibration=[fingerprint(file) for file in self._calibration_files],
         )
 
     def resources(self) -> Resources:
+        if "pretrained_cfg" in self._config and find_spec("timm") is None:
+            raise InputError(f"{self.options.name} is a timm checkpoint. Run: pip install timm")
         if self.options.precision == "int8" and not self.options.calibration:
             raise InputError(
                 "int8 needs images to calibrate on. Set model.calibration to a folder of 30 to 500 images "
@@ -132,6 +139,15 @@ class Image(Task):
         file = io.BytesIO()
         PIL.Image.new("RGB", (500, 375), "grey").save(file, "JPEG")
         return {"image": np.frombuffer(file.getvalue(), np.uint8)[None]}
+
+    def _class_names(self) -> dict[int, str]:
+        config = self._config
+        if names := config.get("id2label"):
+            return {int(number): name for number, name in names.items()}
+        if config.get("num_classes") == 0:
+            raise InputError(f"{self.options.name} has no trained classifier. Choose a checkpoint that has one.")
+        count = config.get("num_classes") or config.get("num_labels", 2)
+        return dict(enumerate(config.get("label_names") or [""] * count))
 
     def _decode(self, images: NDArray[Any]) -> NDArray[Any]:
         return np.stack([self._recipe.normalise(self._recipe.pixels(encoded.tobytes())) for encoded in images])

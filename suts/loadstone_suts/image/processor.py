@@ -1,6 +1,6 @@
-"""Reads a checkpoint's preprocessor_config.json as a recipe, without transformers."""
+"""Reads a checkpoint's preprocessing as a recipe, without transformers or timm."""
 
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 from pydantic import JsonValue
@@ -33,15 +33,45 @@ class _Settings(TypedDict, total=False):
     do_flip_channel_order: bool
 
 
+class _TimmSettings(TypedDict):
+    """Holds the keys of `pretrained_cfg`, in a timm checkpoint's config.json, that bear on the pixels."""
+
+    input_size: list[int]
+    interpolation: str
+    crop_pct: NotRequired[float]
+    crop_mode: NotRequired[str]
+    mean: list[float]
+    std: list[float]
+
+
 def read_recipe(checkpoint: Checkpoint) -> ImageRecipe:
-    settings = cast(_Settings, checkpoint.json("preprocessor_config.json"))
     try:
+        if timm_settings := checkpoint.json("config.json").get("pretrained_cfg"):
+            return ImageRecipe.model_validate(_timm_recipe(timm_settings))
+        settings = cast(_Settings, checkpoint.json("preprocessor_config.json"))
         return ImageRecipe.model_validate(_geometry(settings) | _pixel_values(settings))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{checkpoint.name} has no preprocessor_config.json that amounts to a resize and a centre crop. "
             "Set model.preprocess, for example to mlperf-pytorch."
         ) from error
+
+
+def _timm_recipe(settings: _TimmSettings) -> dict[str, JsonValue]:
+    channels, height, width = settings["input_size"]
+    mode = settings.get("crop_mode") or "center"
+    if height != width or mode not in ("center", "squash"):
+        raise ValueError("it is not a square resize and a centre crop")
+    return {
+        "size": height,
+        "resize": int(height / (settings.get("crop_pct") or 0.875)),
+        "keep_aspect": mode == "center",
+        "method": settings["interpolation"],
+        "centre": "nearest",
+        "color": "grey" if channels == 1 else "rgb",
+        "mean": np.broadcast_to(np.multiply(settings["mean"], 255), 3).tolist(),
+        "scale": np.broadcast_to(np.multiply(settings["std"], 255), 3).tolist(),
+    }
 
 
 def _kind(settings: _Settings) -> str:

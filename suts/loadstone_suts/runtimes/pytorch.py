@@ -39,6 +39,9 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
         module, report = auto_class.from_pretrained(
             checkpoint.weights()[0].parent, output_loading_info=True, trust_remote_code=False, **options
         )
+    except ImportError as error:
+        # Its message holds the command that installs what is missing.
+        raise InputError(f"{checkpoint.name} cannot be loaded: {' '.join(str(error).split())}") from error
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise InputError(f"{checkpoint.name} cannot be loaded: {reason} Save or download it again.") from error
