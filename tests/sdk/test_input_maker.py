@@ -47,6 +47,7 @@ def test_an_axis_follows_its_name_and_the_shapes_that_the_user_sets(axis, length
         ("lengths", ("int64",), 900, 900),
         ("imageLength:0", ("int64", 1), 900, 900),
         ("position_ids", ("int64", 7), 0, 6),
+        ("speed", ("float32", 1), 1, 1),
         ("sr", ("int64",), 16000, 16000),
         ("words", ("int64", 999), 0, 11),
         ("input_ids", ("int64", 99), 0, 1),

@@ -50,6 +50,18 @@ def generated_shapes(description):
             {"x": (64, 2)},
         ),
         ("(float[seq,batch,2] x) => (float[seq,batch,2] y) { y = Relu(x) }", "'batch' on a later", {"x": (64, 1, 2)}),
+        (
+            "(float[?,3,2] x) => (float[?,3,2] y, float[1,3,2] last) <int64 zero = {0}>"
+            "{ y = CumSum(x, zero) last = ReduceMax<axes=[0]>(y) }",
+            "outputs change",
+            {"x": (64, 3, 2)},
+        ),
+        ("(float[?,1,2] x) => (float[1,1,2] y) { y = ReduceMax<axes=[0]>(x) }", "a batch of 2", {"x": (64, 1, 2)}),
+        (
+            "(float[?,2] x) => (float[?,2] y, float[1,2] most) { y = Relu(x) most = ReduceMax<axes=[0]>(x) }",
+            "the output 'most'",
+            {"x": (1, 2)},
+        ),
         ("(float[N,N] x) => (float[N,N] y) { y = Relu(x) }", "'N' on a later", {"x": (64, 64)}),
         (
             "(float[batch_size,T] x, float[3] k) => (float[batch_size,T] y) { y = Relu(x) }",
@@ -78,6 +90,39 @@ def test_a_first_axis_that_is_no_batch_is_found_and_a_sample_stays_one_sample(gr
 def test_a_real_batch_axis_is_kept_without_a_word(first):
     description = tried_onnx(f"(float[{first},T] x) => (float[{first},T] y) {{ y = Softmax(x) }}")
     assert description.signature.batched and not description.caveats
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(string[N,1] x) => (string[N] y) <int64[1] flat = {-1}> { y = Reshape(x, flat) }",
+        # As LightGBM's converter declares its labels.
+        "(float[N,2] x) => (int64[1] y) { y = ArgMax<axis=1, keepdims=0>(x) }",
+    ],
+)
+def test_text_and_a_wrongly_declared_output_do_not_hide_a_batch_axis(graph):
+    description = tried_onnx(graph)
+    assert description.signature.batched and not description.caveats
+
+
+class OneImage(torch.nn.Module):
+    def forward(self, x):
+        return x.permute(0, 2, 1)[0]
+
+
+class TimeFirst(torch.nn.Module):
+    def forward(self, x):
+        return x.permute(1, 0)
+
+
+@pytest.mark.parametrize("module", [OneImage, TimeFirst])
+def test_a_file_without_shapes_gets_the_data_in_the_form_that_runs(module):
+    torch.jit.script(module()).save("m.pt")
+    model, x = TorchScript(TorchScript.Options(path="m.pt", device="cpu")), np.arange(6.0).reshape(2, 3)
+    opened(model)
+    model.try_out([{"x": x[None]}, {"x": x[None] + 1}])
+    description, forward = opened(model)
+    assert not description.signature.batched and forward({"x": x})["output"].tolist() == x.T.tolist()
 
 
 def test_random_outputs_leave_the_axis_a_stated_assumption():

@@ -160,4 +160,5 @@ def test_an_empty_list_is_an_empty_tensor():
 
 @pytest.mark.full
 def test_text_under_another_key_feeds_a_models_only_text_input():
-    matched(save_onnx("(string[N] x) => (string[N] y) { y = Identity(x) }"), [{"sentence": "ça va", "want": "ça va"}])
+    model = save_onnx("(string[N,1] x) => (string[N,1] y) { y = Identity(x) }")
+    matched(model, [{"sentence": "ça va", "want": "ça va"}])

@@ -20,7 +20,7 @@ def test_the_classes_and_the_recipe_are_read_without_timm():
 
 @pytest.mark.skipif(find_spec("timm") is not None, reason="timm is installed")
 def test_without_timm_the_remedy_is_to_install_it():
-    with pytest.raises(InputError, match="Run: pip install timm$"):
+    with pytest.raises(InputError, match=r"Run: pip install timm$"):
         Image(Image.Options(name=RESNET)).resources()
 
 

@@ -17,6 +17,7 @@ _SYNONYMS = [
     ("input_ids", "input_word_ids"),
     ("attention_mask", "input_mask"),
     ("token_type_ids", "segment_ids", "input_type_ids"),
+    ("classes", "label", "output_label"),
     ("start_logits", "output_start_logits"),
     ("end_logits", "output_end_logits"),
 ]
@@ -58,6 +59,9 @@ class Binding:
             if tensor and not array.size and array.ndim <= len(tensor.shape) and -1 in tensor.shape:
                 # An empty list does not show its inner axes.
                 array = array.reshape(1, *(max(size, 0) for size in tensor.shape))
+            elif tensor and array.ndim == 1 and tensor.shape[-1:] == (1,) and tensor.fits((1,) * len(tensor.shape)):
+                # A table's column holds bare values, where scikit-learn's exports take [N, 1].
+                array = array.reshape(-1, *(1,) * len(tensor.shape))
             elif tensor and array.ndim == len(tensor.shape) + 2 and len(array) == 1:
                 # The data already had an item axis before the data set gave it one.
                 array = array[0]

@@ -19,6 +19,8 @@ from loadstone.sdk.signature import Arrays, Tensor
 _SAMPLE_RATE = 16_000
 _WAVEFORM = re.compile(r"input_values|waveform|^(audio|wavs?)$")
 _LENGTH = re.compile(r"(^|_)(len|lens|length|lengths)$")
+_FACTOR = re.compile(r"(^|_)(speed|scales?|temperature)$|^scale_factor$")
+_FEW_FACTORS = 4
 _IDS = re.compile(r"(^|_)(ids?|tokens)$")
 
 
@@ -145,6 +147,8 @@ class InputMaker:
             return _Values(length, length, f"the length of '{sequence}'")
         if whole and words in ("sr", "sample_rate", "sampling_rate"):
             return _Values(_SAMPLE_RATE, _SAMPLE_RATE, "a sample rate")
+        if not whole and _FACTOR.search(words) and math.prod(tensor.shape) <= _FEW_FACTORS:
+            return _Values(1, 1, "a factor that changes nothing")
         if whole and "position" in words and tensor.shape:
             return _Values(0, tensor.shape[-1] - 1, "positions that count up", counting=True)
         if whole and (rows := self._model.vocabularies.get(name)):

@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from loadstone.toolkit.extras import installed_version
 from loadstone.sdk.errors import RunError
+from loadstone.toolkit.extras import installed_version
 
 
 def fingerprint(*parts: Any) -> str:

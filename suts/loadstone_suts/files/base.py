@@ -25,7 +25,7 @@ from loadstone import (
     Tensor,
     fingerprint,
 )
-from loadstone_suts.files.batch_check import NoBatch, Unchecked, check_batch_axis, with_rows_checked
+from loadstone_suts.files.batch_check import BatchCheck, NoBatch, Unchecked, runs, with_rows_checked
 from loadstone_suts.files.interface import Interface, Tensors
 from loadstone_suts.ranking import rank
 from loadstone_suts.runtimes.devices import CPU, Device
@@ -66,6 +66,7 @@ class FileOptions(Options):
 class FileModel(Model, ABC):
     options: FileOptions
     _finding: NoBatch | Unchecked | None = None
+    _needs_item_axis = False
 
     @abstractmethod
     def read_interface(self) -> Interface: ...
@@ -111,10 +112,17 @@ class FileModel(Model, ABC):
         if chosen != "auto":
             return
         if evidence := self._interface.why_no_batch():
-            self._finding = NoBatch(evidence, is_length=False)
-        else:
-            forward = self._open_for_batches(Placement(self._devices[0], threads=1, instances=1))
-            self._finding = check_batch_axis(forward, samples, merges=self._batch_limit() != 1)
+            self._finding = NoBatch(evidence)
+            return
+        forward = self.open(Placement(self._devices[0], threads=1, instances=1))
+        finding = BatchCheck(forward, least=self._least_batch(), merges=self._batch_limit() != 1).find(samples)
+        if finding and samples and not any(self._interface.inputs.values()):
+            # The file gives no shapes, so the first axis was ours to add. Once it is in doubt, the data's own win.
+            as_written = runs(forward, {name: array[0, ...] for name, array in samples[0].items()})
+            if as_written and not runs(forward, samples[0]):
+                finding = NoBatch("the model runs only without the one that was added to the data")
+            self._needs_item_axis = isinstance(finding, NoBatch) and not as_written
+        self._finding = finding
 
     def example(self) -> Arrays:
         try:
@@ -124,7 +132,7 @@ class FileModel(Model, ABC):
 
     def instance(self, placement: Placement) -> Forward:
         batched = self._batch_axis != "none"
-        forward = self._open_for_batches(placement) if batched else self.open(placement)
+        forward = self._open_for_batches(placement) if batched else self._open_for_one(placement)
         if not self._top_k:
             return forward
         top_k, spare = self._top_k, self._interface.spare_outputs
@@ -144,11 +152,20 @@ class FileModel(Model, ABC):
         )
 
     def _open_for_batches(self, placement: Placement) -> Forward:
-        forward = with_rows_checked(self.open(placement))
-        least, _ = self._interface.first_axis_range() or (1, None)
-        if isinstance(self._batch_axis, int):
-            least = self._batch_axis
+        forward, least = with_rows_checked(self.open(placement)), self._least_batch()
         return _filled_to(least, forward) if least > 1 else forward
+
+    def _open_for_one(self, placement: Placement) -> Forward:
+        forward = self.open(placement)
+        if not self._needs_item_axis:
+            return forward
+        return lambda sample: forward({name: array[None] for name, array in sample.items()})
+
+    def _least_batch(self) -> int:
+        if isinstance(self._batch_axis, int):
+            return self._batch_axis
+        least, _ = self._interface.first_axis_range() or (1, None)
+        return least
 
     def _describe_axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, tuple[int, int]]]:
         """Returns the names of an item's axes and their ranges, which keep a generated sample to one item."""
@@ -156,8 +173,9 @@ class FileModel(Model, ABC):
         if self._batch_axis != "none":
             return {name: axes[1:] for name, axes in names.items()}, ranges
         chosen: int | str = self.options.batch_axis
-        if chosen == "auto" and not (isinstance(self._finding, NoBatch) and self._finding.is_length):
-            for name in self._interface.unnamed_batch_axes():
+        is_length = self._finding.is_length if isinstance(self._finding, NoBatch) else None
+        if chosen == "auto" and not is_length:
+            for name in self._interface.unnamed_batch_axes(certain=is_length is False):
                 first = names[name][0] or "batch"
                 least, _ = ranges.get(first, (1, 1))
                 names[name], ranges[first] = (first, *names[name][1:]), (least, least)

@@ -1,6 +1,7 @@
 """Finds out whether a model's first axis counts independent items, by running items alone and together."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -20,19 +21,13 @@ _OTHER_KERNELS = 5e-2
 @dataclass(frozen=True)
 class NoBatch:
     evidence: str
-    # The model works along the axis, as along time. Otherwise only its outputs are not one row for each item.
-    is_length: bool
+    # Whether the model works along the axis, as along time. None if that could not be told.
+    is_length: bool | None = None
 
 
 @dataclass(frozen=True)
 class Unchecked:
     reason: str
-
-
-class RowsError(RunError):
-    def __init__(self, evidence: str) -> None:
-        super().__init__(f"{evidence}, so its first axis should not be taken for a batch. Set model.batch_axis: none")
-        self.evidence = evidence
 
 
 def with_rows_checked(forward: Forward) -> Forward:
@@ -41,32 +36,87 @@ def with_rows_checked(forward: Forward) -> Forward:
         outputs = forward(batch)
         for name, array in outputs.items():
             if array.shape[:1] != (items,):
-                raise RowsError(f"the output '{name}' has the shape {list(array.shape)} for a batch of {items}")
+                raise RunError(
+                    f"{_wrong_rows(name, array.shape, items)}, so its first axis should not be taken for a batch. "
+                    "Set model.batch_axis: none"
+                )
         return outputs
 
     return checked
 
 
-def check_batch_axis(forward: Forward, samples: Sequence[Arrays], *, merges: bool) -> NoBatch | Unchecked | None:
-    """Returns None if the axis is a batch axis. `forward` checks rows; without `merges` it gets one item at a time."""
-    items = list(islice(_items(samples), _MOST_ITEMS))
-    if not items:
-        return Unchecked("there were no inputs to try it on")
+def runs(forward: Forward, batch: Arrays) -> bool:
     try:
-        for item in items[:_RUN_ALONE]:
-            forward(_joined(item))
-    except RowsError as error:
-        return NoBatch(error.evidence, is_length=False)
+        forward(deepcopy(batch))
     except Exception:
-        return _after_failing_alone(forward, samples[0])
-    if not merges:
-        return None
-    try:
-        return _compare(forward, *_pair(items))
-    except RowsError as error:
-        return NoBatch(error.evidence, is_length=False)
-    except Exception:
-        return NoBatch("two items that each run alone fail together", is_length=False)
+        return False
+    return True
+
+
+class BatchCheck:
+    def __init__(self, forward: Forward, *, least: int, merges: bool) -> None:
+        """A batch must hold `least` items. Without `merges`, the model is never given two."""
+        self._forward, self._least, self._merges = forward, least, merges
+        # For each output that lacked a row for each item, what was seen.
+        self._rowless: dict[str, str] = {}
+
+    def find(self, samples: Sequence[Arrays]) -> NoBatch | Unchecked | None:
+        """Returns None if the axis is a batch axis."""
+        items = list(islice(_items(samples), _MOST_ITEMS))
+        if not items:
+            return Unchecked("there were no inputs to try it on")
+        if not all(self._run(item) for item in items[:_RUN_ALONE]):
+            # The axis may have to be longer, as under a convolution.
+            several = len(next(iter(samples[0].values()))) > 1
+            if not self._run(items[0]) and runs(self._forward, samples[0] if several else _joined(*[samples[0]] * 64)):
+                return NoBatch("the model fails where that axis has the length 1", is_length=True)
+            return Unchecked("the model failed on the inputs that it was tried on")
+        finding = self._compare(*_pair(items)) if self._merges else None
+        if self._rowless and not isinstance(finding, NoBatch):
+            return NoBatch(next(iter(self._rowless.values())))
+        return finding
+
+    def _run(self, *items: Arrays) -> list[Arrays]:
+        """Runs the items as one batch, and returns each one's row of the outputs, or nothing if the model fails."""
+        filled = [*items, *[items[-1]] * (self._least - len(items))]
+        try:
+            outputs = self._forward(_joined(*filled))
+        except Exception:
+            return []
+        for name, array in outputs.items():
+            if array.shape[:1] != (len(filled),):
+                self._rowless.setdefault(name, _wrong_rows(name, array.shape, len(filled)))
+        with_rows = self._with_rows(outputs)
+        return [{name: array[row : row + 1].copy() for name, array in with_rows.items()} for row in range(len(items))]
+
+    def _compare(self, first: Arrays, second: Arrays) -> NoBatch | Unchecked | None:
+        alone = [*self._run(first), *self._run(second)]
+        mixed = self._run(first, second)
+        apart = [*self._run(first, first)[:1], *self._run(second, second)[1:]]
+        if len(alone) < 2:
+            return Unchecked("the model failed on the inputs that it was tried on")
+        if len(mixed) + len(apart) < 4:
+            return NoBatch("two items that each run alone fail together", is_length=False)
+
+        def agree(ours: Sequence[Arrays], tolerance: float) -> bool:
+            return len(ours) == 2 and all(
+                _agree(self._with_rows(ours[row]), self._with_rows(mixed[row]), tolerance) for row in (0, 1)
+            )
+
+        if agree(apart, _SAME_KERNELS) and agree(alone, _OTHER_KERNELS):
+            if self._rowless and self._with_rows(mixed[0]):
+                return NoBatch(next(iter(self._rowless.values())), is_length=False)
+            return None
+        if not agree(self._run(first, second), _SAME_KERNELS):
+            return Unchecked("the model gives other outputs each time that it runs the same inputs")
+        return NoBatch("an item's outputs change when another item joins it there", is_length=True)
+
+    def _with_rows(self, outputs: Arrays) -> Arrays:
+        return {name: array for name, array in outputs.items() if name not in self._rowless}
+
+
+def _wrong_rows(name: str, shape: tuple[int, ...], items: int) -> str:
+    return f"the output '{name}' has the shape {list(shape)} for a batch of {items}"
 
 
 def _items(samples: Sequence[Arrays]) -> Iterator[Arrays]:
@@ -80,18 +130,6 @@ def _joined(*items: Arrays) -> Arrays:
     return {name: np.concatenate([item[name] for item in items]) for name in items[0]}
 
 
-def _after_failing_alone(forward: Forward, sample: Arrays) -> NoBatch | Unchecked:
-    """Tells an axis that must be longer than one, as under a convolution, from inputs that the model cannot take."""
-    longer = _joined(sample) if len(next(iter(sample.values()))) > 1 else _joined(*[sample] * 64)
-    try:
-        forward(longer)
-    except RowsError:
-        pass
-    except Exception:
-        return Unchecked("the model failed on the inputs that it was tried on")
-    return NoBatch("the model fails where that axis has the length 1", is_length=True)
-
-
 def _pair(items: Sequence[Arrays]) -> tuple[Arrays, Arrays]:
     """Picks two items that differ but can share a batch. Failing that, the second is the first in reverse."""
     for first, second in combinations(items, 2):
@@ -100,29 +138,11 @@ def _pair(items: Sequence[Arrays]) -> tuple[Arrays, Arrays]:
     return items[0], {name: np.flip(array) for name, array in items[0].items()}
 
 
-def _compare(forward: Forward, first: Arrays, second: Arrays) -> NoBatch | Unchecked | None:
-    def run(*items: Arrays) -> list[Arrays]:
-        outputs = forward(_joined(*items))
-        return [{name: array[row].copy() for name, array in outputs.items()} for row in range(len(items))]
-
-    mixed = run(first, second)
-    apart = [run(first, first)[0], run(second, second)[1]]
-    alone = [*run(first), *run(second)]
-    if all(
-        _agree(mixed[row], apart[row], _SAME_KERNELS) and _agree(mixed[row], alone[row], _OTHER_KERNELS)
-        for row in (0, 1)
-    ):
-        return None
-    if not _agree(run(first, second)[0], mixed[0], _SAME_KERNELS):
-        return Unchecked("the model gives other outputs each time that it runs the same inputs")
-    return NoBatch("an item's outputs change when another item joins it there", is_length=True)
-
-
 def _agree(ours: Arrays, theirs: Arrays, tolerance: float) -> bool:
     if ours.keys() != theirs.keys():
         return False
     for name in ours:
-        one, other = np.asarray(ours[name]), np.asarray(theirs[name])
+        one, other = ours[name], theirs[name]
         if one.shape != other.shape:
             return False
         if one.dtype.kind == "f":

@@ -62,7 +62,8 @@ class Interface:
         if len(sizes) > 1 or len(meanings) > 1:
             return "the inputs differ in it"
         size = sizes.pop() if sizes else -1
-        if any(shape[0] not in (size, -1) for shape in outputs):
+        # Under an open axis the outputs prove nothing: converters of trees declare one row, and then give many.
+        if size != -1 and any(shape[0] not in (size, -1) for shape in outputs):
             return "the outputs do not share it"
         if size != -1 and all(len(shape) == 1 for shape in inputs):
             return "it is the inputs' only axis, and has a fixed length"
@@ -72,8 +73,8 @@ class Interface:
         ranges = [self.axis_ranges[names[0]] for names in self._needed_names() if names[0] in self.axis_ranges]
         return (max(least for least, _ in ranges), min(most for _, most in ranges)) if ranges else None
 
-    def unnamed_batch_axes(self) -> list[str]:
-        """Lists the inputs whose first axis is open, has no name of its own, and stands where a batch axis would."""
+    def unnamed_batch_axes(self, *, certain: bool) -> list[str]:
+        """Lists the inputs with an open, unnamed first axis. Unless `certain`, only where it looks like a batch."""
         every_name = [name for names in self._needed_names() for name in names]
         if any(map(_BATCH_NAME.search, every_name)):
             return []
@@ -83,8 +84,10 @@ class Interface:
             # [N, N] relates N things to each other, and [N, 4] may well list them.
             square = first and first in others
             shape = tensor.shape if tensor else ()
-            leads_items = shape == (-1, -1) or (len(shape) > 2 and shape[0] == -1)
-            if leads_items and _PLACEHOLDER.fullmatch(first) and not square:
+            # Recurrent layers take [time, 1, features].
+            time_first = len(shape) == 3 and shape[1] == 1 and shape[2] != -1
+            likely = (shape == (-1, -1) or len(shape) > 2) and not time_first
+            if shape[:1] == (-1,) and (certain or likely) and _PLACEHOLDER.fullmatch(first) and not square:
                 found.append(name)
         return found
 

@@ -32,7 +32,11 @@ class TorchScript(FileModel):
         chosen: int | str = self.options.batch_axis
         leading = () if chosen == "none" else (-1,)
         declared = self.options.inputs.items()
-        return Interface({name: Tensor(shape=leading + item.shape, dtype=item.dtype) for name, item in declared}, {})
+        return Interface(
+            inputs={name: Tensor(shape=leading + item.shape, dtype=item.dtype) for name, item in declared},
+            outputs={},
+            axis_names={name: ("batch",) * len(leading) + ("",) * len(item.shape) for name, item in declared},
+        )
 
     def find_devices(self) -> tuple[str, ...]:
         require("models", "torch")
