@@ -28,7 +28,7 @@ from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
-from loadstone.sdk.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.protocol import READY_MADE, READY_MADE_FILE, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature, Tensor
 from loadstone.sdk.text_files import read_lines
 from loadstone.sdk.tracing import Span, add_tracer, span
@@ -42,6 +42,7 @@ from loadstone.trial.result import Result, Summary
 
 __all__ = [
     "READY_MADE",
+    "READY_MADE_FILE",
     "Arrays",
     "Ask",
     "Checkpoint",

@@ -70,6 +70,8 @@ class ImageNet(Dataset):
         self._string_shape: tuple[int, ...] | None = None
         if only_input and only_input.dtype == "bytes":
             self._string_shape = (1, *only_input.zeros().shape[1:])
+        elif model.takes_files and not options.preprocess:
+            self._string_shape = (1,)
         self._encoded = options.encoded or self._string_shape is not None or only_input == _ENCODED
         if self._encoded and options.preprocess:
             raise InputError("dataset.preprocess does nothing when the model decodes the images. Set model.preprocess.")

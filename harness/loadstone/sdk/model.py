@@ -42,6 +42,8 @@ class Description(BaseModel, frozen=True):
     trained: bool = True
     # Warnings for every result of this model.
     caveats: list[str] = Field(default_factory=list)
+    # True for a server that takes images and sound as their files, though its signature shows no input of strings.
+    takes_files: bool = Field(default=False, exclude=True)
     # The text of the model's tokenizer.json, of any kind.
     tokenizer_json: str | None = Field(default=None, repr=False)
     # The rest guides generated inputs. For each input, a name or formula for each of an item's axes, or "".

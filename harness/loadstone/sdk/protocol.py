@@ -10,10 +10,12 @@ from pydantic import Field
 from loadstone.sdk.options import Options
 from loadstone.sdk.signature import Arrays, Signature
 
-# A path, the headers as pairs, and the body. It is sent as a POST or, over gRPC, as a call of that method.
+# A path, the headers as pairs, and the body. It is sent over HTTP or, over gRPC, as a call of that method.
 Request: TypeAlias = tuple[str, tuple[tuple[str, str], ...], bytes]
 # A sample that is a ready-made request has one array, of this name, which holds its bytes.
 READY_MADE = "$request"
+# If those bytes are a file other than JSON, a second array, of this name, holds the file's name.
+READY_MADE_FILE = "$file"
 JSON_HEADERS = (("Content-Type", "application/json"),)
 
 
@@ -26,7 +28,7 @@ class Expect(Options):
     status: list[int] | int = 200
     """For `http`: the status, or statuses, of a success."""
     key: str | None = None
-    """For `http`: a key that a successful reply's JSON must hold, such as `result.label`."""
+    """For `http`: a path that a successful reply's JSON must hold, such as `result.label` or `scores[0]`."""
 
 
 class ServerOptions(Options):
@@ -44,7 +46,7 @@ class ServerOptions(Options):
     outputs: list[str] = Field(default_factory=list)
     """Ask for only these outputs."""
     binary: bool | None = None
-    """Whether `kserve-http` sends binary tensors. Without it, where the server is known to take them."""
+    """Whether KServe sends tensors as raw bytes. Without it, over gRPC and where the server is known to take them."""
     layout: Literal["rows", "named-rows", "columns"] = "rows"
     """For TF Serving's REST and Vertex: `rows`, `named-rows` (objects even for a lone input) or `columns`."""
     raw_predict: bool = False
@@ -65,6 +67,9 @@ class Protocol(ABC):
     tensors: ClassVar[bool] = True
     # The HTTP statuses of a success.
     statuses: Collection[int] = (200,)
+    http_method: str = "POST"
+    # True if images and sound should go as their files, though the signature does not show an input of strings.
+    takes_files: bool = False
 
     def __init__(self, options: ServerOptions) -> None:
         self.options = options
@@ -82,7 +87,10 @@ class Protocol(ABC):
         return described
 
     def statistics(self, ask: Ask) -> tuple[int, ...] | None:
-        """Gives the server's totals: requests, nanoseconds of queueing and of compute, and optionally cache hits."""
+        """Gives the server's totals: requests, and nanoseconds of queueing and of compute.
+
+        Cache hits may follow, and after them the items that the model ran and the batches that it ran them in.
+        """
         return None
 
     def ready_made(self, body: bytes) -> Request | None:
