@@ -33,6 +33,17 @@ def drop_impossible_times(records: Columns) -> list[str]:
     ]
 
 
+def mean_batch(records: Columns, totals: ServerTotals | None) -> float | None:
+    """Give the mean size of the batches that the model ran, by the server's count or else by each sample's own."""
+    if totals and totals.batches > 0 and totals.items > 0:
+        return totals.items / totals.batches
+    answered = records["status"] == Status.OK
+    items, batches = records["items"][answered], records["batch"][answered]
+    if not len(batches) or batches.min() < 1:
+        return None
+    return float(items.sum(dtype=np.int64) / (items / batches).sum())
+
+
 def with_totals(records: Columns, totals: ServerTotals | None) -> tuple[Columns, list[str]]:
     """Give every sample the totals' means as its times, if they can be true. Returns the records and warnings."""
     answered = records["status"] == Status.OK

@@ -9,7 +9,7 @@ from loadstone.analysis.bounds import bound_settings
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
 from loadstone.analysis.energy import joules_per_sample, telemetry_warnings
 from loadstone.analysis.limits import LimitFinder
-from loadstone.analysis.server_times import with_totals
+from loadstone.analysis.server_times import mean_batch, with_totals
 from loadstone.analysis.symptoms import symptoms
 from loadstone.sdk.metric import Direction
 from loadstone.toolkit.cache import fingerprint
@@ -150,6 +150,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         latency_source=source if latency else None,
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
+        mean_batch=mean_batch(records, evidence.server_totals),
         accuracy=evidence.accuracy,
         accuracy_better=dict(expectations.better) if evidence.accuracy else {},
         nodes=figures.per_node(split if len(_nodes(trial)) == 1 else records, _nodes(trial)),

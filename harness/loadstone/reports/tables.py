@@ -92,6 +92,13 @@ def _nodes(results: Sequence[Result]) -> ReportTable:
         for node in result.nodes
     ]
     note = "Times are in ms. A node's last four are means."
+    batches = [
+        f"{cell(result.mean_batch)} in {title_of(result, brief=True)}"
+        for result in results
+        if result.nodes and result.mean_batch
+    ]
+    if batches:
+        note += f" The mean batch size was {', '.join(batches)}."
     if retries := sum(node.retries for result in results for node in result.nodes):
         note += f" {retries:,} requests were sent again, because a reused connection had closed."
     return ReportTable("Nodes", ["Run", "Node"], ["OK", "Failed", "p99", *_PARTS.values()], rows, note)
@@ -182,6 +189,8 @@ def _points(points: Sequence[Result]) -> ReportTable:
         "Latencies are in ms, from each request's scheduled time. Late requests left over 1 ms after it. "
         "At an overloaded point, the answers did not keep up."
     )
+    if any(point.nodes and (point.mean_batch or 1) > 1 for point in points):
+        note += f" The mean batch size at each point was {', '.join(cell(point.mean_batch) for point in points)}."
     return ReportTable("Points", ["Verdict", "Limited by"], numbers, rows, note)
 
 

@@ -81,6 +81,9 @@ class ServerTotals(NamedTuple):
     queue: int
     compute: int
     cache_hits: int = 0
+    # What the model ran, and in how many batches. Both stay 0 if the server does not say.
+    items: int = 0
+    batches: int = 0
 
 
 @dataclass(frozen=True)

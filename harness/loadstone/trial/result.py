@@ -130,6 +130,8 @@ class Result(BaseModel, frozen=True):
     breakdown_ms: dict[str, float | None] | None = None
     limit: Limit | None = None
     items: Items | None = None
+    # The items in a batch that the model ran, on average over the batches.
+    mean_batch: float | None = None
     accuracy: dict[str, float] | None = None
     # Which way each of those metrics is better, where the data set says.
     accuracy_better: dict[str, Literal["higher", "lower"]] = Field(default_factory=dict)
