@@ -38,11 +38,11 @@ def reader(protocol, sample=SAMPLE):
 
 
 def http(key=None, **expect):
-    return PlainHttp(ServerOptions(expect={"key": key, **expect}))
+    return PlainHttp(PlainHttp.Options(expect={"key": key, **expect}))
 
 
 KSERVE, TF_REST = KServeHttp(ServerOptions()), TfServingRest(ServerOptions(model="m"))
-VERTEX_REST, VERTEX_GRPC = (kind(ServerOptions(model=ENDPOINT)) for kind in (vertex.VertexRest, vertex.VertexGrpc))
+VERTEX_REST, VERTEX_GRPC = (kind(kind.Options(model=ENDPOINT)) for kind in (vertex.VertexRest, vertex.VertexGrpc))
 ROW_PROTOCOLS = [TF_REST, VERTEX_REST, VERTEX_GRPC]
 
 
@@ -54,7 +54,7 @@ ROW_PROTOCOLS = [TF_REST, VERTEX_REST, VERTEX_GRPC]
         (TF_REST, {"predictions": [[1, 2]]}),
         (TF_REST, {"outputs": [[1, 2]]}),
         (VERTEX_REST, {"predictions": [[1, 2]]}),
-        (vertex.VertexRest(ServerOptions(model=ENDPOINT, raw_predict=True)), {"outputs": [tensor()]}),
+        (vertex.VertexRest(vertex.VertexOptions(model=ENDPOINT, raw_predict=True)), {"outputs": [tensor()]}),
         (http("result.label"), {"result": {"label": "cat"}}),
         (http(), {"label": "cat"}),
         (MlperfJson(ServerOptions()), {"result": [1, 2]}),

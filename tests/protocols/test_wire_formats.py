@@ -128,7 +128,7 @@ def test_tf_servings_own_bytes():
 
 
 def test_googles_own_bytes():
-    options = ServerOptions(model="projects/p/locations/l/endpoints/1")
+    options = vertex.VertexOptions(model="projects/p/locations/l/endpoints/1")
     assert vertex.VertexGrpc(options).encode({"x": np.float32([[1.5, 2]])})[2] == VERTEX_REQUEST
     outputs = vertex.VertexGrpc(options).decode({}, VERTEX_REPLY)
     assert {name: array.tolist() for name, array in outputs.items()} == {"c": [[7]], "n": [b"cat"]}

@@ -2,13 +2,16 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from loadstone import (
     READY_MADE,
+    READY_MADE_FILE,
     Arrays,
     Count,
     Dataset,
@@ -25,6 +28,13 @@ _SEPARATORS = ",;"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
+class _Request(NamedTuple):
+    place: str
+    body: bytes
+    # Only for a file that is not JSON.
+    file_name: str | None = None
+
+
 class RequestsOptions(Options):
     path: InputFiles
     """A file or a glob. A JSON file holds a request, a list of them or one a line; any other file is one body."""
@@ -33,7 +43,7 @@ class RequestsOptions(Options):
 
 
 class Requests(Dataset):
-    """Ready-made requests for a server: JSON bodies, or proto JSON for gRPC."""
+    """Ready-made requests for a server: JSON bodies, whole files, or proto JSON for gRPC."""
 
     Options = RequestsOptions
     options: RequestsOptions
@@ -47,20 +57,24 @@ class Requests(Dataset):
         return len(self._requests)
 
     def sample(self, index: int) -> Arrays:
-        return {READY_MADE: np.array([self._requests[index][1]], object)}
+        request = self._requests[index]
+        sample = {READY_MADE: np.array([request.body], object)}
+        if request.file_name:
+            sample[READY_MADE_FILE] = np.array([os.fsencode(request.file_name)], object)
+        return sample
 
     def locate(self, index: int) -> str:
-        return self._requests[index][0]
+        return self._requests[index].place
 
     def fingerprint(self) -> str:
         return fingerprint(self.options.path, self.options.limit)
 
 
-def _read(file: Path) -> Iterator[tuple[str, bytes]]:
-    """Yields each request's place and body."""
+def _read(file: Path) -> Iterator[_Request]:
     suffixes = {suffix.lower() for suffix in file.suffixes}
     if not suffixes & _JSON_SUFFIXES:
-        yield str(file), file.read_bytes()
+        body = file.read_bytes()
+        yield _Request(str(file), body, None if _is_json_document(body) else file.name)
         return
     lines = list(read_lines(file))
     # A spreadsheet saves an empty row as separators alone. Between requests of a list, such a comma is JSON's.
@@ -74,12 +88,17 @@ def _read(file: Path) -> Iterator[tuple[str, bytes]]:
     # In JSON Lines, a list on one line is one request.
     is_list_of_requests = isinstance(document, list) and (len(lines) > 1 or ".json" in suffixes)
     for number, request in enumerate(document if is_list_of_requests else [document], 1):
-        yield f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode()
+        yield _Request(f"{file}, request {number}", json.dumps(request, separators=(",", ":")).encode())
 
 
-def _one_on_each_line(
-    file: Path, lines: list[tuple[int, str]], document_error: Exception
-) -> Iterator[tuple[str, bytes]]:
+def _is_json_document(body: bytes) -> bool:
+    try:
+        return isinstance(json.loads(body), dict | list)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _one_on_each_line(file: Path, lines: list[tuple[int, str]], document_error: Exception) -> Iterator[_Request]:
     filled = [(number, text) for number, text in lines if text.strip(_SEPARATORS)]
     for position, (number, text) in enumerate(filled):
         try:
@@ -90,7 +109,7 @@ def _one_on_each_line(
             # If even the first line is no request, the file was meant as one document.
             number, _ = lines[getattr(document_error, "lineno", 1) - 1]
             raise _not_json(file, number, document_error) from error
-        yield f"{file}:{number}", text.encode()
+        yield _Request(f"{file}:{number}", text.encode())
 
 
 def _not_json(file: Path, line: int, error: Exception) -> InputError:

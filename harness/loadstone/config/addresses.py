@@ -5,14 +5,19 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 _FORM = "Write host:port, [::1]:port or https://host:port."
-_SCHEMES = {"http": "http", "https": "https", "grpc": "http", "grpcs": "https"}
+_SCHEMES = ("http", "https", "grpc", "grpcs")
+TLS_SCHEMES = ("https", "grpcs")
 # Each group is named after the key of `nodes` that it sets.
 _ROUTES = {
     "kserve-http": r"/v2/models/(?P<model>[^/]+)(/versions/(?P<version>[^/]+))?(/infer)?",
     "tfserving-rest": r"/v1/models/(?P<model>[^/:]+)(/(versions|labels)/(?P<version>[^/:]+))?(:predict)?",
-    "vertex-rest": r"/v1/(?P<model>projects/[^:]+)(:predict|(?P<raw_predict>:rawPredict))?",
+    "vertex-rest": r"/(v1|(?P<api_version>v1beta1))/(?P<model>projects/[^:]+)(:predict|(?P<raw_predict>:rawPredict))?",
     "mlperf-json": r"/predict",
 }
+# These take bodies of the model's own form: the other methods of TF Serving and KServe, TorchServe, and SageMaker.
+_PLAIN_ROUTE = re.compile(r"(/v1/models/[^:]+:(classify|regress|explain)|/predictions/[^/]+(/[^/]+)?|/invocations)/?$")
+# Keys that only the protocol `http` has.
+_PLAIN_KEYS = ("method", "body_format", "body")
 
 
 def node_url(text: str) -> str:
@@ -28,7 +33,7 @@ def node_url(text: str) -> str:
         usable = False
     if not usable or parts.scheme not in _SCHEMES:
         raise ValueError(f"'{text}' is not a node's address. {_FORM}")
-    return f"{_SCHEMES[parts.scheme]}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
 def without_routes(section: Mapping[str, object]) -> dict[str, object]:
@@ -39,6 +44,14 @@ def without_routes(section: Mapping[str, object]) -> dict[str, object]:
     if not isinstance(urls, list) or not urls or not all(isinstance(url, str) for url in urls):
         return dict(section)
     protocol = str(section.get("protocol") or "").lower().replace("triton", "kserve")
+    if not protocol and any(key in section for key in _PLAIN_KEYS):
+        return without_routes({**section, "protocol": "http"})
+    if plain_route := _PLAIN_ROUTE.search(urls[0].strip().partition("?")[0]):
+        if protocol == "tfserving-rest" and plain_route[2]:
+            raise ValueError(f"tfserving-rest speaks only `:predict`. For `:{plain_route[2]}`, use --protocol http.")
+        # With a model's name, the route is the prefix of a KServe server, as behind a gateway.
+        if not protocol and (plain_route[2] or not section.get("model")):
+            return without_routes({**section, "protocol": "http"})
     routes = [_split_route(url.strip(), protocol) for url in urls]
     _, implied = routes[0]
     if any(keys != implied for _, keys in routes):

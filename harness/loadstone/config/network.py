@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from loadstone.config.addresses import node_url, without_routes
+from loadstone.config.addresses import TLS_SCHEMES, node_url, without_routes
 from loadstone.config.protocol_options import ProtocolOptions, own_options
 from loadstone.config.query import with_values, without_values
 from loadstone.config.scalars import resolve_scalars
@@ -104,9 +104,11 @@ class Nodes(ServerOptions):
     protocol: str = _DEFAULT_PROTOCOL
     """One that `loadstone list` shows, or a plugin. A route's whole URL implies it."""
     path: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
-    """Post to this path and query, in place of the protocol's own. `${NAME}` in the query reads that variable."""
+    """Send to this path and query, in place of the protocol's own. `${NAME}` in the query reads that variable."""
     batch: Annotated[Count, Field(le=65536)] = 1
     """Join this many of the data set's samples in each request. Not under `rules`."""
+    batch_axis: Literal["auto", "first", "none"] = "auto"
+    """Whether the first axis of another server's tensors counts items. `auto` goes by its metadata and config."""
     compression: Literal["gzip", "deflate"] | None = None
     """Compress requests with `gzip` or `deflate`."""
     max_message: ByteCount = 256 << 20
@@ -173,11 +175,13 @@ class Nodes(ServerOptions):
             raise key_error("local", "cannot be used with nodes.urls. Remove one.")
         if twice := next((url for url in self.urls if self.urls.count(url) > 1), None):
             raise key_error("urls", f"{twice} is listed twice. Remove one.")
+        if self.batch > 1 and self.batch_axis == "none":
+            raise key_error("batch", "joins samples along a batch axis, and nodes.batch_axis is none. Remove one.")
         if self.token and self.google_credentials:
             raise key_error("google_credentials", "cannot be used with nodes.token. Remove one.")
         if self.expect != Expect() and self.protocol != "http":
             raise key_error("expect", "applies only to `protocol: http`. Remove it.")
-        if self.tls != ClientTls() and not any(url.startswith("https:") for url in self.urls):
+        if self.tls != ClientTls() and not any(url.startswith(TLS_SCHEMES) for url in self.urls):
             raise key_error("tls", "is set, but no node's URL starts with https://. Add that, or remove nodes.tls.")
         return self
 

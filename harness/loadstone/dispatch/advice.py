@@ -1,5 +1,7 @@
 """Says what to do about a first sample that failed."""
 
+from loadstone.protocols.plain_http import PlainHttp
+from loadstone.sdk.protocol import Protocol, Request
 from loadstone.trial.fault import Fault, Status
 
 _CREDENTIALS = "It refused our credentials. Check nodes.token, nodes.headers and nodes.google_credentials."
@@ -21,14 +23,33 @@ _OUR_MISTAKES = {
     **dict.fromkeys(("404", "405", "NOT_FOUND", "UNIMPLEMENTED"), _NO_ROUTE),
     **dict.fromkeys(("400", "415", "422", "INVALID_ARGUMENT"), _REFUSED),
 }
+_REFUSED_BODY = (
+    "It refused the request, which went as {form}. nodes.body lays the inputs out and names them, "
+    'as in {{file: "{{image}}"}}; nodes.body_format is json, multipart or raw; nodes.headers.content-type relabels it.'
+)
+# The same, where the user lays the request out.
+_PLAIN_HTTP_MISTAKES = {
+    **dict.fromkeys(("400", "415", "422"), _REFUSED_BODY),
+    **dict.fromkeys(("301", "302", "307", "308"), "It redirects {path}. Check the URL's scheme and its last slash."),
+    "404": "It has no such route or model as {path}. Check the URL.",
+    "405": "It takes no {method} at {path}. Set nodes.method.",
+    "500": "It failed on the request, which went as {form}. See its log, and check nodes.body and nodes.body_format.",
+}
+_UNREAD_REPLY = "Check nodes.expect, bind.outputs and the node's log."
 
 
-def advise(fault: Fault, path: str, size: int) -> str:
+def advise(fault: Fault, protocol: Protocol, request: Request) -> str:
     if fault.status is Status.OVERLOADED:
         return _BUSY
     remedy = _OUR_MISTAKES.get(fault.code or "", _GENERAL)
+    if isinstance(protocol, PlainHttp):
+        remedy = (
+            _UNREAD_REPLY if fault.status is Status.BAD_REPLY else _PLAIN_HTTP_MISTAKES.get(fault.code or "", remedy)
+        )
+    path, headers, body = request
+    form = dict(headers).get("Content-Type", "a query").partition(";")[0]
     # A query may hold a secret.
-    return remedy.format(path=path.partition("?")[0], size=size)
+    return remedy.format(path=path.partition("?")[0], size=len(body), form=form, method=protocol.http_method)
 
 
 def is_our_mistake(fault: Fault) -> bool:

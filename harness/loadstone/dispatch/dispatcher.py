@@ -25,7 +25,10 @@ class Dispatcher:
     sink: Sink
 
     def __init__(self, nodes: Sequence[RemoteNode], options: Nodes, *, fixed_shapes: bool) -> None:
-        check = ReplyCheck(nodes[0].signature, fixed_shapes=fixed_shapes) if nodes[0].protocol.tensors else _accept
+        # Our own nodes answer with an error where a model fails, so their outputs are the model's, however small.
+        any_sizes = all(node.info for node in nodes) or options.batch_axis == "none"
+        reply_check = ReplyCheck(nodes[0].signature, fixed_shapes=fixed_shapes, any_sizes=any_sizes)
+        check = reply_check if nodes[0].protocol.tensors else _accept
         # Those of the nodes in use.
         self.queues = [NodeQueue(number, node, check, options.timeout, self) for number, node in enumerate(nodes)]
         self._all_queues = self.queues

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from loadstone.config.network import Nodes
+from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE, Protocol, Request
 from loadstone.sdk.signature import Arrays
@@ -25,24 +26,30 @@ class Encoded(dict[str, NDArray[Any]]):
 
 class Encoder:
     def __init__(self, protocol: Protocol, options: Nodes, *, item_axis: bool) -> None:
-        """With `item_axis`, arrays travel with the first axis that counts items, as do the outputs."""
+        """With `item_axis`, arrays travel with the first axis that counts items."""
         self._protocol, self.item_axis, self._options = protocol, item_axis, options
-        self._path = options.request_path()
+        # That protocol fills `nodes.path` in itself, and may send a ready-made body in another form.
+        self._is_plain_http = isinstance(protocol, PlainHttp)
+        self._path = None if self._is_plain_http else options.request_path()
+        # gRPC would send both values of a header that the config and the protocol give.
+        self._given_metadata = {name.lower() for name in options.headers} if protocol.transport == "grpc" else set()
         # gRPC compresses in its channel.
         self._compression = options.compression if protocol.transport == "http" else None
 
     def __call__(self, sample: Arrays) -> Request:
-        if READY_MADE in sample:
+        if READY_MADE in sample and not self._is_plain_http:
             if (request := self._protocol.ready_made(sample[READY_MADE][0])) is None:
                 raise InputError(f"{self._options.protocol} takes no ready-made requests. Set nodes.protocol: http")
-        elif self.item_axis:
+        elif self.item_axis or READY_MADE in sample:
             request = self._protocol.encode(sample)
         else:
             request = self._protocol.encode(_without_batch_axis(sample))
         path, headers, body = request
         if len(body) > self._options.max_message:
             raise InputError(f"its request of {len(body):,} bytes is over nodes.max_message")
-        if self._compression:
+        if self._given_metadata:
+            headers = tuple(header for header in headers if header[0] not in self._given_metadata)
+        if self._compression and body:
             headers = (*headers, ("Content-Encoding", self._compression))
             body = zlib.compress(body, _FASTEST_LEVEL, _WINDOW_BITS[self._compression])
         return self._path or path, headers, body

@@ -14,6 +14,7 @@ from urllib.parse import quote, urlsplit
 import urllib3
 from urllib3.connection import HTTPConnection
 
+from loadstone.config.addresses import TLS_SCHEMES
 from loadstone.config.network import Nodes, Secret
 from loadstone.config.query import parameters
 from loadstone.dispatch.credentials import follow_token
@@ -33,7 +34,7 @@ _PUBLIC_HEADERS = {"accept", "accept-encoding", "accept-language", "content-type
 class Endpoint:
     def __init__(self, url: str, options: Nodes) -> None:
         parts = urlsplit(url)
-        secure = parts.scheme == "https"
+        secure = parts.scheme in TLS_SCHEMES
         self.url, self.prefix, self.options = url, parts.path, options
         self.host, self.port = parts.hostname or "", parts.port or (443 if secure else 80)
         tls = options.tls

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
@@ -11,6 +12,7 @@ from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.sdk.protocol import Request
+from loadstone.sdk.units import rough_duration
 from loadstone.toolkit.extras import require
 from loadstone.trial.fault import Fault, Status
 
@@ -37,7 +39,8 @@ _NO_HEADERS: dict[bytes, bytes] = {}
 
 class GrpcEndpoint(Endpoint):
     def __init__(self, url: str, options: Nodes) -> None:
-        super().__init__(url, options)
+        # It is shown in the form that selects gRPC when it is pasted back.
+        super().__init__(re.sub(r"^http", "grpc", url), options)
         if self.prefix or options.path:
             raise InputError(f"gRPC has no paths, so {url} cannot have one. Give host:port.")
         if not options.tls.verify:
@@ -58,6 +61,9 @@ class GrpcEndpoint(Endpoint):
         ]
         if tls.server_name:
             settings.append(("grpc.ssl_target_name_override", tls.server_name))
+        # An ingress routes by this, as it does by Host over HTTP.
+        if "host" in map(str.lower, self.options.headers):
+            settings.append(("grpc.default_authority", self.headers["Host"]))
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         compression = grpc.Compression[self.options.compression.title()] if self.options.compression else None
         if not self.tls:
@@ -101,6 +107,7 @@ class GrpcTransport:
         self._channel: Any = None
         self._methods: dict[str, Callable[..., Any]] = {}
         self._headers: object = None
+        self._timeout = endpoint.options.timeout
 
     def send(self, call: Call, request: Request) -> None:
         path, metadata, body = request
@@ -109,7 +116,9 @@ class GrpcTransport:
         if self._headers is not self._endpoint.headers:
             self._headers, self._metadata = self._endpoint.headers, self._endpoint.metadata()
         call.sent = perf_counter_ns()
-        call.connection = task = asyncio.ensure_future(method(body, metadata=(self._metadata + metadata) or None))
+        # With the deadline, a server can stop work that nobody waits for any more.
+        reply = method(body, timeout=self._timeout, metadata=(self._metadata + metadata) or None)
+        call.connection = task = asyncio.ensure_future(reply)
         task.add_done_callback(lambda task: self._end(call, task))
 
     def cancel(self, call: Call) -> None:
@@ -131,6 +140,9 @@ class GrpcTransport:
             return
         if error is None:
             self._on_reply(call, 200, _NO_HEADERS, task.result())
+            return
+        if perf_counter_ns() >= call.deadline:
+            self._on_failure(call, Fault(Status.TIMEOUT, f"no reply within {rough_duration(self._timeout)}"), False)
             return
         if isinstance(error, grpc.aio.AioRpcError):
             code, details = error.code().name, error.details() or ""

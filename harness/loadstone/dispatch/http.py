@@ -19,13 +19,13 @@ _OPENED_TOGETHER = 4
 class HttpTransport:
     """Keeps a pool of connections to one node. Use it only on its event loop."""
 
-    def __init__(self, endpoint: Endpoint, on_reply: OnReply, on_failure: OnFailure) -> None:
+    def __init__(self, endpoint: Endpoint, on_reply: OnReply, on_failure: OnFailure, method: str = "POST") -> None:
         self.on_reply = on_reply
         self.on_failure = on_failure
         # Used newest first, so that a light load stays on warm connections.
         self.idle: list[_Connection] = []
         self.keeps_alive = False
-        self._endpoint = endpoint
+        self._endpoint, self._method = endpoint, method
         self._address: tuple[str, int] | None = None
         self._opening: set[asyncio.Task[None]] = set()
         self._request_head = lru_cache(1024)(self._render_head)
@@ -111,7 +111,7 @@ class HttpTransport:
     def _render_head(self, path: str, headers: tuple[tuple[str, str], ...], length: int) -> bytes:
         fields = {name.title(): value for name, value in headers} | self._endpoint.headers
         lines = [f"{name}: {value}\r\n" for name, value in fields.items()]
-        request_line = f"POST {self._endpoint.prefix}{path} HTTP/1.1\r\n"
+        request_line = f"{self._method} {self._endpoint.prefix}{path} HTTP/1.1\r\n"
         return f"{request_line}{''.join(lines)}Content-Length: {length}\r\n\r\n".encode()
 
 

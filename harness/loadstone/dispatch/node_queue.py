@@ -58,7 +58,7 @@ class NodeQueue:
         self._node = node
         self._encode, self._decode = node.encode, node.protocol.decode
         self._statuses = node.protocol.statuses
-        self._batched = node.encode.item_axis
+        self._batched = node.signature.batched or node.info is not None
         self._check = check
         self._timeout = round(timeout * 1e9)
         self._collector = collector
@@ -146,7 +146,7 @@ def _with_batch_axis(outputs: Arrays) -> Arrays:
 
 def _transport(node: RemoteNode, on_reply: OnReply, on_failure: OnFailure) -> Transport:
     if node.protocol.transport == "http":
-        return HttpTransport(node.endpoint, on_reply, on_failure)
+        return HttpTransport(node.endpoint, on_reply, on_failure, node.protocol.http_method)
     from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
 
     assert isinstance(node.endpoint, GrpcEndpoint)

@@ -9,13 +9,17 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from loadstone.config.network import Nodes
+from loadstone.dispatch.batch_axis import could_batch, with_batch_axis, without_batch_axis
 from loadstone.dispatch.encoder import Encoder
 from loadstone.dispatch.endpoint import Endpoint
-from loadstone.dispatch.redaction import redact
+from loadstone.dispatch.redaction import SECRETS, redact
+from loadstone.protocols.http_requests import HttpOptions
+from loadstone.protocols.kserve_metadata import NeedsReadyMadeError
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
+from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError, explain
 from loadstone.sdk.model import Description
-from loadstone.sdk.protocol import Protocol
+from loadstone.sdk.protocol import Protocol, ServerOptions
 from loadstone.sdk.signature import Signature
 from loadstone.sdk.units import duration_text, rough_duration
 from loadstone.toolkit.registry import PROTOCOLS
@@ -73,11 +77,17 @@ def naming_node_in_errors(url: str) -> Iterator[None]:
         raise kind(f"node {url}: {redact(explain(error))}") from None
 
 
-def connect(url: str, options: Nodes, described: Description | None) -> RemoteNode:
-    """Waits until the node is ready, and learns what it serves. `described` comes from the `model` section."""
+def connect(
+    url: str, options: Nodes, described: Description | None, *, ready_made: bool = False, several_items: bool = False
+) -> RemoteNode:
+    """Waits until the node is ready, and learns what it serves.
+
+    `described` comes from the `model` section. The flags say what the config does of the data set's samples.
+    """
     protocol_class: type[Protocol] = PROTOCOLS.find(options.protocol)
     with naming_node_in_errors(url):
         endpoint = _endpoint(url, options, protocol_class.transport)
+    with naming_node_in_errors(endpoint.url):
         endpoint.await_open()
         info = _ask_info(endpoint) if protocol_class.transport == "http" else None
         protocol_options = options.protocol_options()
@@ -85,18 +95,30 @@ def connect(url: str, options: Nodes, described: Description | None) -> RemoteNo
             if options.model and options.model != info.model:
                 raise InputError(f"it serves the model '{info.model}', not '{options.model}'. Remove nodes.model.")
             protocol_options = protocol_options.model_copy(update={"model": info.model})
-        protocol = protocol_class(protocol_options)
+        protocol = _create_protocol(protocol_class, protocol_options, options)
         info = _await_ready(endpoint, protocol, info)
         description = info.served() if info and info.description else described
-        signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
-        name = _name(endpoint, protocol, info)
+        try:
+            signature = protocol.signature(endpoint.ask, description.signature if description else Signature())
+        except NeedsReadyMadeError:
+            if not ready_made:
+                raise
+            signature = Signature()
         # Loadstone's own nodes always take that axis, and remove it themselves for a model that has none.
-        encoder = Encoder(protocol, options, item_axis=signature.batched or info is not None)
-        return RemoteNode(endpoint, protocol, name, signature, info, encoder)
+        item_axis = signature.batched or info is not None
+        if info is None and protocol.tensors:
+            if options.batch_axis == "none":
+                # Where no shape is declared, requests stay as they are, and only the outputs are read otherwise.
+                item_axis = item_axis and not any(signature.all_inputs.values())
+                signature = without_batch_axis(signature)
+            elif options.batch_axis == "first" or (several_items and could_batch(signature)):
+                signature, item_axis = with_batch_axis(signature), True
+        name = _name(endpoint, protocol, info)
+        return RemoteNode(endpoint, protocol, name, signature, info, Encoder(protocol, options, item_axis=item_axis))
 
 
 def check_alike(nodes: Sequence[RemoteNode], *, under_rules: bool) -> list[str]:
-    """Refuses nodes that cannot count as one system, and gives warnings naming_node_in_errors lesser doubts."""
+    """Refuses nodes that cannot count as one system, and gives warnings about lesser doubts."""
     _require_one_model(nodes)
     doubts = []
     if under_rules:
@@ -130,6 +152,20 @@ def _require_one_model(nodes: Sequence[RemoteNode]) -> None:
                 f"the nodes {nodes[0].endpoint.url} and {node.endpoint.url} differ in their inputs or outputs. "
                 "Serve the same model on each."
             )
+
+
+def _create_protocol(protocol_class: type[Protocol], own_options: ServerOptions, options: Nodes) -> Protocol:
+    if not issubclass(protocol_class, PlainHttp):
+        return protocol_class(own_options)
+    assert isinstance(own_options, HttpOptions)
+    if own_options.body_format == "multipart" and "content-type" in map(str.lower, options.headers):
+        raise InputError(
+            "a multipart Content-Type names the boundary that Loadstone chose. Remove it from nodes.headers."
+        )
+    protocol = protocol_class(own_options, options.request_path() or "/")
+    for secret in protocol.requests.secrets:
+        SECRETS.add(secret)
+    return protocol
 
 
 def _await_ready(endpoint: Endpoint, protocol: Protocol, info: NodeInfo | None) -> NodeInfo | None:

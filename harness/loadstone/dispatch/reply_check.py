@@ -7,15 +7,20 @@ from numpy.typing import NDArray
 from loadstone.dispatch.encoder import Encoded
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE
-from loadstone.sdk.signature import Arrays, Signature
+from loadstone.sdk.signature import Arrays, Signature, Tensor
 
 
 class ReplyCheck:
-    """Holds replies to the signature. With `fixed_shapes`, outputs that it leaves out must keep their first shapes."""
+    """Holds replies to the signature.
 
-    def __init__(self, signature: Signature, *, fixed_shapes: bool) -> None:
+    With `fixed_shapes`, outputs that it leaves out must keep their first shapes. With `any_sizes`, those may instead
+    have any size, and be empty.
+    """
+
+    def __init__(self, signature: Signature, *, fixed_shapes: bool, any_sizes: bool = False) -> None:
         self._signature = signature
-        self._fixed_shapes = fixed_shapes
+        self._fixed_shapes = fixed_shapes and not any_sizes
+        self._any_sizes = any_sizes
         self._first_shapes: dict[str, tuple[int, ...]] | None = None
         self._first_request: object = None
         # The item count, and each output's name, shape and type, of the last reply that passed.
@@ -28,7 +33,8 @@ class ReplyCheck:
             self._put_in_order(outputs)
         if READY_MADE in sample:
             # Its items are unknown, and so is the signature that it names.
-            if not all(array.size for array in outputs.values()) or not any(map(_has_value, outputs.values())):
+            sized = all(array.size or self._may_be_empty(name) for name, array in outputs.items())
+            if not sized or not any(map(_has_value, outputs.values())):
                 raise InputError(f"the reply has no values; its outputs are {list(outputs)}")
             return
         items = sample.size if type(sample) is Encoded else max(map(len, sample.values()))
@@ -55,10 +61,13 @@ class ReplyCheck:
         shapes = {}
         for name, array in outputs.items():
             shape = shapes[name] = array.shape
-            if not array.size or not shape or shape[0] != items:
-                raise InputError(f"output '{name}' has shape {list(shape)}, but needs values for {items} item(s)")
+            if not shape or shape[0] != items or not (array.size or self._may_be_empty(name)):
+                remedy = ". If its first axis does not count items, set nodes.batch_axis: none" if array.size else ""
+                raise InputError(
+                    f"output '{name}' has shape {list(shape)}, but needs values for {items} item(s){remedy}"
+                )
             tensor = declared.get(name)
-            if tensor is not None and not (tensor.fits(shape[1:]) and array.dtype == tensor.numpy_dtype):
+            if tensor is not None and not (_fits(tensor, shape[1:]) and array.dtype == tensor.numpy_dtype):
                 raise InputError(
                     f"output '{name}' is {array.dtype} {list(shape)}, "
                     f"but should be {tensor.dtype} {[items, *tensor.shape]}"
@@ -70,6 +79,11 @@ class ReplyCheck:
         else:
             self._compare_with_first(sample, shapes)
 
+    def _may_be_empty(self, name: str) -> bool:
+        """Says whether the output has an open axis, as a detector's has for what it finds."""
+        tensor = self._signature.outputs.get(name)
+        return -1 in tensor.shape if tensor else self._any_sizes
+
     def _compare_with_first(self, sample: Arrays, shapes: dict[str, tuple[int, ...]]) -> None:
         request = {name: array.shape for name, array in sample.items()}
         if self._first_shapes is None:
@@ -80,9 +94,14 @@ class ReplyCheck:
             )
 
 
+def _fits(tensor: Tensor, shape: tuple[int, ...]) -> bool:
+    # MLServer writes every [N] as [N, 1], and takes the two for one.
+    return tensor.fits(shape) or (shape[-1:] == (1,) and tensor.fits(shape[:-1]))
+
+
 def _has_value(array: NDArray[Any]) -> bool:
-    """Says whether it holds numbers, or a string that is not blank. Some may be blank, as padding is."""
-    return not array.dtype.hasobject or any(text.strip() for text in array.flat)
+    """Says whether it is anything but a run of blank strings. Some may be blank, as padding is."""
+    return not array.dtype.hasobject or not array.size or any(text.strip() for text in array.flat)
 
 
 def _refuse_empty_text(outputs: Arrays, items: int) -> None:

@@ -20,7 +20,7 @@ _BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 def nested(array: NDArray[Any]) -> Any:
     """Makes an array ready to be written as JSON. Numbers stay an array, which the writer takes whole."""
     if not array.dtype.hasobject:
-        return np.ascontiguousarray(array) if array.ndim else array.item()
+        return np.ascontiguousarray(array) if array.ndim else array[()]
     return np.array([_string(text) for text in array.flat], object).reshape(array.shape).tolist()
 
 
@@ -70,23 +70,34 @@ def is_named(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
-def _string(text: bytes) -> Any:
+def decoded_text(content: bytes) -> str | None:
+    """Gives the text that these bytes hold, or None if they are binary."""
     try:
-        if not _BINARY.search(decoded := text.decode()):
-            return decoded
+        text = content.decode()
     except UnicodeDecodeError:
-        pass
-    return {"b64": base64.b64encode(text).decode()}
+        return None
+    return None if _BINARY.search(text) else text
+
+
+def _string(content: bytes) -> Any:
+    text = decoded_text(content)
+    return {"b64": base64.b64encode(content).decode()} if text is None else text
 
 
 def _array(name: str, values: Any, tensor: Tensor | None) -> NDArray[Any]:
-    if tensor and tensor.dtype != "bytes":
-        return to_array(name, values, tensor.dtype)
     try:
-        array = to_array(name, values)
+        array = to_array(name, values, tensor.dtype if tensor and tensor.dtype != "bytes" else None)
     except InputError:
+        if tensor and tensor.dtype != "bytes":
+            raise
         return to_strings(name, values)
-    return array.astype(np.float32) if array.dtype.kind == "f" else array
+    if not tensor:
+        return array.astype(np.float32) if array.dtype.kind == "f" else array
+    if array.size or -1 not in tensor.shape:
+        return array
+    # An empty list shows neither its type nor the axes within it.
+    inner = [max(size, 0) for size in tensor.shape[tensor.shape.index(-1) + 1 :]]
+    return np.empty((*array.shape, *inner), tensor.numpy_dtype)
 
 
 def _bytes(name: str, leaf: Any) -> bytes:

@@ -8,6 +8,7 @@ import orjson
 from numpy.typing import NDArray
 
 from loadstone.protocols.instances import is_named, to_strings
+from loadstone.protocols.json_paths import RANKED, JsonPath, holds_scores_by_name
 from loadstone.protocols.json_values import to_array
 from loadstone.protocols.plain_http import BODY, parse_body
 from loadstone.sdk.errors import InputError
@@ -15,19 +16,24 @@ from loadstone.sdk.signature import Arrays
 
 
 def read_outputs(body: bytes, names: Sequence[str], items: int) -> Arrays:
-    """Finds the named outputs in a reply's JSON. A lone value is passed on whatever it is called."""
-    value = parse_body(body)
-    while is_named(value := _as_columns(value)):
-        found = {name: _look_up(value, name) for name in names}
+    """Finds the outputs in a reply's JSON, each by its name or path. A lone value is passed on whatever its name."""
+    value, paths = parse_body(body), [JsonPath(name) for name in names]
+    while True:
+        found = {path.text: path.pick(value) for path in paths}
         if None not in found.values():
             return {name: _to_items(name, values, items) for name, values in found.items()}
-        if len(value) != 1:
+        if not is_named(columns := _as_columns(value)):
+            break
+        if len(columns) != 1:
             missing = next(name for name in names if found[name] is None)
+            ranking = f" For scores by class, write {RANKED}." if holds_scores_by_name(value) else ""
             raise InputError(
-                f"the reply has the keys {list(value)}, without '{missing}'. "
-                f"Say which to score with nodes.expect.key, or with bind.outputs."
+                f"the reply has the keys {list(columns)!s:.150}, without '{missing}'. "
+                f"Say which to score with nodes.expect.key, or with bind.outputs.{ranking}"
             )
-        (value,) = value.values()
+        (value,) = columns.values()
+    if len(paths) == 1 and paths[0].has_index:
+        raise InputError(f"the reply has nothing at '{names[0]}'; it starts {body[:80]!r}. Correct that path.")
     name = names[0] if len(names) == 1 else BODY
     return {name: _to_items(name, value, items)}
 
@@ -36,12 +42,6 @@ def _as_columns(value: Any) -> Any:
     """Turns a list of objects into an object of lists."""
     if isinstance(value, list) and value and all(map(is_named, value)):
         return {key: [row.get(key) for row in value] for key in value[0]}
-    return value
-
-
-def _look_up(value: Any, name: str) -> Any:
-    for part in [name] if name in value else name.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
     return value
 
 
@@ -55,8 +55,6 @@ def _to_items(name: str, values: Any, items: int) -> NDArray[Any]:
                 "Say what to score with nodes.expect.key."
             ) from None
         array = to_strings(name, values)
-    if not array.size:
-        raise InputError(f"'{name}' is empty.")
     if items == 1:
         # A lone item was sent without its axis.
         return array[None]

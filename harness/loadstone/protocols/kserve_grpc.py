@@ -6,8 +6,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loadstone.protocols.kserve import KServe, Topic
+from loadstone.protocols.kserve import KServe, Readiness, Topic
 from loadstone.protocols.kserve_codec import NUMPY_TYPES, datatype_of
 from loadstone.protocols.protobuf_messages import from_json, load_messages, to_document
 from loadstone.protocols.raw_tensors import from_raw, to_raw
@@ -24,6 +25,17 @@ _TOPICS = {
     "config": ("ModelConfig", "Config"),
     "stats": ("ModelStatistics", "Stats"),
 }
+# For each type, the field that lists its values where they are not sent as raw bytes. FP16 has none.
+_CONTENTS = {
+    "BOOL": "bool_contents",
+    "BYTES": "bytes_contents",
+    "FP32": "fp32_contents",
+    "FP64": "fp64_contents",
+    "INT64": "int64_contents",
+    "UINT64": "uint64_contents",
+    **dict.fromkeys(("INT8", "INT16", "INT32"), "int_contents"),
+    **dict.fromkeys(("UINT8", "UINT16", "UINT32"), "uint_contents"),
+}
 
 
 @cache
@@ -36,19 +48,17 @@ class KServeGrpc(KServe):
 
     transport = "grpc"
 
-    def fetch(self, ask: Ask, topic: Topic) -> dict[str, Any]:
+    def fetch(self, ask: Ask, topic: Topic, step: str | None = None) -> dict[str, Any]:
         method, message = _TOPICS[topic]
-        status, body = ask("POST", _SERVICE + method, b"" if topic == "index" else self._named())
+        status, body = ask("POST", _SERVICE + method, b"" if topic == "index" else self._named(step))
         return to_document(getattr(messages(), message).FromString(body)) if status == 200 else {}
 
-    def model_ready(self, ask: Ask) -> bool | None:
+    def model_ready(self, ask: Ask) -> Readiness:
         status, body = ask("POST", f"{_SERVICE}ModelReady", self._named())
         if status == 200:
-            return bool(messages().Ready.FromString(body).ready)
-        if status == 404:
-            return None
+            return Readiness(bool(messages().Ready.FromString(body).ready))
         # A server with no such method is judged by its first sample.
-        return status != 503
+        return Readiness(None if status == 404 else status != 503, body)
 
     def ready_made(self, body: bytes) -> Request:
         return self._addressed(from_json(body, messages().ModelInferRequest()))
@@ -56,8 +66,11 @@ class KServeGrpc(KServe):
     def encode(self, sample: Arrays) -> Request:
         request = messages().ModelInferRequest()
         for name, array in sample.items():
-            request.inputs.add(name=name, datatype=datatype_of(name, array.dtype), shape=array.shape)
-            request.raw_input_contents.append(to_raw(array))
+            tensor = request.inputs.add(name=name, datatype=datatype_of(name, array.dtype), shape=array.shape)
+            if self.options.binary is False:
+                _list_contents(tensor, array)
+            else:
+                request.raw_input_contents.append(to_raw(array))
         return self._addressed(request)
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
@@ -78,8 +91,9 @@ class KServeGrpc(KServe):
                 outputs[name] = np.array(values, dtype).reshape(shape)
         return outputs
 
-    def _named(self) -> bytes:
-        return bytes(messages().Named(name=self.model, version=self.options.version).SerializeToString())
+    def _named(self, step: str | None = None) -> bytes:
+        named = messages().Named(name=step) if step else messages().Named(name=self.model, version=self.options.version)
+        return bytes(named.SerializeToString())
 
     def _addressed(self, request: Any) -> Request:
         request.model_name = self.model
@@ -88,3 +102,9 @@ class KServeGrpc(KServe):
         for name in self.options.outputs:
             request.outputs.add(name=name)
         return _INFER, (), request.SerializeToString()
+
+
+def _list_contents(tensor: Any, array: NDArray[Any]) -> None:
+    if tensor.datatype not in _CONTENTS:
+        raise InputError(f"'{tensor.name}' is {tensor.datatype}, which gRPC carries only raw. Remove nodes.binary")
+    getattr(tensor.contents, _CONTENTS[tensor.datatype]).extend(array.ravel().tolist())

@@ -8,9 +8,12 @@ import orjson
 
 from loadstone.protocols import kserve_codec
 from loadstone.protocols.json_values import ask_json
-from loadstone.protocols.kserve import KServe, Topic
+from loadstone.protocols.kserve import KServe, Readiness, Topic
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Request
 from loadstone.sdk.signature import Arrays, Signature
+
+# These take binary tensors without listing that among their extensions.
+_BINARY_SERVERS = ("kserve", "OpenVINO Model Server")
 
 
 class KServeHttp(KServe):
@@ -18,28 +21,29 @@ class KServeHttp(KServe):
 
     _binary = False
 
-    def fetch(self, ask: Ask, topic: Topic) -> dict[str, Any]:
+    def fetch(self, ask: Ask, topic: Topic, step: str | None = None) -> dict[str, Any]:
         if topic == "index":
             models = ask_json(ask, "/v2/repository/index", b"{}", list)
             if not models:
-                models = [{"name": name} for name in ask_json(ask, "/v2/models").get("models", ())]
+                models = [{"name": name, "state": "UNKNOWN"} for name in ask_json(ask, "/v2/models").get("models", ())]
             return {"models": models}
-        return dict(ask_json(ask, self._base if topic == "metadata" else f"{self._base}/{topic}"))
+        base = f"/v2/models/{quote(step, safe='')}" if step else self._base
+        return dict(ask_json(ask, base if topic == "metadata" else f"{base}/{topic}"))
 
-    def model_ready(self, ask: Ask) -> bool | None:
+    def model_ready(self, ask: Ask) -> Readiness:
         status, body = ask("GET", f"{self._base}/ready")
         if status == 404:
             # A server with no such routes at all is judged by its first sample.
-            return None if ask_json(ask, "/v2") and not ask_json(ask, self._base) else True
+            is_unknown = ask_json(ask, "/v2") and not ask_json(ask, self._base)
+            return Readiness(None if is_unknown or b"not loaded yet" in body else True, body)
         # Triton says 400 both for a model that it does not know and for one that is not ready.
         if status == 400 and b"unknown" in body.lower():
-            return None
-        return status not in (400, 503)
+            return Readiness(None, body)
+        return Readiness(status not in (400, 503))
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         server = ask_json(ask, "/v2")
-        # KServe's own server takes binary tensors without listing them.
-        known = "binary_tensor_data" in str(server.get("extensions")) or server.get("name") == "kserve"
+        known = "binary_tensor_data" in str(server.get("extensions")) or server.get("name") in _BINARY_SERVERS
         self._binary = known if self.options.binary is None else self.options.binary
         return super().signature(ask, described)
 

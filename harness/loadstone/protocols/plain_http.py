@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from loadstone.protocols.instances import nested
-from loadstone.protocols.json_values import ERROR_KEYS, is_empty, parse_json, parse_object, refuse_error, to_json
+from loadstone.protocols.http_bodies import File
+from loadstone.protocols.http_requests import HttpOptions, HttpRequests
+from loadstone.protocols.json_paths import JsonPath
+from loadstone.protocols.json_values import is_empty, parse_json, refuse_error
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.protocol import READY_MADE, READY_MADE_FILE, Ask, Protocol, Request
 from loadstone.sdk.signature import Arrays, Signature
 
 # The one output of a reply: its bytes, or those of the JSON under `nodes.expect.key`.
@@ -23,15 +25,21 @@ _BODILESS_STATUSES = {202, 204}
 
 
 class PlainHttp(Protocol):
-    """Posts ready-made bodies, or samples as JSON objects, to any URL. `nodes.expect` decides success."""
+    """Sends samples, files or ready-made bodies to any URL. `nodes.expect` decides success."""
 
+    Options = HttpOptions
+    options: HttpOptions
     tensors = False
 
-    def __init__(self, options: ServerOptions) -> None:
+    def __init__(self, options: HttpOptions, path: str = "/") -> None:
+        """It is given `nodes.path`, since inputs may go into that."""
         super().__init__(options)
+        self.http_method = options.method
+        self.requests = HttpRequests(options, path)
+        self.takes_files = options.body_format in ("multipart", "raw") or bool(self.requests.signature().inputs)
         status = options.expect.status
         self.statuses = (status,) if isinstance(status, int) else tuple(status)
-        self._key = options.expect.key
+        self._key = JsonPath(options.expect.key) if options.expect.key else None
         self._needs_body = _BODILESS_STATUSES.isdisjoint(self.statuses)
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
@@ -40,18 +48,22 @@ class PlainHttp(Protocol):
                 "Only the status of replies is checked, and that they are neither empty nor an error. "
                 "nodes.expect.key checks their content."
             )
-        return Signature()
+        return self.requests.signature()
 
     def ready_made(self, body: bytes) -> Request:
-        return "/", JSON_HEADERS, body
+        return self.requests.for_json(body)
 
     def encode(self, sample: Arrays) -> Request:
-        document = {name: nested(array[0, ...] if len(array) == 1 else array) for name, array in sample.items()}
-        return self.ready_made(to_json(document, list(sample.values())))
+        if READY_MADE_FILE in sample:
+            name = sample[READY_MADE_FILE][0].decode(errors="replace")
+            return self.requests.for_file(File(sample[READY_MADE][0], name))
+        if READY_MADE in sample:
+            return self.ready_made(sample[READY_MADE][0])
+        return self.requests.for_sample(sample)
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         if self._key:
-            body = _sorted_json(self._expected_value(self._key, body), body)
+            body = _sorted_json(_expected_value(self._key, body), body)
         elif self._needs_body and body.strip() in _NOTHING:
             raise InputError(f"the body is empty ({body!r:.20}). If that is a success, add 204 to nodes.expect.status.")
         elif b'"error' in body:
@@ -59,19 +71,18 @@ class PlainHttp(Protocol):
             _refuse_errors_in(parse_body(body))
         return {BODY: np.frombuffer(body, np.uint8)[None]}
 
-    def _expected_value(self, key: str, body: bytes) -> Any:
-        value: Any = parse_object(body)
-        for part in [key] if key in value else key.split("."):
-            if not isinstance(value, dict) or value.get(part) is None:
-                _refuse_errors_in(value)
-                raise InputError(f"the body has no `{key}`; it starts {body[:80]!r}.")
-            if part not in ERROR_KEYS:
-                refuse_error(value)
-            value = value[part]
-        if is_empty(value):
-            raise InputError(f"the body has an empty `{key}`; it starts {body[:80]!r}.")
-        _refuse_errors_in(value)
-        return value
+
+def _expected_value(key: JsonPath, body: bytes) -> Any:
+    value = key.pick(parse_json(body))
+    if value is None:
+        raise InputError(f"the body has no `{key.text}`; it starts {body[:80]!r}.")
+    if is_empty(value):
+        raise InputError(
+            f"the body has an empty `{key.text}`; it starts {body[:80]!r}. "
+            "If that is an answer, put another key in nodes.expect.key, and this one in bind.outputs."
+        )
+    _refuse_errors_in(value)
+    return value
 
 
 def parse_body(body: bytes) -> Any:

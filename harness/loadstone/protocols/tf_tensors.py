@@ -1,14 +1,15 @@
 """Turns arrays into TensorFlow's TensorProto and back, and reads its signatures."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.protocols.raw_tensors import from_raw
-from loadstone.sdk.errors import InputError
+from loadstone.sdk.errors import InputError, RunError
 from loadstone.sdk.signature import Signature, Tensor
 
 # Each type's number, our name for it, and the field that lists its values.
@@ -64,8 +65,10 @@ def from_proto(name: str, proto: Any) -> NDArray[Any]:
     if proto.dtype not in _BY_NUMBER or min(shape, default=0) < 0 or math.prod(shape) > _MOST_VALUES:
         raise InputError(f"output '{name}' has the type {proto.dtype} and shape {list(shape)}, which cannot be read.")
     (dtype, field), count = _BY_NUMBER[proto.dtype], math.prod(shape)
-    if proto.tensor_content:
-        return from_raw(name, proto.tensor_content, dtype, shape)
+    if content := proto.tensor_content:
+        return (
+            _strings(name, content, count).reshape(shape) if dtype.hasobject else from_raw(name, content, dtype, shape)
+        )
     listed = list(getattr(proto, field))
     if len(listed) > count or (count and not listed):
         raise InputError(f"output '{name}' has {len(listed):,} values for the shape {list(shape)}.")
@@ -74,6 +77,39 @@ def from_proto(name: str, proto: Any) -> NDArray[Any]:
     if len(values) < count:
         values = values[np.arange(count).clip(max=len(values) - 1)]
     return values.reshape(shape)
+
+
+def _strings(name: str, content: bytes, count: int) -> NDArray[Any]:
+    """Reads TensorFlow's raw form of strings: every length as a varint, and then all their bytes."""
+    lengths: list[int] = []
+    position = length = shift = 0
+    # A length has at most 32 bits.
+    while len(lengths) < count and position < len(content) and shift < 32:
+        byte = content[position]
+        position += 1
+        length |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            lengths.append(length)
+            length = shift = 0
+    if len(lengths) != count or position + sum(lengths) != len(content):
+        raise InputError(f"the {len(content):,} bytes of '{name}' are not {count:,} lengths and their strings.")
+    return np.array([content[start:end] for start, end in pairwise(accumulate(lengths, initial=position))], object)
+
+
+def refuse_failed_load(model: str | None, errors: Sequence[str]) -> None:
+    """Raises RunError if there are errors. Give it those of the versions, once all have reached their last state."""
+    if error := next(filter(None, errors), None):
+        raise RunError(f"'{model}' failed to load. Mend it on the server, which says: {' '.join(error.split())[:600]}")
+
+
+def types_of_any_rank(signature: _SignatureDef) -> dict[str, str]:
+    """Gives the type of each input of unknown rank, which a `Signature` can only leave wholly open."""
+    return {
+        name: TYPES[info["dtype"]][1]
+        for name, info in signature.get("inputs", {}).items()
+        if _shape(info) is None and info.get("dtype") in TYPES
+    }
 
 
 def read_signature(signatures: Mapping[str, _SignatureDef], chosen: str) -> Signature:

@@ -7,15 +7,16 @@ from typing import Any
 
 from loadstone.protocols.json_values import parse_object, to_json
 from loadstone.protocols.protobuf_messages import from_json, load_messages, to_document
-from loadstone.protocols.tf_tensors import fill_proto, from_proto, read_signature
+from loadstone.protocols.tf_tensors import fill_proto, from_proto, read_signature, refuse_failed_load, types_of_any_rank
+from loadstone.sdk.binding import cast
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.protocol import Ask, Protocol, Request
+from loadstone.sdk.protocol import Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature
 
 _SERVICE = "/tensorflow.serving.PredictionService/"
 _STATUS = "/tensorflow.serving.ModelService/GetModelStatus"
-# The state of a version that is being served.
-_AVAILABLE = 30
+# The states of a version that is being served, and of one that never will be again.
+_AVAILABLE, _END = 30, 50
 
 
 @cache
@@ -28,6 +29,10 @@ class TfServingGrpc(Protocol):
 
     transport = "grpc"
 
+    def __init__(self, options: ServerOptions) -> None:
+        super().__init__(options)
+        self._types: dict[str, str] = {}
+
     def ready(self, ask: Ask) -> bool:
         if not self.options.model:
             raise InputError("tfserving-grpc needs the model's name. Add --model NAME.")
@@ -37,6 +42,8 @@ class TfServingGrpc(Protocol):
                 f"it has no such model: {body.decode(errors='replace')[:200]}. Check --model and nodes.version."
             )
         states = messages().Status.FromString(body).model_version_status if status == 200 else ()
+        if all(entry.state == _END for entry in states):
+            refuse_failed_load(self.options.model, [entry.status.error_message for entry in states])
         return any(entry.state == _AVAILABLE for entry in states) if states else status != 503
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
@@ -44,7 +51,11 @@ class TfServingGrpc(Protocol):
         status, body = ask("POST", f"{_SERVICE}GetModelMetadata", self._addressed(question))
         packed = messages().Metadata.FromString(body if status == 200 else b"").metadata["signature_def"].value
         found = to_document(messages().Signatures.FromString(packed))
-        served = read_signature(found["signature_def"], self.options.signature) if found else described
+        if not found:
+            return described.with_outputs(self.options.outputs)
+        served = read_signature(found["signature_def"], self.options.signature)
+        self._types = types_of_any_rank(found["signature_def"][self.options.signature])
+        self.takes_files = "bytes" in self._types.values()
         return served.with_outputs(self.options.outputs)
 
     def ready_made(self, body: bytes) -> Request:
@@ -58,7 +69,7 @@ class TfServingGrpc(Protocol):
     def encode(self, sample: Arrays) -> Request:
         request = messages().PredictRequest()
         for name, array in sample.items():
-            fill_proto(request.inputs[name], array)
+            fill_proto(request.inputs[name], cast(name, array, self._types[name]) if name in self._types else array)
         return self._predict(request)
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:

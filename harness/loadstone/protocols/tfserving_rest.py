@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from loadstone.protocols import instances
 from loadstone.protocols.json_values import ask_json, parse_reply, to_json
-from loadstone.protocols.tf_tensors import read_signature
+from loadstone.protocols.tf_tensors import read_signature, refuse_failed_load, types_of_any_rank
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature
@@ -36,6 +36,8 @@ class TfServingRest(Protocol):
                 raise InputError(f"it has no such model as {self._base}. Check --model and nodes.version.")
         state = ask_json(ask, self._base)
         versions = state.get("model_version_status") or [{"state": "AVAILABLE"}]
+        if all(entry.get("state") == "END" for entry in versions):
+            refuse_failed_load(model, [entry.get("status", {}).get("error_message", "") for entry in versions])
         return (
             status != 503
             and state.get("ready") not in (False, "False")
@@ -46,6 +48,8 @@ class TfServingRest(Protocol):
         metadata = ask_json(ask, f"{self._base}/metadata").get("metadata", {})
         signatures = metadata.get("signature_def", {}).get("signature_def")
         self._served = read_signature(signatures, self.options.signature) if signatures else described
+        if signatures:
+            self.takes_files = "bytes" in types_of_any_rank(signatures[self.options.signature]).values()
         return self._served.with_outputs(self.options.outputs)
 
     def ready_made(self, body: bytes) -> Request:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from loadstone.protocols import instances, kserve_codec
 from loadstone.protocols.json_values import parse_reply, to_json
@@ -14,7 +14,10 @@ from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature
 
-_SERVICE = "/google.cloud.aiplatform.v1.PredictionService/"
+
+class VertexOptions(ServerOptions):
+    api_version: Literal["v1", "v1beta1"] = "v1"
+    """For Vertex: the API's version. A route's whole URL implies it."""
 
 
 @cache
@@ -25,7 +28,10 @@ def messages() -> SimpleNamespace:
 class _Vertex(Protocol):
     """Holds what REST and gRPC share. Vertex gives no metadata, so names and types come from the model or the data."""
 
-    def __init__(self, options: ServerOptions) -> None:
+    Options = VertexOptions
+    options: VertexOptions
+
+    def __init__(self, options: VertexOptions) -> None:
         super().__init__(options)
         if not re.fullmatch(r"projects/[\w.:-]+/locations/[\w-]+/[\w@./-]+", options.model or "", re.ASCII):
             raise InputError("Vertex needs the endpoint's name. Add --model projects/P/locations/L/endpoints/ID.")
@@ -63,13 +69,22 @@ class VertexRest(_Vertex):
 
     def ready_made(self, body: bytes) -> Request:
         method = "rawPredict" if self.options.raw_predict else "predict"
-        return f"/v1/{self.options.model}:{method}", JSON_HEADERS, body
+        return f"/{self.options.api_version}/{self.options.model}:{method}", JSON_HEADERS, body
 
 
 class VertexGrpc(_Vertex):
     """Vertex AI's predict and raw predict over gRPC."""
 
     transport = "grpc"
+
+    def __init__(self, options: VertexOptions) -> None:
+        super().__init__(options)
+        self._service = f"/google.cloud.aiplatform.{options.api_version}.PredictionService/"
+        routing = {"x-goog-request-params": f"endpoint={options.model}"}
+        # Dedicated and private endpoints are found by this one.
+        if endpoint := re.search(r"/endpoints/([^/]+)$", options.model or ""):
+            routing["x-vertex-ai-endpoint-id"] = endpoint[1]
+        self._routing = tuple(routing.items())
 
     def ready_made(self, body: bytes) -> Request:
         if self.options.raw_predict:
@@ -79,8 +94,7 @@ class VertexGrpc(_Vertex):
             method = "Predict"
             request = from_json(body, messages().PredictRequest())
         request.endpoint = self.options.model
-        routing = (("x-goog-request-params", f"endpoint={self.options.model}"),)
-        return _SERVICE + method, routing, request.SerializeToString(deterministic=True)
+        return self._service + method, self._routing, request.SerializeToString(deterministic=True)
 
     def decode(self, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
         if self.options.raw_predict:

@@ -7,6 +7,7 @@ from functools import partial
 
 from loadstone.config.schema import Config
 from loadstone.dispatch.advice import advise, is_our_mistake
+from loadstone.dispatch.batch_axis import could_batch
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.remote_node import RemoteNode, check_alike, connect, naming_node_in_errors, system_name
 from loadstone.dispatch.windows import LARGEST_WINDOW, find_window
@@ -15,7 +16,7 @@ from loadstone.machine.resources import connection_limit
 from loadstone.protocols.node_info import NodeInfo
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.model import Description, Resources
-from loadstone.sdk.signature import Arrays
+from loadstone.sdk.signature import Arrays, Signature
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, RequestSettings, Window, WindowOrigin
 from loadstone.trial.messages import ServerTotals, Sized
 from loadstone.trial.result import Telemetry
@@ -38,7 +39,13 @@ class RemoteSystem(System):
         self._sweeping = sweeping
         self._reference: Host | None = None
         configured: Description | None = config.model.create().describe() if config.model else None
-        self._nodes = nodes = [connect(url, options, configured) for url in options.urls]
+        assert config.dataset is not None
+        ready_made = config.dataset.kind == "requests"
+        several_items = options.batch > 1 or getattr(config.dataset.options(), "batched", False)
+        self._nodes = nodes = [
+            connect(url, options, configured, ready_made=ready_made, several_items=several_items)
+            for url in options.urls
+        ]
         warnings = check_alike(nodes, under_rules=config.rules is not None)
         self._info = info = next((node.info for node in nodes if node.info), None)
         if info and configured:
@@ -55,10 +62,16 @@ class RemoteSystem(System):
         self._probe = UntimedSink(self._check_outputs)
         self._dispatcher.start(self._probe)
         self._output_bytes = 0
+        self._answered_nothing = False
         self._probes_sent = 0
         # The numbers of the nodes whose first sample failed.
         self._failing: set[int] = set()
         settings = tuple(self._check_node(number, node) for number, node in enumerate(nodes))
+        if self._answered_nothing and not info:
+            warnings.append(
+                "Every output of the first reply was empty. The model's shapes allow that, as for a detector that "
+                "finds nothing, but a broken server answers alike. Check it with data for which it has an answer."
+            )
         self.workload = self.describe_workload(
             system_name([node.label for node in nodes]),
             Resources(resolved=info.resolved if info else {}),
@@ -115,7 +128,9 @@ class RemoteSystem(System):
             description = description.model_copy(update={field: getattr(served, field) for field in theirs})
         if first.signature.all_inputs:
             description = description.model_copy(update={"signature": first.signature})
-        return description
+        if not served and could_batch(first.signature):
+            description = description.model_copy(update={"axis_names": _one_row_each(first.signature)})
+        return description.model_copy(update={"takes_files": first.protocol.takes_files})
 
     def _check_node(self, number: int, node: RemoteNode) -> NodeSettings:
         """Sends one real sample down the timed path, so that a wrong model or protocol shows before timing."""
@@ -125,14 +140,15 @@ class RemoteSystem(System):
         if info:
             ceilings.append(Window(min(info.queue_limit, max(1, info.max_connections // 2)), WindowOrigin.NODE))
         ceiling = min(ceilings, key=lambda window: window.size)
-        path, _, body = node.encode(sample)
+        path, headers, body = node.encode(sample)
         with naming_node_in_errors(node.endpoint.url):
             if given and given > sockets:
                 raise InputError(f"`ulimit -n` allows {sockets} connections a node. Lower nodes.max_in_flight.")
             began = time.perf_counter()
             self._dispatcher.submit_to(number, [sample])
             if fault := self._probe.first_fault(1):
-                message = f"a first sample failed ({fault}). {advise(fault, node.endpoint.prefix + path, len(body))}"
+                advice = advise(fault, node.protocol, (node.endpoint.prefix + path, headers, body))
+                message = f"a first sample failed ({fault}). {advice}"
                 if not self._sweeping or is_our_mistake(fault):
                     raise RunError(message)
                 _log.warning("node %s: %s", node.endpoint.url, message)
@@ -174,6 +190,7 @@ class RemoteSystem(System):
     def _check_outputs(self, outputs: Arrays) -> None:
         self.library.reply(self._largest, outputs)
         self._output_bytes = _size(outputs)
+        self._answered_nothing = self._nodes[0].protocol.tensors and not any(array.size for array in outputs.values())
 
     def _encode_ahead(self) -> bool:
         """Has requests made as samples load, if no rules apply, every node takes the same bytes, and they fit."""
@@ -214,6 +231,15 @@ def _compare_models(config: Config, configured: Description, info: NodeInfo) -> 
         f"The nodes serve {info.model_summary()}, which is what is measured. The `model` section "
         f"has another {' and '.join(differing)}."
     ]
+
+
+def _one_row_each(signature: Signature) -> dict[str, tuple[str, ...]]:
+    """Names the first axis of each table or stack, so that a generated sample is one row of it, and not a batch."""
+    return {
+        name: ("batch", *[""] * (len(tensor.shape) - 1))
+        for name, tensor in signature.all_inputs.items()
+        if tensor and any(other and len(other.shape) > 1 for other in signature.all_inputs.values())
+    }
 
 
 def _size(sample: Arrays) -> int:
