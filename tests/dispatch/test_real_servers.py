@@ -1,7 +1,6 @@
 """Real Triton and MLServer, with the answers checked."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import peer_servers
 from loadstone import InputError, RunError
 from peer_servers import TritonModel
 from support.runs import cli
-from support.servers import also_timed
+from support.servers import also_timed, needs
 
 MIXED = {"half": "FP16 [-1]", "ids": "INT64 [2]", "text": "STRING [1]"}
 MODELS = {
@@ -32,13 +31,6 @@ MODELS = {
     "cached": TritonModel({"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)", seconds=0.01, cached=True),
 }
 both = pytest.mark.parametrize("transport", ["http", "grpc"])
-
-
-def needs(server):
-    if not peer_servers.installed(server):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{server} is not installed; scripts/peers does that on Linux"
-        )
 
 
 @pytest.fixture(scope="module")

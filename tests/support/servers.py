@@ -1,5 +1,6 @@
 """Local stand-ins for servers that cannot be had, and a mark for the tests that time a server."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,11 +9,20 @@ import grpc
 import pytest
 from werkzeug.serving import make_server
 
+import peer_servers
+
 # Runs a test again in the full run, alone and with `timed` true, for its assertions that need a quiet machine.
 also_timed = pytest.mark.parametrize(
     "timed",
     [pytest.param(False, id="counted"), pytest.param(True, id="timed", marks=[pytest.mark.full, pytest.mark.alone])],
 )
+
+
+def needs(server):
+    if not peer_servers.installed(server):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{server} is not installed; `scripts/peers --full` does that on Linux"
+        )
 
 
 @contextmanager
