@@ -13,12 +13,14 @@ import overhead
 import pacing
 import recommender
 import resnet
+import tables
 import truth
 import tuning
 from comparison import Setup
 
 USUAL = {
-    module.__name__: module.run for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning)
+    module.__name__: module.run
+    for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning, tables)
 }
 # Each takes a quarter of an hour or more, so they run only when named.
 SUITES = USUAL | {"truth": truth.run, "endurance": endurance.run, "soak": endurance.soak}

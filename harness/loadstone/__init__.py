@@ -37,7 +37,8 @@ from loadstone.sdk.wordpiece import WordPiece
 from loadstone.toolkit import opt_outs  # noqa: F401
 from loadstone.toolkit.cache import cached, fingerprint
 from loadstone.toolkit.extras import require
-from loadstone.toolkit.tables import read_table
+from loadstone.toolkit.tables.rows import read_table
+from loadstone.toolkit.tables.table_file import TableFile
 from loadstone.trial.result import Result, Summary
 
 __all__ = [
@@ -73,6 +74,7 @@ __all__ = [
     "Span",
     "Summary",
     "Table",
+    "TableFile",
     "Tensor",
     "WordPiece",
     "add_tracer",

@@ -66,7 +66,7 @@ def test_files_as_people_save_them(text, encoding):
         ('{"x": [[1], [2, 3]]}', "'x' is ragged"),
         ("{'x': open('evaluated', 'w')}", "not valid JSON"),
         ('{"y": [1]}', r"the keys are \['y'\], but the first line has \['x'\]"),
-        ('{"x": [1, null]}', "Give one or more numbers"),
+        ('{"x": [1, null]}', "Give numbers, booleans or strings"),
         ("[1]", "not an object"),
         ("[" * 100_000, "not valid JSON"),
         ('{"x": [300]}', "'x' holds 300, which int8 cannot hold"),

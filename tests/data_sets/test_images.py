@@ -94,6 +94,10 @@ def test_the_cache_follows_content_and_recipe():
         ("a b.png 3\nç.png 7\n", "utf-8"),
         ("\r\na b.png\t3  \r\n\r\nç.png   7", "utf-8-sig"),
         ('"a b.png",3\nç.png; 7\n', "utf-16"),
+        ("file label\na b.png 3\nç.png 7\n", "utf-8"),
+        ("Our labels\n\nLabel;width;File name\n3,0;8;a b.png\n;;\n7,0;8;ç.png\n", "utf-8-sig"),
+        (",image_id,target\n0,a b,3\n1,ç,7\n", "utf-8"),
+        ('{"file": "a b.png", "label": 3}\n{"file": "ç.png", "label": 7}', "utf-8"),
     ],
 )
 def test_a_map_as_people_save_it(text, encoding):
@@ -106,7 +110,9 @@ def test_a_map_as_people_save_it(text, encoding):
     ("text", "expected"),
     [
         ("a.png 1\n\ngone.png 2", r"val_map\.txt:3: .*gone\.png does not exist"),
-        ("file label\na.png 1", r"val_map\.txt:1: cannot read 'file label'"),
+        ("a.png 1\na.png one", r"val_map\.txt:2: cannot read 'a\.png one'"),
+        ("file,label\na.png,1\ngone,2", r"val_map\.txt:3: .*gone does not exist"),
+        ("file,width,height\na.png,1,2", "none is known to hold the labels"),
         ("a.png 1\ncut.jpg 2", r"val_map\.txt:2: .*cut\.jpg: the image cannot be decoded.*Replace it"),
         ("text.jpg 2", "it is not an image"),
     ],
@@ -173,3 +179,30 @@ def test_a_model_that_takes_bytes_gets_the_file_and_calibration_on_the_same_imag
     dataset = opened(model={"signature": signature, "calibration": [fingerprint(Path("set/a.png"))]})
     assert dataset.sample(0)["image"].tobytes() == Path("set/a.png").read_bytes()
     assert "calibrated on 1 of these very images" in caplog.text
+
+
+def test_kaggles_imagenet_files_are_found_and_read():
+    folder("ILSVRC/val/val_1.JPEG", "ILSVRC/val/val_2.JPEG")
+    rows = "val_2,n00000030 5 1 90 72 n00000030 1 1 9 9 \nval_1,n00000020 0 0 8 6 \n"
+    Path("set/LOC_val_solution.csv").write_text(f"ImageId,PredictionString\n{rows}")
+    with pytest.raises(InputError, match=r"2 of 1000 classes.*dataset\.classes"):
+        opened()
+    Path("set/LOC_synset_mapping.txt").write_text("n00000010 ant\nn00000020 bee, wasp\nn00000030 cow\n")
+    assert listing(opened()) == [("ILSVRC/val/val_2.JPEG", 2), ("ILSVRC/val/val_1.JPEG", 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("c.txt", "dog\nant\ncat\n"),
+        ("c.csv", "id,name\n2,cat\n0,dog\n1,ant\n"),
+        ("c.json", '["dog", "ant", "cat"]'),
+        ("c.json", '{"2": ["n00000003", "cat"], "0": ["n00000001", "dog"]}'),
+    ],
+)
+@pytest.mark.parametrize("rows", ["a.png cat\nb.png dog\n", "a,cat\nb,dog\n", "class,path\ncat,a.png\ndog,b.png\n"])
+def test_a_map_may_name_the_classes_of_a_list(rows, name, classes):
+    folder("a.png", "b.png")
+    Path("map").write_text(rows)
+    Path(name).write_text(classes)
+    assert listing(opened(map="map", classes=name)) == [("a.png", 2), ("b.png", 0)]

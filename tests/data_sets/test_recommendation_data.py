@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
@@ -17,6 +17,8 @@ from loadstone_datasets.recommendation.ids import draw_ids, zipf_ranks
 from loadstone_datasets.recommendation.sizes import Sizes
 from support.recommendation import DIN, DLRM, NCF, ROW, opened
 from support.runs import ROOT
+
+CRITEO_NAMES = ["Label", *(f"I{number}" for number in range(1, 14)), *(f"C{number}" for number in range(1, 27))]
 
 
 @given(st.lists(st.tuples(st.integers(0, 10), st.booleans())))
@@ -89,6 +91,47 @@ def test_movielens_ratings_that_a_spreadsheet_saved_again(form):
     assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
 
 
+def listed(sample):
+    return {name: array.tolist() for name, array in sample.items()}
+
+
+@settings(max_examples=10)
+@given(st.permutations(range(41)), st.sampled_from(",;\t"), st.sampled_from(["", "Clicks, by day\n\n"]))
+def test_criteos_columns_are_found_by_name(order, separator, title):
+    cells = ["1", *map(str, range(13)), *(f"{number:08x}" for number in range(26))]
+    clean = opened(DLRM, "\t".join(cells), kind="criteo")
+    rows = [separator.join(row[position] for position in order) for row in ([*CRITEO_NAMES, "Id"], [*cells, "77"])]
+    data = opened(DLRM, title + "\n".join(rows), kind="criteo")
+    assert (listed(data.sample(0)), data.labels(0).tolist()) == (listed(clean.sample(0)), [1])
+
+
+@settings(max_examples=20)
+@given(st.permutations(range(5)), st.sampled_from([",", ";", "\t", "::"]))
+def test_movielens_columns_are_found_by_name(order, separator):
+    rows = ["userId movieId rating timestamp tag", "7 10 4 200 a", "7 30 3.5 100 b", "9 20 5 1 c"]
+    ratings = "\n".join(separator.join(row.split()[position] for position in order) for row in rows)
+    assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "4 5,1 2,6,3,0\n7,1,8,2,1\n",
+        "4 5\t1 2\t6\t3\t0\n7\t1\t8\t2\t1\n",
+        '"4,5","1,2",6,3,0,\n,,,,,\n7,1,8,2,1,\n',
+        "Label,item,category,items,categories\n0,6,3,4 5,1 2\n1,8,2,7,1\n",
+    ],
+)
+def test_labelled_histories_with_other_separators(content):
+    data = opened(DIN, content, kind="behaviour", split="all")
+    assert listed(data.sample(0)) == {"history": [[[4, 1], [5, 2]]], "candidate": [[6, 3]]}
+    assert (len(data), data.labels(0).tolist()) == (2, [False])
+
+
+def test_commas_may_also_part_a_users_items():
+    assert opened(DIN, "1,5,4,3,1\n2,7,8,9,6\n", kind="behaviour").sample(1)["history"].tolist() == [[[8, 0], [9, 0]]]
+
+
 def test_a_history_ends_before_its_candidate():
     Path("data_item2attributes.json").write_text('{"3": [1, 4]}')
     data = opened(DIN, "1 5 4 3 9\n2 7 8\n", kind="behaviour", negatives=30)
@@ -104,13 +147,17 @@ def test_a_history_ends_before_its_candidate():
         (DLRM, "criteo", ROW.replace("3", "x", 1), "data:1: 'x' in field 2"),
         (DLRM, "criteo", gzip.compress(ROW.encode())[:-9], "not a whole gzip file"),
         (NCF, "criteo", ROW, "describes no such tables"),
-        (NCF, "movielens", "1,2,3,4\n1,two,3,4\n", "data:2: cannot read"),
-        (NCF, "movielens", "1,2,3,4\nuser2,2,3,4\n", "data:2: cannot read"),
+        (NCF, "movielens", "1,2,3,4\n1,two,3,4\n", "data:2: '2' is 'two', which is not a number"),
+        (NCF, "movielens", "1,2,3,4\nuser2,2,3,4\n", "data:2: '1' is 'user2'"),
+        (NCF, "movielens", "1,2,978300760,4\n", "data:1: the third cell is no rating"),
+        (NCF, "movielens", "user,rating,film,when\n1,2,3,4\n", "data:2: cannot read the columns"),
+        (DLRM, "criteo", ",".join(["Id", *CRITEO_NAMES[1:]]), "data:1: the header has no `label`"),
+        (DIN, "behaviour", "1 2,1 1,3,1\n", "data:1: cannot read"),
         (NCF, "movielens", "1,2,3,4\n2,2,3,4\n3,2,3,4\n", "Raise model.users"),
         (DIN, "behaviour", "1 5 4\n2 7\n", "data:2: the history is empty"),
         (DIN, "behaviour", "1 2;1 1;20;1;0\n", "data:1: the id 20 is outside"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_malformed_file_is_named_with_its_line(model, kind, content, fault):
     with pytest.raises(InputError, match=fault):

@@ -3,7 +3,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from loadstone import Checkpoint, Description, InputError, WordPiece
 from loadstone_datasets.squad.answers import trim
@@ -129,3 +131,30 @@ def test_an_answer_must_start_in_the_window_that_gives_it_most_context():
 )
 def test_answers_are_trimmed_to_the_predicted_characters(original, predicted, expected):
     assert trim(original, predicted, WordPiece.read(Checkpoint(DISTILBERT))) == expected
+
+
+@pytest.mark.parametrize("name", ["lines.json", "one.jsonl", "list.json", "flat.parquet", "flat.csv"])
+def test_the_flat_layout_gives_the_same_questions(name):
+    expected = [
+        Question("01", "When?", ("In", "1871,", "or", "so."), ("1871",)),
+        Question("2", "Who?", ("Ann",), ("Ann",)),
+    ]
+    expected = expected[:1] if name == "one.jsonl" else expected
+    rows = [
+        {"id": each.id, "context": " ".join(each.context), "question": each.text, "answers": {"text": each.answers}}
+        for each in expected
+    ]
+    if name == "flat.parquet":
+        parquet.write_table(pyarrow.Table.from_pylist(rows), name)
+    elif name == "flat.csv":
+        Path(name).write_text('id,question,context,answer\n01,When?,"In 1871, or so.",1871\n2,Who?,Ann,Ann\n')
+    else:
+        Path(name).write_text(json.dumps(rows) if name == "list.json" else "\n".join(map(json.dumps, rows)))
+    assert read_questions(Path(name)) == expected
+
+
+def test_a_flat_row_without_a_question_is_named():
+    row = {"id": "a", "context": "c", "question": "q", "answers": {"text": ["c"]}}
+    Path("q.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | {'question': None})}")
+    with pytest.raises(InputError, match=r"q\.jsonl:2: not in SQuAD's flat layout: question"):
+        read_questions(Path("q.jsonl"))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadstone import InputError
-from loadstone.toolkit.tables import MAX_COLUMNS, read_table
+from loadstone.toolkit.tables.rows import MAX_COLUMNS, read_table
 
 
 def rows_of(text):

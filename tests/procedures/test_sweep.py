@@ -11,7 +11,8 @@ from scipy import stats
 import loadstone
 from loadstone import InputError
 from loadstone.config.procedures import Sweep
-from loadstone.procedures.arrivals import draw, read_timestamps
+from loadstone.procedures.arrivals import draw
+from loadstone.procedures.traces import read_trace
 from loadstone.store.saved import read_records, read_saved
 from support.nodes import GOOD, response, scripted
 from support.runs import cli, codes, synthetic, write_config
@@ -127,18 +128,18 @@ def test_a_trace_is_replayed():
         assert records["scheduled"] / 1e9 == pytest.approx(due, abs=1e-5)
         assert (heard >= records["scheduled"] / 1e9).all()
     Path("t.csv").write_text("2026-03-01 10:00:00,250\n2026-03-01 10:00:00,500\n")
-    assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
+    assert read_trace(Path("t.csv")).offsets.tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1767225600000\n1767225600250\n")
-    assert read_timestamps(Path("t.csv")).tolist() == [0, 250_000_000]
+    assert read_trace(Path("t.csv")).offsets.tolist() == [0, 250_000_000]
     Path("t.csv").write_text("1\nsoon\n")
     with pytest.raises(InputError, match=r"t\.csv:2: 'soon' is not a time"):
-        read_timestamps(Path("t.csv"))
+        read_trace(Path("t.csv"))
 
 
 @pytest.mark.parametrize("text", ['"1.5,3"\n"2.5,4"', '1.5,"unclosed\n2.5,b', '"1,5"\n"2,5"', ",,\n1.5,a\n,,\n2.5,b"])
 def test_times_that_a_spreadsheet_saved(text):
     Path("t.csv").write_text(text)
-    assert read_timestamps(Path("t.csv")).tolist() == [0, 1_000_000_000]
+    assert read_trace(Path("t.csv")).offsets.tolist() == [0, 1_000_000_000]
 
 
 def test_overload_shows_as_a_growing_wait():

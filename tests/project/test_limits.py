@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from loadstone import InputError
 from loadstone.config.loading import Flags, load_run_config
 from loadstone.config.user_conf import read_user_conf
-from loadstone.procedures.arrivals import read_timestamps
+from loadstone.procedures.traces import read_trace
 from support.recommendation import DIN, DLRM, NCF, ROW, opened
 from support.runs import cli, synthetic, write_config
 from support.tfrecords import masked_crc
@@ -73,8 +73,11 @@ READERS = {
         "model: {kind: synthetic, latency: 1ms}\nnodes: {urls: [a:1]}\nsweep: {qps: '1,9'}\n",
     ),
     "user.conf": (lambda file: read_user_conf(file, "bert", ["Server"]), "*.Server.target_qps = 5\n# note\n"),
-    "timestamps": (read_timestamps, "time\n1767225601.5\n2026-01-01T00:00:00Z\n"),
+    "timestamps": (read_trace, "time\n1767225601.5\n2026-01-01T00:00:00Z\n"),
     "jsonl": (first_sample("synthetic", "jsonl"), '{"x": [[1, 2.5]], "s": {"b64": "YQ=="}, "label": 1}\n'),
+    "input data": (first_sample("synthetic", "jsonl"), '{"data": [\n{"x": {"content": [1, 2], "shape": [2]}}]}'),
+    "csv": (first_sample("synthetic", "table"), 'Title\nx;s;v;label\n1,5;"a\nb";[1];0\n2;c;[2];1\n'),
+    "json table": (first_sample("synthetic", "table"), '{"x": [1, 2.5], "s": "a", "label": 1}\n' * 2),
     "criteo": (first_sample(DLRM, "criteo"), ROW),
     "movielens": (first_sample(NCF, "movielens"), "1,2,3.5,4\n1,3,3,5\n"),
     "behaviour": (first_sample(DIN, "behaviour"), "1 2;1 1;3;1;0\n1 5 4 3\n"),

@@ -15,6 +15,7 @@ from loadstone.protocols.tfserving_rest import TfServingRest
 from loadstone_datasets.files.jsonl import JsonLines
 from loadstone_datasets.files.npz import Npz
 from loadstone_datasets.squad.dataset import Squad
+from loadstone_suts.ranking import rank
 from support.runs import DISTILBERT, codes, plugin, synthetic
 from support.servers import flask_server
 
@@ -223,3 +224,41 @@ def test_a_floor_is_a_ceiling_where_lower_is_better(ceiling, reasons):
 def test_a_metric_needs_a_known_direction():
     with pytest.raises(InputError, match="'error' has better='less'"):
         Metric("error", better="less")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "words"),
+    [
+        ([[0.9], [0.4], [1], [0.3]], {}, "the probability of class 1"),
+        ([[0.2], [-3.5], [4], [-0.1]], {}, "the logit of class 1"),
+        ([[0.2], [0], [0.4], [0]], {"class_output": "logit"}, ""),
+        ([[1.0], [0.0], [1.0], [0.0]], {}, ""),
+    ],
+)
+def test_one_score_is_a_binary_classifiers(rows, options, words, caplog):
+    assert class_scores([1, 0, 1, 1], rows, **options) == {"top1": 75}
+    assert words in caplog.text and bool(words) == bool(caplog.text)
+
+
+def test_one_score_cannot_tell_three_classes_apart(caplog):
+    assert class_scores([0, 1, 2], [[0.1], [0.9], [2.1]]) == {} and "the labels include 2" in caplog.text
+
+
+def test_one_score_is_ranked_only_as_a_known_logit():
+    assert rank(np.array([[0.2], [-0.2]]), 5, 0, logits=True)["classes"].tolist() == [[1], [0]]
+    with pytest.raises(InputError, match=r"Remove model\.top_k"):
+        rank(np.array([[0.2], [0.9]]), 5, 0)
+
+
+@pytest.mark.parametrize("shift", [-3, 2, 100])
+def test_any_constant_shift_of_the_labels_gets_a_hint(shift, caplog):
+    classes = [3, 4, 5, 6, 7]
+    rows = np.eye(10)[classes].tolist()
+    assert class_scores([*classes[:4], 0], rows)["top1"] == 80 and "label_offset" not in caplog.text
+    class_scores([*(number + shift for number in classes[:4]), 0], rows)
+    assert "would be 80" in caplog.text and f"model.label_offset: {shift}." in caplog.text
+
+
+def test_ragged_expected_values_are_compared_end_to_end():
+    dataset = opened(*[{"x": 1, "t": [[1, 2], [], [3]]}] * 2, expected={"y": "t"})
+    assert scores(dataset, [{"y": np.array([[1, 2, 3]])}, {"y": np.array([[1, 3, 2]])}]) == {"match": 50}

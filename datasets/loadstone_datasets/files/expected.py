@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadstone import Arrays, InputError, Metric
 from loadstone_datasets.outputs import as_numbers, as_texts, is_text, pick_output
+
+# For each output, its values for each sample.
+Expected: TypeAlias = Mapping[str, Sequence[NDArray[Any]] | NDArray[Any]]
 
 MATCH = Metric("match", better="higher")
 # Above this, a float64 cannot tell a whole number from its neighbours.
@@ -28,15 +31,16 @@ class Matcher:
 
     def __init__(
         self,
-        expected: Mapping[str, Sequence[NDArray[Any]]],
+        expected: Expected,
         tolerance: float,
         locate: Callable[[int], str],
         warn: Callable[[str], None],
     ) -> None:
-        """`expected` gives each output's values for each sample."""
         self._expected, self._tolerance = expected, tolerance
         self._locate, self._warn = locate, warn
-        self._as_json = any(not _fits_floats(array) for column in expected.values() for array in column)
+        # A column that is one array is checked at once.
+        parts = ([column] if isinstance(column, np.ndarray) else column for column in expected.values())
+        self._as_json = any(not _fits_floats(array) for part in parts for array in part)
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         if len(self._expected) > 1 and (missing := [name for name in self._expected if name not in outputs]):

@@ -1,21 +1,20 @@
-"""Reads a JSON Lines file of arrays as the `jsonl` data set."""
+"""Reads a JSON Lines file of arrays, or perf_analyzer's input data, as the `jsonl` data set."""
 
-import base64
 import json
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from loadstone import Description, InputError, read_lines
+from loadstone_datasets.files import perf_analyzer
 from loadstone_datasets.files.base import Columns, FileDataset, FileOptions, Inputs, may_take_text
+from loadstone_datasets.files.json_arrays import is_base64, to_array
 
 _FORM = 'Each line is one JSON object, such as {"x": [1, 2.5]}.'
-# JSON can escape half of a surrogate pair, which is not a character.
-_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")
 
 
 class JsonLinesOptions(FileOptions):
@@ -32,10 +31,35 @@ class JsonLines(FileDataset):
     options: JsonLinesOptions
 
     def read(self, needed: Collection[str], *, taken: Inputs) -> Columns:
+        self._lines: list[int] = []
+        if document := _input_data(self.options.path):
+            return self._read_steps(document)
+        return self._read_lines(needed, taken)
+
+    def _read_steps(self, document: perf_analyzer.Step) -> Columns:
+        path, signature = self.options.path, self._model.signature
+        steps, answers = (
+            perf_analyzer.read_steps(path, document, key, self.warn) for key in ("data", "validation_data")
+        )
+        if answers and len(answers) != len(steps):
+            raise InputError(
+                f"{path} has {len(steps):,} steps of data and {len(answers):,} of validation_data. Give each its own."
+            )
+        self._has_item_axis = False
+        columns = {
+            name: perf_analyzer.read_column(path, steps, name, self.options.tensor(name, signature), shaped=True)
+            for name in steps[0]
+        }
+        if answers and not (self.options.labels or self.options.expected):
+            self._expected_keys = {name: f"expected {name}" for name in answers[0]}
+            for name, key in self._expected_keys.items():
+                columns[key] = perf_analyzer.read_column(path, answers, name, signature.outputs.get(name), shaped=False)
+        return columns
+
+    def _read_lines(self, needed: Collection[str], taken: Inputs) -> Columns:
         path = self.options.path
         columns: dict[str, list[NDArray[Any]]] = {}
         is_text: dict[str, set[bool]] = {}
-        self._lines: list[int] = []
         for number, text in read_lines(path):
             # Left over from a JSON array, or from a spreadsheet's empty row.
             if not text.strip(",;"):
@@ -50,7 +74,10 @@ class JsonLines(FileDataset):
                     f"{place}: the keys are {list(record)}, but the first line has {list(columns)}. Make them alike."
                 )
             for key, column in columns.items():
-                column.append(_array(place, key, record[key]))
+                try:
+                    column.append(to_array(key, record[key], may_be_ragged=key in self.options.expected.values()))
+                except InputError as error:
+                    raise InputError(f"{place}: {error}") from error
                 kinds = is_text.setdefault(key, set())
                 if column[-1].size:
                     kinds.add(column[-1].dtype.hasobject)
@@ -68,6 +95,8 @@ class JsonLines(FileDataset):
         return columns
 
     def place(self, row: int) -> str:
+        if not self._lines:
+            return perf_analyzer.place(self.options.path, row)
         return f"{self.options.path}:{self._lines[row]}"
 
     def default_type(self, name: str, model: Description) -> str | None:
@@ -82,7 +111,7 @@ class JsonLines(FileDataset):
     def _left_out(self, record: dict[str, JsonValue], needed: Collection[str], *, any_input: bool) -> set[str]:
         """Returns the keys that are not inputs, such as an id or a comment that the model's signature does not name."""
         spare = {key: value for key, value in record.items() if key not in needed}
-        objects = [key for key, value in spare.items() if isinstance(value, dict) and not _is_base64(value)]
+        objects = [key for key, value in spare.items() if isinstance(value, dict) and not is_base64(value)]
         texts = [key for key, value in spare.items() if _is_text(value) and not any_input]
         if len(objects) + len(texts) == len(record):
             texts = []
@@ -97,6 +126,33 @@ class JsonLines(FileDataset):
                 "To send each line as it is, set dataset.kind: requests."
             )
         return {*objects, *texts}
+
+
+def _input_data(path: Path) -> perf_analyzer.Step | None:
+    """Returns the file's content if it is perf_analyzer's input data: one JSON object, on any number of lines."""
+    lines = read_lines(path)
+    number, first = next(lines, (0, ""))
+    if not re.fullmatch(r'\{\s*("(data|validation_data)".*)?', first):
+        return None
+    numbered = [(number, first), *lines]
+    try:
+        document = json.loads("\n".join(text for _, text in numbered))
+    except json.JSONDecodeError as error:
+        if first.endswith("}"):
+            return None
+        raise InputError(
+            f"{path}:{numbered[error.lineno - 1][0]}: not valid JSON ({error.msg}). Correct it."
+        ) from error
+    except (ValueError, RecursionError):
+        return None
+    if perf_analyzer.is_input_data(document):
+        return dict(document)
+    if len(numbered) > 1:
+        raise InputError(
+            f"{path} is one JSON object, without perf_analyzer's list of steps under 'data'. {_FORM} "
+            "To send the file as it is, set dataset.kind: requests."
+        )
+    return None
 
 
 def _parse(place: str, text: str) -> dict[str, JsonValue]:
@@ -124,34 +180,3 @@ def _is_text(value: JsonValue) -> bool:
 
 def _is_number(text: str) -> bool:
     return text.strip().lstrip("-").replace(".", "", 1).isdecimal()
-
-
-def _array(place: str, key: str, values: JsonValue) -> NDArray[Any]:
-    try:
-        array = np.array(values)
-    except ValueError:
-        raise InputError(f"{place}: '{key}' is ragged. Pad its rows to one length.") from None
-    if array.dtype.kind in "UO" and array.size and (texts := _strings(np.array(values, object))) is not None:
-        return texts
-    if array.dtype.kind == "U" and _NOT_UNICODE.search("".join(array.flat)):
-        raise InputError(f"{place}: '{key}' is not valid Unicode text. Save the file as UTF-8.")
-    if array.dtype.kind not in "biuf":
-        raise InputError(
-            f"{place}: '{key}' is {json.dumps(values)[:40]}. Give numbers, booleans or strings, all of one kind."
-        )
-    return array
-
-
-def _is_base64(value: JsonValue) -> bool:
-    return isinstance(value, dict) and value.keys() == {"b64"}
-
-
-def _strings(leaves: NDArray[Any]) -> NDArray[Any] | None:
-    """Encodes text as UTF-8 and decodes `{"b64": ...}`. Returns None if there is anything else."""
-    try:
-        texts = [
-            base64.b64decode(leaf["b64"], validate=True) if _is_base64(leaf) else leaf.encode() for leaf in leaves.flat
-        ]
-    except (AttributeError, TypeError, ValueError):
-        return None
-    return np.array(texts, object).reshape(leaves.shape)

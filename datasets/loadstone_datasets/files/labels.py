@@ -1,8 +1,8 @@
 """Makes and scores the replies for a file that holds each item's class, as a number or a name."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,58 +12,104 @@ from loadstone_datasets.classification import OUTPUT, ClassOutput, Ranker, Ranks
 from loadstone_datasets.outputs import as_texts, is_text, pick_output
 
 _UNKNOWN_NAME = -1
+_GIVE_ORDER = "List the names in the model's order in dataset.classes."
+
+
+class Classes(NamedTuple):
+    # For each sample, its items' classes. Where the labels are names, these are positions in `names`.
+    ids: Sequence[NDArray[np.int64]] | NDArray[np.int64]
+    names: Sequence[str] = ()
+
+
+def classes_of(labels: Sequence[NDArray[Any]]) -> Classes:
+    """`labels` has an array for each sample. Names are numbered in the order that they first appear."""
+    if not is_text(labels[0]):
+        return Classes([array.ravel() for array in labels])
+    names: dict[str, int] = {}
+    ids = [np.array([names.setdefault(name, len(names)) for name in _names(array)], np.int64) for array in labels]
+    return Classes(ids, list(names))
 
 
 class Labels:
     """Compares a classifier's outputs with each item's label."""
 
-    def __init__(self, labels: Sequence[NDArray[Any]], class_output: ClassOutput, warn: Callable[[str], None]) -> None:
-        """`labels` has an array for each sample. Names are numbered in the order that they first appear."""
-        self._warn = warn
-        self._ids: dict[str, int] = {}
-        self.classes: list[list[int]]
-        if is_text(labels[0]):
-            names = [_names(array) for array in labels]
-            self.classes = [[self._ids.setdefault(name, len(self._ids)) for name in sample] for sample in names]
-            self._warn_of_similar_names()
-        else:
-            self.classes = [array.ravel().tolist() for array in labels]
-        self._ranker = Ranker("ids" if self._ids else class_output, warn)
+    def __init__(
+        self,
+        classes: Classes,
+        given_order: Mapping[int, str],
+        model_order: Mapping[int, str],
+        class_output: ClassOutput,
+        warn: Callable[[str], None],
+    ) -> None:
+        """Each order gives the name of each of the model's class numbers, or is empty."""
+        self._classes, self._warn = classes, warn
+        order = {_plain(name): number for number, name in (given_order or model_order).items()}
+        stray = next((name for name in classes.names if name not in order), None)
+        if given_order and stray is not None:
+            raise InputError(f"the label {stray!r} is not in dataset.classes. Add it there, or correct the label.")
+        self._order_is_assumed = stray is not None
+        if self._order_is_assumed:
+            # As scikit-learn and torchvision number them.
+            order = {name: number for number, name in enumerate(sorted(classes.names))}
+        self._order = order
+        self._numbers = np.array([order[name] for name in classes.names], np.int64)
+        self._reads_names = bool(classes.names or given_order)
+        self._answers_are_names = False
+        self._name_ranker, self._ranker = Ranker("ids", warn), Ranker(class_output, warn)
+        self._warn_of_similar_names()
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        output = pick_output(outputs, OUTPUT, text=bool(self._ids))
-        if len(output) != len(self.classes[index]):
-            raise InputError(
-                f"it has {len(self.classes[index])} labels for {len(output)} item(s), and needs a class number for each"
-            )
-        if self._ids:
-            if not is_text(output):
-                raise InputError("its label is a name, but the model answers with numbers. Give unquoted class numbers")
-            ids = [self._ids.get(name, _UNKNOWN_NAME) for name in _names(output)]
-            outputs = {OUTPUT: np.array(ids, np.int64).reshape(output.shape)}
-        return self._ranker.reply(index, outputs)
+        output = pick_output(outputs, OUTPUT, text=bool(self._classes.names))
+        items = len(self._classes.ids[index])
+        if len(output) != items:
+            raise InputError(f"it has {items} labels for {len(output)} item(s), and needs a class number for each")
+        if not (self._reads_names and is_text(output)):
+            return self._ranker.reply(index, outputs)
+        self._answers_are_names = True
+        ids = [self._order.get(name, _UNKNOWN_NAME) for name in _names(output)]
+        return self._name_ranker.reply(index, {OUTPUT: np.array(ids, np.int64).reshape(output.shape)})
 
     def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
-        indices: list[int] = []
-        ranks: Ranks = []
-        labels: list[int] = []
-        for index, reply in replies:
-            indices.append(index)
-            labels += self.classes[index]
-            ranks += self._ranker.read(index, reply, len(self.classes[index]))
-        if not self._ids:
-            return self._ranker.score(indices, ranks, labels)
+        logged = dict(replies)
+        if not logged:
+            return {}
+        ids = [self._classes.ids[index] for index in logged]
+        labels = (self._numbers[np.concatenate(ids)] if self._classes.names else np.concatenate(ids)).tolist()
+        ranker = self._name_ranker if self._answers_are_names else self._ranker
+        ranks = ranker.read(logged, labels, items=list(map(len, ids)))
+        if self._answers_are_names:
+            return self._score_names(ranks, labels)
+        if self._order_is_assumed and not self._may_be_sorted_order(ranks):
+            return {}
+        return ranker.score(list(logged), ranks, labels)
+
+    def _score_names(self, ranks: Ranks, labels: list[int]) -> dict[str, float]:
         if all(max(ranked) == _UNKNOWN_NAME for ranked in ranks):
             self._warn(
-                f"Nothing was scored, because no answer is one of the labels, such as {list(self._ids)[:3]}. "
+                f"Nothing was scored, because no answer is one of the labels, such as {list(self._order)[:3]}. "
                 "Name the classes as the model does."
             )
             return {}
         return top_shares(ranks, labels)
 
+    def _may_be_sorted_order(self, ranks: Ranks) -> bool:
+        names = list(self._order)
+        classes = self._ranker.scored_classes or max(len(names), 1 + max(map(max, ranks)))
+        if classes != len(names):
+            self._warn(
+                f"Nothing was scored, because the model numbers {classes} classes and the labels name {len(names)}, "
+                f"such as {names[:3]}. {_GIVE_ORDER}"
+            )
+            return False
+        self._warn(
+            f"The model answers with numbers, which were assumed to count the labels in sorted order from 0: "
+            f"{names!s:.200}. {_GIVE_ORDER}"
+        )
+        return True
+
     def _warn_of_similar_names(self) -> None:
         seen: dict[str, str] = {}
-        for name in self._ids:
+        for name in self._classes.names:
             first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
             if first != name:
                 self._warn(
@@ -73,5 +119,9 @@ class Labels:
 
 
 def _names(array: NDArray[Any]) -> list[str]:
-    """Returns class names without surrounding spaces, and with each accent encoded in one way."""
-    return [unicodedata.normalize("NFC", text).strip() for text in as_texts(OUTPUT, array)]
+    return [_plain(text) for text in as_texts(OUTPUT, array)]
+
+
+def _plain(name: str) -> str:
+    """Returns a class's name without surrounding spaces, and with each accent encoded in one way."""
+    return unicodedata.normalize("NFC", name).strip()

@@ -20,11 +20,12 @@ from loadstone import (
     Tensor,
     cached,
     fingerprint,
-    read_lines,
     span,
 )
 from loadstone_datasets import classification
-from loadstone_datasets.imagenet.listing import Entry, find_map, read_folder, read_map
+from loadstone_datasets.imagenet.classes import read_classes
+from loadstone_datasets.imagenet.listing import Entry, read_folder
+from loadstone_datasets.imagenet.maps import find_classes, find_map, read_map
 from loadstone_datasets.imagenet.store import PixelStore
 from loadstone_datasets.predictions import write_predictions
 from loadstone_datasets.spread import spread
@@ -39,7 +40,7 @@ class ImageNetOptions(Options):
     path: InputPath | None = None
     """A folder with val_map.txt, class folders or unlabelled images; or one image. Without it, generated images."""
     map: InputFile | None = None
-    """A file of `name label` lines, if it is not val_map.txt in that folder."""
+    """A file of `name label` lines, or a table of files and labels, if it is not val_map.txt in that folder."""
     classes: InputFile | None = None
     """A class on each line, from class 0. It numbers class folders and names predictions, in place of the model."""
     limit: Count | None = None
@@ -49,7 +50,7 @@ class ImageNetOptions(Options):
     encoded: bool = False
     """Send each file's bytes. That happens unasked for a model whose one input is a string, or uint8 of any length."""
     class_output: classification.ClassOutput = "auto"
-    """Whether a classifier gives `scores`, one for each class, or ranked class `ids`. `auto` goes by the values."""
+    """What a classifier gives: `scores`, ranked `ids`, or class 1's `probability` or `logit`. `auto` goes by values."""
 
 
 class ImageNet(Dataset):
@@ -82,11 +83,11 @@ class ImageNet(Dataset):
                 "mlperf-pytorch, mlperf-tensorflow, mlperf-onnx or a recipe of your own."
             )
         self._recipe = recipe
-        lines = read_lines(options.classes) if options.classes else ()
-        # A spreadsheet saves an empty row as its separators, and that is no class.
-        listed = dict(enumerate(text for _, text in lines if text.strip(",;")))
-        self._names = listed or model.labels
-        self._entries = self._list_images()
+        path = options.path or cached("generated-images", _GENERATED_IMAGES, _generate, ["numpy", "pillow"])
+        map_file = options.map or find_map(path)
+        classes = options.classes or find_classes(map_file)
+        self._names = (read_classes(classes) if classes else {}) or model.labels
+        self._entries = self._list_images(path, map_file)
         self._warn_of_labels_beyond(model)
         self._store = PixelStore(self._entries, recipe)
         self._ranker = classification.Ranker(options.class_output, self.warn)
@@ -120,15 +121,16 @@ class ImageNet(Dataset):
         return self._ranker.reply(index, outputs)
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        read = {index: self._ranker.read(index, reply)[0] for index, reply in sorted(replies)}
-        answered = [(self._entries[index], ranks) for index, ranks in read.items()]
+        logged = dict(sorted(replies))
+        entries = [self._entries[index] for index in logged]
+        labels = [entry.label for entry in entries if entry.label is not None]
+        read = self._ranker.read(logged, labels)
         predictions = [
             {"file": entry.name, "label": entry.label, "classes": ranks, "names": [*map(self._names.get, ranks)]}
-            for entry, ranks in answered
+            for entry, ranks in zip(entries, read, strict=True)
         ]
         write_predictions(folder, predictions)
-        labels = [entry.label for entry, _ in answered if entry.label is not None]
-        return self._ranker.score(list(read), list(read.values()), labels)
+        return self._ranker.score(list(logged), read, labels)
 
     def fingerprint(self) -> str:
         labels = [entry.label for entry in self._entries]
@@ -146,10 +148,11 @@ class ImageNet(Dataset):
         if classes > 1 and (stray := next((entry for entry in self._entries if (entry.label or 0) >= classes), None)):
             self.warn(f"{stray.place or stray.name} has the label {stray.label}, but the model has {classes} classes.")
 
-    def _list_images(self) -> list[Entry]:
-        path = self.options.path or cached("generated-images", _GENERATED_IMAGES, _generate, ["numpy", "pillow"])
-        map_file = self.options.map or find_map(path)
-        entries = read_map(path, map_file) if map_file else read_folder(path, self._names, self.warn)
+    def _list_images(self, path: Path, map_file: Path | None) -> list[Entry]:
+        if map_file:
+            entries = read_map(path, map_file, self._names, self.warn)
+        else:
+            entries = read_folder(path, self._names, self.warn)
         entries = spread(entries, self.options.limit, "images", self.warn)
         # A map's order is kept where it can be, because MLCommons' scorer takes a line's number for the index.
         runs = sum(1 for _ in groupby(entry.label for entry in entries))

@@ -17,6 +17,7 @@ from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_ne
 from loadstone_datasets.spread import spread
 
 _IDS = re.compile(r"\d{1,9}(?:[\s,]+\d{1,9})*")
+_FIELDS = ("items", "categories", "item", "category", "label")
 _FORM = "A line is `user item item ...` in time order, or `items;categories;item;category;label`."
 
 
@@ -130,9 +131,39 @@ class Behaviour(ClickDataset):
 
 
 def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    # A spreadsheet may quote each id of a list, and saves an empty row as commas.
-    lines = ((number, text.replace('"', "")) for number, text in read_lines(path) if text.strip(","))
-    return read_table(path, lines, separators=";")
+    # A spreadsheet saves an empty row as its separators.
+    lines = [(number, text) for number, text in read_lines(path) if text.strip(',;"\t')]
+    separator = next((mark for mark in "\t," if _has_labelled_rows(path, lines, mark)), ";")
+    if separator == ";":
+        # A spreadsheet may quote each id of a list.
+        lines = [(number, text.replace('"', "")) for number, text in lines]
+    order: list[int] = []
+    for number, fields in read_table(path, lines, separators=separator):
+        if not order and (order := _header_order(fields)):
+            continue
+        if order and len(fields) > max(order):
+            yield number, [fields[position] for position in order]
+        else:
+            yield number, fields[:5] if fields[5:] == [""] else fields
+
+
+def _has_labelled_rows(path: Path, lines: list[tuple[int, str]], separator: str) -> bool:
+    """Says whether tabs or commas part a line's five fields, and not just one id from the next."""
+    head = [line for line in lines[:1000] if line[1].count('"') % 2 == 0]
+    if any(";" in text for _, text in head):
+        return False
+    rows = [fields for _, fields in read_table(path, head, separators=separator)]
+    if any(map(_header_order, rows)):
+        return True
+    labelled = [fields for fields in rows if fields[4:] in (["0"], ["1"], ["0", ""], ["1", ""])]
+    has_lists = any(len(fields) > 3 and re.search(r"\d[ ,]+\d", fields[0]) for fields in rows)
+    return has_lists or (bool(rows) and len(labelled) == len(rows))
+
+
+def _header_order(fields: list[str]) -> list[int]:
+    """Returns where each of the five fields is, if this is a header that names them all."""
+    names = [field.lower() for field in fields]
+    return [names.index(name) for name in _FIELDS] if set(_FIELDS) <= set(names) else []
 
 
 def _read_categories(path: Path) -> dict[int, int]:

@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -20,18 +21,34 @@ DENSE, CATEGORICAL = 13, 26
 _ROW = np.dtype([("label", "u1"), ("dense", "<f4", DENSE), ("categorical", "<u4", CATEGORICAL)])
 _FORM = "A row is a label of 0 or 1, then 13 numbers and 26 categories, which may be empty, all between tabs."
 _FIELDS = 1 + DENSE + CATEGORICAL
-# A header, which comes again where files were joined, or a row that a spreadsheet left empty.
-_NOT_A_ROW = re.compile(r'[" ]*label|[\s",;]*$', re.IGNORECASE)
+# A row that a spreadsheet left empty.
+_EMPTY = re.compile(r'[\s",;]*$')
+# A header comes again where files were joined.
+_HEADER = re.compile(r'[" ]*label|.*[\t,;][" ]*(label|click(ed)?)[" ]*([\t,;]|$)|[" ]*click', re.IGNORECASE)
+_NUMBERED_NAME = re.compile(
+    r"(?:(?P<dense>i|int|integer|dense)|c|cat|categorical|sparse)(?:feature)?(?P<number>\d{1,2})"
+)
+_MOST_TITLES = 30
 _ROWS_PER_WRITE = 8192
 # Raise this when parsing changes, so that older rows are not reused.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int = 0
+    width: int = _FIELDS
+    # The positions of the label, the numbers and the categories, unless they come in that order.
+    order: list[int] | None = None
 
 
 def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray[Any]:
     def build(folder: Path) -> None:
         if path.stat().st_size > 100e6:
             logging.getLogger("loadstone").info("Reading %s. This happens once.", path.name)
-        rows = (_parse(path, *row) for row in read_table(path, _chosen_lines(path, split, limit)))
+        header = _find_header(path)
+        lines = _chosen_lines(path, header, split, limit)
+        rows = (_parse(path, header, *row) for row in read_table(path, lines))
         with (folder / "rows").open("wb") as file:
             while chunk := list(islice(rows, _ROWS_PER_WRITE)):
                 file.write(np.array(chunk, _ROW).tobytes())
@@ -41,11 +58,45 @@ def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray
     return np.memmap(cached("criteo", [digest, split, limit, _CACHE_VERSION], build) / "rows", _ROW, "r")
 
 
-def _chosen_lines(path: Path, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
+def _find_header(path: Path) -> _Header:
+    """Looks for a header above the first row, and beneath any title."""
+    for line in islice(read_lines(path, strip=False), _MOST_TITLES):
+        if max(map(line[1].count, "\t;,")) < _FIELDS - 2 or _EMPTY.match(line[1]):
+            continue
+        ((number, cells),) = read_table(path, [line])
+        names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+        if any(name.isdecimal() for name in names):
+            break
+        if sum(map(bool, names)) >= _FIELDS - 1:
+            return _read_header(f"{path}:{number}", number, names[:-1] if not names[-1] else names)
+    return _Header()
+
+
+def _read_header(place: str, number: int, names: list[str]) -> _Header:
+    label = next((names.index(name) for name in ("label", "labels", "click", "clicked") if name in names), None)
+    if label is None:
+        raise InputError(f"{place}: the header has no `label`, as in Kaggle's test set. Use the training set.")
+    dense: dict[int, int] = {}
+    categorical: dict[int, int] = {}
+    for position, name in enumerate(names):
+        if match := _NUMBERED_NAME.fullmatch(name):
+            (dense if match["dense"] else categorical)[int(match["number"])] = position
+    if (len(dense), len(categorical)) == (DENSE, CATEGORICAL):
+        order = [label, *(group[key] for group in (dense, categorical) for key in sorted(group))]
+        return _Header(number, len(names), order)
+    if label == 0 and len(names) == _FIELDS:
+        return _Header(number)
+    raise InputError(
+        f"{place}: the header names {len(dense)} of the {DENSE} numbers and {len(categorical)} of the {CATEGORICAL} "
+        f"categories. Name them I1 to I{DENSE} and C1 to C{CATEGORICAL}."
+    )
+
+
+def _chosen_lines(path: Path, header: _Header, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
     """Chooses lines before they are parsed, so that a small limit on a huge file is quick."""
 
     def lines() -> Iterator[tuple[int, str]]:
-        rows = (line for line in read_lines(path, strip=False) if not _NOT_A_ROW.match(line[1]))
+        rows = (line for line in read_lines(path, strip=False) if line[0] > header.line and _is_row(line[1]))
         return (line for row, line in enumerate(rows) if in_split(row, split))
 
     if not limit or (total := sum(1 for _ in lines())) <= limit:
@@ -53,19 +104,28 @@ def _chosen_lines(path: Path, split: str, limit: int | None) -> Iterator[tuple[i
     return (line for row, line in enumerate(lines()) if row * limit % total < limit)
 
 
-def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float | None], list[int]]:
+def _is_row(text: str) -> bool:
+    # The first test is for speed: few rows have an `l`, which no number or hash has.
+    is_header = ("l" in text or "L" in text) and _HEADER.match(text)
+    return not is_header and not _EMPTY.match(text)
+
+
+def _parse(path: Path, header: _Header, number: int, fields: list[str]) -> tuple[int, list[float | None], list[int]]:
     # Some programs end each row with a separator.
-    if fields[_FIELDS:] == [""]:
+    if fields[header.width :] == [""]:
         fields.pop()
-    fields[0] = fields[0].removesuffix(".0")
-    if len(fields) != _FIELDS:
-        raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {_FIELDS}. {_FORM}")
+    if len(fields) != header.width:
+        raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {header.width}. {_FORM}")
+    if header.order:
+        fields = [fields[position] for position in header.order]
+    fields[0] = fields[0].removesuffix(".0").removesuffix(",0")
     if fields[0] not in ("0", "1"):
         raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
     dense = [_dense_value(field) for field in fields[1 : 1 + DENSE]]
     if None in dense:
         column = 1 + dense.index(None)
-        raise InputError(f"{path}:{number}: '{fields[column][:20]}' in field {column + 1} is not a number. {_FORM}")
+        position = header.order[column] if header.order else column
+        raise InputError(f"{path}:{number}: '{fields[column][:20]}' in field {position + 1} is not a number. {_FORM}")
     return int(fields[0]), dense, [zlib.crc32(field.lower().encode()) for field in fields[1 + DENSE :]]
 
 
@@ -74,7 +134,7 @@ def _parse(path: Path, number: int, fields: list[str]) -> tuple[int, list[float 
 def _dense_value(field: str) -> float | None:
     """Returns log(1 + x), with an empty or negative x as 0. Returns None if the field is not a number."""
     try:
-        value = float(field or 0)
+        value = float(field.removesuffix(",0") or 0)
     except ValueError:
         return None
     return math.log1p(max(value, 0)) if math.isfinite(value) else None

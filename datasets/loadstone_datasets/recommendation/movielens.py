@@ -1,26 +1,29 @@
 """Reads MovieLens ratings as the `movielens` data set."""
 
 import re
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Description, InputError, InputPath, fingerprint, read_lines, read_table
+from loadstone import Arrays, Description, InputError, InputPath, TableFile, fingerprint, read_lines
 from loadstone_datasets.recommendation.base import ClickDataset, needed_tables
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives
 from loadstone_datasets.spread import spread
 
 _FILE_NAMES = ("ratings.csv", "ratings.dat", "u.data")
-_WHOLE_NUMBER = re.compile(r"\d{1,18}")
-_STARS = re.compile(r"\d(?:[.,]\d+)?")
-# For a row's user, film, rating and time.
-_CELL_FORMS = (_WHOLE_NUMBER, _WHOLE_NUMBER, _STARS, _WHOLE_NUMBER)
+# The names that a header may give the columns that are read.
+_COLUMNS = {
+    "user": ("user_id", "user", "uid", "user_idx"),
+    "film": ("movie_id", "movie", "item_id", "item", "film_id", "film", "iid", "item_idx"),
+    "time": ("timestamp", "time", "unix_timestamp", "ts"),
+}
+_MOST_STARS = 10
 _FORM = (
-    "A line is just a user, a film, a rating and a time, in that order, as in MovieLens's ratings.csv, "
-    "ratings.dat or u.data."
+    "A line is a user, a film, a rating and a time, as in MovieLens's ratings.csv, ratings.dat or u.data. "
+    "In any other order they need a header, such as userId, movieId, rating and timestamp."
 )
 
 
@@ -91,24 +94,44 @@ def _find_ratings(path: Path) -> Path:
 
 def _read_ratings(file: Path) -> NDArray[np.int64]:
     """Returns a row of user, film and time for each rating."""
-    ratings = np.fromiter(_ratings(file), (np.int64, 3))
-    if not len(ratings):
-        raise InputError(f"{file} holds no ratings. {_FORM}")
-    return ratings
+    wanted = [name for names in _COLUMNS.values() for name in names]
+    table = TableFile(file, wanted=wanted, mend=None if _is_plain_table(file) else _with_tabs)
+    named = {what: table.find(*names) for what, names in _COLUMNS.items()}
+    columns = [column for column in named.values() if column]
+    if len(columns) < len(named):
+        # Without all three names the order must be MovieLens's own, and the ratings must bear that out.
+        usual = dict(zip(("user", "film", "rating", "time"), table.names, strict=False))
+        if len(table.names) != 4 or any(column not in (None, usual[what]) for what, column in named.items()):
+            raise InputError(f"{table.place(0)}: cannot read the columns {table.names!s:.200}. {_FORM}")
+        stars = table.numbers(usual["rating"])
+        _refuse_first(table, ~((stars >= 0) & (stars <= _MOST_STARS)), "the third cell is no rating")
+        columns = [usual[what] for what in named]
+    return np.stack([_whole_numbers(table, column) for column in columns], axis=1)
 
 
-def _ratings(file: Path) -> Iterator[tuple[int, int, int]]:
-    # ratings.dat has `::` between its cells, and a table's separator is a single character.
-    lines = ((number, text.replace('"', "").rstrip(",;").replace("::", "\t")) for number, text in read_lines(file))
-    for number, row in read_table(file, lines, separators="\t;, "):
-        cells = [cell for cell in row if cell]
-        if len(cells) == len(_CELL_FORMS) and all(map(re.Pattern.fullmatch, _CELL_FORMS, cells)):
-            user, film, _, time = cells
-            yield int(user), int(film), int(time)
-        elif not _is_header(cells):
-            text = next(text for line, text in read_lines(file) if line == number)
-            raise InputError(f"{file}:{number}: cannot read {text[:60]!r}. {_FORM}")
+def _whole_numbers(table: TableFile, column: str) -> NDArray[np.int64]:
+    numbers = table.numbers(column)
+    is_whole = (numbers >= 0) & (numbers < 2**63) & (numbers == np.rint(numbers))
+    _refuse_first(table, ~is_whole, f"'{column}' is no whole number from 0")
+    return numbers.astype(np.int64)
 
 
-def _is_header(cells: list[str]) -> bool:
-    return cells[0].lower().startswith("user") and not any(map(_WHOLE_NUMBER.fullmatch, cells))
+def _refuse_first(table: TableFile, faulty: NDArray[np.bool_], fault: str) -> None:
+    if faulty.any():
+        raise InputError(f"{table.place(int(faulty.argmax()))}: {fault}. {_FORM}")
+
+
+def _is_plain_table(file: Path) -> bool:
+    """Says whether the file has one of a table's separators, and not `::`, spaces or whole rows in quotes."""
+    if file.suffix.lower() in (".parquet", ".jsonl"):
+        return True
+    rows = [text for _, text in islice(read_lines(file), 50) if text.strip(",;")]
+    is_odd = re.compile(r'.*::|"[^"]*"[,;]*$|[^,;\t|]*$|\d+ +\d+ ')
+    return 2 * sum(bool(is_odd.match(text)) for text in rows) <= len(rows)
+
+
+def _with_tabs(line: str) -> str:
+    text = line.replace('"', "").strip().rstrip(",;")
+    separator = next((mark for mark in ("::", "\t", ";") if mark in text), None)
+    # A lone comma among spaces is a rating's decimal mark.
+    return "\t".join(text.split(separator or ("," if text.count(",") > 1 else None)))

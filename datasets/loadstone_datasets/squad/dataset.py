@@ -42,7 +42,7 @@ DEV_SET = Download(
 
 class SquadOptions(Options):
     path: InputFile | None = None
-    """A file in SQuAD v1.1's layout. Without it, the built-in sample, which is only a smoke test."""
+    """A file in SQuAD v1.1's layout, or Hugging Face's flat one. Without it, the built-in sample, a smoke test."""
     limit: Count | None = None
     """Use this many questions, spread evenly over the file."""
     tokenizer: NameOrFolder | None = None

@@ -23,7 +23,14 @@ from loadstone.sdk.text_files import read_text
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 # Such a file may stand in for a config.
 _MODEL_FILES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "torchscript"}
-_DATA_FILES = {".jsonl": "jsonl", ".npz": "npz"}
+_DATA_FILES = {
+    ".csv": "table",
+    ".tsv": "table",
+    ".parquet": "table",
+    ".jsonl": "jsonl",
+    ".json": "jsonl",
+    ".npz": "npz",
+}
 
 
 @dataclass(frozen=True)
@@ -65,9 +72,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if source is None and not flags.nodes:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
     document = Document("nodes") if source is None else _read(source)
-    if document.values.get("dataset") is None:
-        suffix = Path(str((flags.overrides or {}).get("dataset.path"))).suffix.lower()
-        document.values["dataset"] = {"kind": _DATA_FILES.get(suffix, "synthetic")}
+    _imply_dataset_kind(document, flags.overrides or {})
     if flags.submitting and document.values.get("rules") is None:
         document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)
@@ -123,6 +128,22 @@ def load_serve_config(source: Source, overrides: Mapping[str, object], **flags: 
     config = _validate(document)
     _require(config, document, ["model"])
     return config
+
+
+def _imply_dataset_kind(document: Document, overrides: Mapping[str, object]) -> None:
+    """Takes a kind that is not given from the data file's suffix. With no `dataset` at all, inputs are generated."""
+    written = document.values.get("dataset")
+    section = {} if written is None else written
+    if not isinstance(section, dict) or "kind" in section:
+        return
+    path = overrides.get("dataset.path") or section.get("path")
+    kind = _DATA_FILES.get(Path(str(path).lower().removesuffix(".gz")).suffix)
+    if kind == "jsonl" and (
+        "inputs_from" in section or any(key.startswith("dataset.inputs_from") for key in overrides)
+    ):
+        kind = "table"
+    if kind or written is None:
+        document.values["dataset"] = {"kind": kind or "synthetic", **section}
 
 
 def _require(config: Config, document: Document, sections: list[str]) -> None:

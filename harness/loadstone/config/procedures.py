@@ -63,6 +63,12 @@ class Sweep(Options):
     """`poisson`, `uniform`, `pareto`, or `replay` of `timestamps`."""
     timestamps: InputFile | None = None
     """A time on each line, in seconds or ISO 8601. With `qps`, the replay is sped up or slowed to each rate."""
+    time_column: str | None = None
+    """The name or position, from 1, of the times in `timestamps`. Without it, the header says, or it is the first."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of its numbers: `s`, `ms`, `us` or `ns`. Without it, the header says, or they are seconds or epochs."""
+    intervals: bool | None = None
+    """Whether they are the gaps between requests, as in perf_analyzer's file. Without it, the header says."""
     duration: PositiveDuration = 10.0
     """Each point's length. A replay lasts as long as its file."""
     requests: Count | None = None

@@ -11,6 +11,7 @@ from loadstone.machine.resources import available_memory
 from loadstone.procedures import arrivals
 from loadstone.procedures.command import Command
 from loadstone.procedures.session import Session
+from loadstone.procedures.traces import read_trace
 from loadstone.rules.scenarios import SWEEP
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.errors import InputError
@@ -30,12 +31,15 @@ _DRAIN_SECONDS = 30.0
 
 
 def sweep_load(command: Command, options: Sweep) -> Summary:
-    recorded = arrivals.read_timestamps(options.timestamps)[: options.requests] if options.timestamps else None
-    if recorded is not None and not recorded[-1]:
+    recorded, assumptions = None, []
+    if options.timestamps:
+        trace = read_trace(options.timestamps, options.time_column, options.time_unit, options.intervals)
+        recorded, assumptions = trace.offsets[: options.requests], trace.assumptions
+    if recorded is not None and recorded[0] == recorded[-1]:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
         _check_memory(options.requests or qps * options.duration)
-    return command.conduct(lambda session: _Sweep(session, options, recorded).run())
+    return command.conduct(lambda session: _Sweep(session, options, recorded).run(assumptions))
 
 
 def _check_memory(requests: float) -> None:
@@ -55,8 +59,11 @@ class _Sweep:
         self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
         self._capacity: float | None = None
 
-    def run(self) -> None:
+    def run(self, assumptions: list[str]) -> None:
         session, options, draft = self._session, self._options, self._session.draft
+        for assumption in assumptions:
+            session.progress.warn(assumption)
+            session.warnings.append(assumption)
         draft.figures["title"] = options.title
         self._warm_up()
         loads = self._loads()

@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from loadstone.sdk.errors import InputError
@@ -33,7 +34,7 @@ def read_lines(path: Path, *, strip: bool = True) -> Iterator[tuple[int, str]]:
     """Streams the lines that are not blank, with their numbers. The file may be gzipped."""
     number = 0
     try:
-        with _open_bytes(path) as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as text:
+        with _opened(path) as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as text:
             while line := text.readline(MAX_LINE + 1):
                 number += 1
                 if len(line) > MAX_LINE:
@@ -44,6 +45,34 @@ def read_lines(path: Path, *, strip: bool = True) -> Iterator[tuple[int, str]]:
                     yield number, stripped if strip else line.rstrip("\n")
     except UnicodeDecodeError as error:
         raise _undecodable(path, error, lines_read=number) from error
+
+
+def read_utf8(path: Path) -> bytes:
+    """Returns a whole text file as UTF-8, with line feeds for its line ends. The file may be gzipped."""
+    try:
+        with _opened(path) as file:
+            content = file.read()
+        encoding = json.detect_encoding(content)
+        if encoding != "utf-8" or not content.isascii():
+            content = content.decode(encoding).replace("\n\ufeff", "\n").encode()
+    except UnicodeDecodeError as error:
+        raise _undecodable(path, error, lines_read=0) from error
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Use a part of it.") from None
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """Returns a file's first bytes, after any gzip."""
+    with _opened(path) as file:
+        return file.read(size)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    try:
+        with _open_bytes(path) as file:
+            yield file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is not a whole gzip file ({error}). Copy or download it again.") from error
     except OSError as error:

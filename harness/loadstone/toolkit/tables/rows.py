@@ -65,7 +65,7 @@ def _parse(
     path: Path, lines: list[_Line], separator: str, width: int
 ) -> tuple[dict[int, list[str]], dict[int, list[_Line]]]:
     """Returns the rows that have `width` cells by their lines' numbers, and the other lines by their widths."""
-    import pyarrow  # type: ignore[import-untyped]
+    import pyarrow
     from pyarrow import csv
 
     other_widths: dict[int, int] = {}

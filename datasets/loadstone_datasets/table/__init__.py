@@ -1,0 +1,1 @@
+"""Feeds a model from the columns of a CSV, TSV, Parquet or JSON Lines file."""

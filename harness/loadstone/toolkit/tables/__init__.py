@@ -1,0 +1,1 @@
+"""Reads tables: a row at a time from `rows`, or whole and by column from `table_file`."""
