@@ -163,7 +163,11 @@ class Table(ScoredFile):
         if dtype == "uint8" and shape in (None, (-1,)):
             return lambda row: np.frombuffer(files.encoded(row), np.uint8)
         can_decode = recipe if medium == "image" else options.sample_rate
-        if dtype == "bytes" or (dtype is None and not can_decode and not self._model.signature.inputs):
+        if self._model.takes_files:
+            stays_encoded = not (options.preprocess if medium == "image" else options.sample_rate)
+        else:
+            stays_encoded = not can_decode and not self._model.signature.inputs
+        if dtype == "bytes" or (dtype is None and stays_encoded):
             return lambda row: np.array(files.encoded(row), object)
         if medium == "audio":
             if not options.sample_rate:
