@@ -136,6 +136,12 @@ def test_images_go_as_their_files_and_are_scored(flask, images, route, keys, mon
     assert accuracy(images, {"urls": flask + route, **keys})["top1"] == 100
 
 
+def test_a_tables_images_go_as_their_files(flask, images):
+    Path("t.csv").write_text("picture,label\n" + "".join(f"images/{n}/{c}.png,{n}\n" for n, c in enumerate(COLOURS)))
+    keys = {"body_format": "multipart", "body": {"photo": "{picture}"}, "expect": {"key": "top[0].id"}}
+    assert accuracy({"kind": "table", "path": "t.csv"}, {"urls": f"{flask}/upload", **keys})["top1"] == 100
+
+
 def test_a_secret_in_the_body_is_neither_saved_nor_printed(flask, images, monkeypatch):
     nodes = {"urls": f"{flask}/base64", "body": {"image": "{file}", "key": {"env": "KEY"}}}
     config = write_config({"dataset": images, "nodes": nodes, "mode": "accuracy"})
