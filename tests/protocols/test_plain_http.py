@@ -74,6 +74,7 @@ ONE = {"x": np.float32([[5.1, 2]]), "age": np.float32([0.1]), "text": strings("�
         ({"rows": [["{age}", "{text}"]]}, {"rows": [[0.1, "é"]]}),
         ({"prompt": "{{{text}}} is {age}"}, {"prompt": "{é} is 0.1"}),
         ({"data": "{text:base64}"}, {"data": "w6k="}),
+        ({"a": "{x:json}", "b": "{text:json}"}, {"a": "[5.1,2.0]", "b": '"é"'}),
         ('{"input": "{x}"}', {"input": [5.1, 2]}),
         ("{x}", [5.1, 2]),
     ],

@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from loadstone.config.network import Secret
-from loadstone.protocols.http_bodies import File, as_file, as_text
+from loadstone.protocols.http_bodies import File, as_file, as_text, json_body
 from loadstone.protocols.instances import decoded_text, nested
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.signature import Arrays
 
-_BASE64 = "base64"
-_FORM = 'Write "{name}" or "{name:base64}" for an input, and double a brace that is only text.'
+_BASE64, _JSON = "base64", "json"
+_FORM = 'Write "{name}", "{name:base64}" or "{name:json}" for an input, and double a brace that is only text.'
 
 
 @dataclass(frozen=True)
 class _Placeholder:
     name: str
-    as_base64: bool
+    encoding: str | None
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ class BodyTemplate:
                 parts.append(literal)
             if name is None:
                 continue
-            if not name or conversion or encoding not in ("", _BASE64):
+            if not name or conversion or encoding not in ("", _BASE64, _JSON):
                 raise ValueError(f"has braces around something that is not an input's name. {_FORM}")
             self._names.append(name)
-            parts.append(_Placeholder(name, as_base64=encoding == _BASE64))
+            parts.append(_Placeholder(name, encoding))
         return parts[0] if len(parts) == 1 else _Text(parts)
 
     def _fill(self, part: _Part, sample: Arrays) -> Any:
@@ -136,7 +136,9 @@ def _value_for(placeholder: _Placeholder, sample: Arrays) -> Any:
     if placeholder.name not in sample:
         raise InputError(f"nodes.body names the input '{placeholder.name}'. {suggest(placeholder.name, sample)}")
     value = input_value(sample[placeholder.name])
-    return _in_base64(value) if placeholder.as_base64 else value
+    if placeholder.encoding == _JSON:
+        return json_body(value).content.decode()
+    return _in_base64(value) if placeholder.encoding == _BASE64 else value
 
 
 def _in_base64(value: Any) -> Any:
