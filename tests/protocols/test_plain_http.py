@@ -96,9 +96,7 @@ def test_a_file_goes_into_json_as_base64():
 
 
 @settings(max_examples=40)
-@given(
-    st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]) | st.sampled_from('\r\n"{}&=%/?#+-'), min_size=1)
-)
+@given(st.text(st.characters(codec="utf-8", min_codepoint=1) | st.sampled_from('\x1b\r\n"{}&=%/?#+-'), min_size=1))
 def test_text_stays_text_wherever_it_goes(text):
     sample = {"text": strings(text)}
     assert received(sample, body={"a": "{text}", "b": "<{text}>"}).json == {"a": text, "b": f"<{text}>"}

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from loadstone.config.network import Secret
-from loadstone.protocols.http_bodies import File, as_file, as_text, json_body
-from loadstone.protocols.instances import decoded_text, nested
+from loadstone.protocols.http_bodies import File, as_file, as_text, decoded_text, json_body
+from loadstone.protocols.instances import nested
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.signature import Arrays
 

@@ -12,7 +12,6 @@ import numpy as np
 from urllib3.fields import RequestField
 from urllib3.filepost import choose_boundary, encode_multipart_formdata
 
-from loadstone.protocols.instances import decoded_text
 from loadstone.protocols.json_values import to_json
 from loadstone.sdk.errors import InputError
 
@@ -74,6 +73,14 @@ def raw_body(value: Any) -> Body:
 
 def query_text(document: Any) -> str:
     return urlencode([(name, as_text(value)) for name, value in _fields(document)], quote_via=quote)
+
+
+def decoded_text(content: bytes) -> str | None:
+    """Gives the text that these bytes hold, or None if they are binary. Data sets give both as bytes."""
+    try:
+        return None if b"\0" in content else content.decode()
+    except UnicodeDecodeError:
+        return None
 
 
 def as_text(value: Any) -> str:

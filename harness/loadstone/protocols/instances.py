@@ -70,18 +70,13 @@ def is_named(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
-def decoded_text(content: bytes) -> str | None:
-    """Gives the text that these bytes hold, or None if they are binary."""
+def _string(text: bytes) -> Any:
     try:
-        text = content.decode()
+        if not _BINARY.search(decoded := text.decode()):
+            return decoded
     except UnicodeDecodeError:
-        return None
-    return None if _BINARY.search(text) else text
-
-
-def _string(content: bytes) -> Any:
-    text = decoded_text(content)
-    return {"b64": base64.b64encode(content).decode()} if text is None else text
+        pass
+    return {"b64": base64.b64encode(text).decode()}
 
 
 def _array(name: str, values: Any, tensor: Tensor | None) -> NDArray[Any]:
