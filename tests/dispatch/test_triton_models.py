@@ -23,6 +23,9 @@ MODELS = {
     "around_merging": TritonModel(PAIR, SAME, "{}", max_batch=4, step="merging"),
     "corners": TritonModel({"x": "FP32 [-1, 2]"}, {"y": "FP32 [-1, 2]"}, "dict(y=np.stack([x.min(0), x.max(0)]))"),
     "rows": TritonModel({"x": "FP32 [-1, 2]"}, {"y": "FP32 [-1, 1]"}, "dict(y=x.sum(1, keepdims=True))"),
+    "clicks": TritonModel(
+        {"dense": "FP32 [-1, 3]", "sparse": "INT32 [-1, 2]"}, {"p": "FP32 [-1, 1]"}, "dict(p=dense[:, :1].copy())"
+    ),
     "positives": TritonModel(PAIR, {"y": "FP32 [-1, 1]"}, "dict(y=x[x > 0].reshape(1, -1, 1))", max_batch=1),
     "shifted": TritonModel(
         PAIR | {"shift": "FP32 [1]"}, SAME, "dict(y=x + given.get('shift', 0))", max_batch=2, optional=("shift",)
@@ -92,6 +95,17 @@ def test_its_rows_are_items_where_the_user_says_so(triton, options):
     x, y = ([1, 2], 3) if "batch" in options else ([[1, 2], [3, 4]], [3, 7])
     result = scored(nodes(triton, "http", "rows", **options), {"x": x, "y": y}, {"x": x, "y": y})
     assert result.accuracy["match"] == 100 and result.items.total == 2 * result.counts.ok
+
+
+def test_its_rows_are_a_recommenders_candidates(triton):
+    model = {"kind": "dlrm", "tables": [{"count": 2, "rows": 50}], "dense": 3, "bottom": [4], "top": [4]}
+    config = {
+        "model": model,
+        "dataset": {"kind": "recommendation", "items": 6},
+        "nodes": nodes(triton, "http", "clicks"),
+    }
+    (point,) = loadstone.sweep(config, concurrency=1, requests=5).results
+    assert point.valid and point.items.total == 30
 
 
 @pytest.mark.parametrize(("transport", "binary"), [("http", True), ("http", False), ("grpc", True), ("grpc", False)])

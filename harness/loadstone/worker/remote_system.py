@@ -42,6 +42,8 @@ class RemoteSystem(System):
         assert config.dataset is not None
         ready_made = config.dataset.kind == "requests"
         several_items = options.batch > 1 or getattr(config.dataset.options(), "batched", False)
+        # A recommender's samples each hold many candidates.
+        several_items = several_items or bool(configured and configured.tables)
         self._nodes = nodes = [
             connect(url, options, configured, ready_made=ready_made, several_items=several_items)
             for url in options.urls
