@@ -57,6 +57,7 @@ def test_sizes_follow_their_laws():
     "save",
     [
         str.encode,
+        lambda text: f"Clicks, by day\n\n{text}".encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n\r\n").encode("utf-16"),
     ],
@@ -117,6 +118,7 @@ def test_movielens_columns_are_found_by_name(order, separator):
     "content",
     [
         "4 5,1 2,6,3,0\n7,1,8,2,1\n",
+        "Clicks;;;;\n4 5;1 2;6.0;3.0;0.0\n7;1;8.0;2.0;1.0\n",
         "4 5\t1 2\t6\t3\t0\n7\t1\t8\t2\t1\n",
         '"4,5","1,2",6,3,0,\n,,,,,\n7,1,8,2,1,\n',
         "Label,item,category,items,categories\n0,6,3,4 5,1 2\n1,8,2,7,1\n",
@@ -152,12 +154,14 @@ def test_a_history_ends_before_its_candidate():
         (NCF, "movielens", "1,2,978300760,4\n", "data:1: the third cell is no rating"),
         (NCF, "movielens", "user,rating,film,when\n1,2,3,4\n", "data:2: cannot read the columns"),
         (DLRM, "criteo", ",".join(["Id", *CRITEO_NAMES[1:]]), "data:1: the header has no `label`"),
+        (DLRM, "criteo", ROW.replace("3", "1.732", 1), "data:1: the point in '1.732' may stand between thousands"),
+        (DIN, "behaviour", "user,item,rating\n1,2,3\n", "data:1: cannot read"),
         (DIN, "behaviour", "1 2,1 1,3,1\n", "data:1: cannot read"),
         (NCF, "movielens", "1,2,3,4\n2,2,3,4\n3,2,3,4\n", "Raise model.users"),
         (DIN, "behaviour", "1 5 4\n2 7\n", "data:2: the history is empty"),
         (DIN, "behaviour", "1 2;1 1;20;1;0\n", "data:1: the id 20 is outside"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_malformed_file_is_named_with_its_line(model, kind, content, fault):
     with pytest.raises(InputError, match=fault):

@@ -44,6 +44,7 @@ def test_an_input_for_each_column_gets_its_type_and_shape(caplog):
         "PassengerId,name,a,b\n9,Ann,1,2\n",
         "x,y,label\n1,2,0\n",
         "1,2\n",
+        "photo,a,b\np.png,1,2\n",
         'id,vector\n5,"[1, 2]"\n',
         '{"id": 5, "vector": [1, 2.0]}',
     ],
@@ -152,6 +153,7 @@ def test_labels_and_answers_may_each_be_names_or_numbers(caplog):
     assert scores(opened(named, classes=["dog", "cat"]), answers(0, 1, 0, 1)) == {"top1": 75}
     assert scores(opened(named, model={"labels": {5: "dog", 2: "cat"}}), answers(5, 2, 5, 2)) == {"top1": 75}
     assert scores(opened(numbered, classes=["cat", "dog"]), answers(b"dog", b"cat", b"dog", b"cat")) == {"top1": 75}
+    assert scores(opened('{"x": 1, "label": "10"}\n{"x": 1, "label": "2"}'), answers(10, 2)) == {"top1": 100}
     assert not caplog.text
     assert scores(opened(named), answers(1, 0, 1, 0)) == {"top1": 75}
     assert "sorted order from 0: ['cat', 'dog']" in caplog.text

@@ -84,6 +84,7 @@ def test_parquet_gives_the_same_columns_and_a_cut_file_is_refused():
             's\tn\n"Go," he said\t1\n"no end\t2\nplain\t3\n',
             {"s": ['"Go," he said', '"no end', "plain"], "n": [1, 2, 3]},
         ),
+        ('{"s": "a \\" NaN", "unused": [NaN]}', {"s": ['a " NaN'], "unused": [[None]]}),
         ('{"day": "2024-01-01T10:00:00Z"}\n', {"day": ["2024-01-01T10:00:00Z"]}),
     ],
 )

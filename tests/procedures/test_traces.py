@@ -33,9 +33,10 @@ def milliseconds(text, **keys):
         "date,time\n2025-05-01,23:59:59\n2025-05-01,23:59:59.25\n2025-05-02,00:00:01\n",
         "time,text\n2025-05-01 08:00:00,000,a\n2025-05-01 08:00:00,250,b, c\n2025-05-01 08:00:02,000,d\n",
         "timestamp_ms\n1767225600000\n1767225600250\n1767225602000\n",
+        "user,time\na;b,10\nc,10.25\nd,12\nTotal,32.25\n",
         "gap_ms\n0\n250\n1750\n",
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_the_column_and_its_unit_come_from_the_header(text):
     assert milliseconds(text) == [0, 250, 2000]

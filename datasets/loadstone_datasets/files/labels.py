@@ -47,6 +47,8 @@ class Labels:
         stray = next((name for name in classes.names if name not in order), None)
         if given_order and stray is not None:
             raise InputError(f"the label {stray!r} is not in dataset.classes. Add it there, or correct the label.")
+        if stray is not None and all(name.isdecimal() and len(name) < 8 for name in classes.names):
+            order, stray = {name: int(name) for name in classes.names}, None
         self._order_is_assumed = stray is not None
         if self._order_is_assumed:
             # As scikit-learn and torchvision number them.

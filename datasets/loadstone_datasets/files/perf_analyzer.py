@@ -31,12 +31,12 @@ def read_steps(path: Path, document: Step, key: str, warn: Callable[[str], None]
         raise InputError(f"{path}: '{key}' is not a list. Give it an object for each request.")
     if key == "data" and any(isinstance(entry, list) for entry in entries):
         warn(f"{path.name} holds sequences, whose steps are sent as unrelated requests, in no fixed order.")
-    steps = []
+    steps: list[Step] = []
     for step in (step for entry in entries for step in (entry if isinstance(entry, list) else [entry])):
         if not isinstance(step, dict):
             raise InputError(f"{place(path, len(steps))} of '{key}': not an object. Map names to their values in it.")
         steps.append(step)
-    return list(steps)
+    return steps
 
 
 def read_column(path: Path, steps: list[Step], name: str, tensor: Tensor | None, *, shaped: bool) -> list[NDArray[Any]]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_ne
 from loadstone_datasets.spread import spread
 
 _IDS = re.compile(r"\d{1,9}(?:[\s,]+\d{1,9})*")
+_TITLE = re.compile(r'#.*|sep=.|"?(?!user)[^\W\d][^\t;,]*[\t;,]*', re.IGNORECASE)
 _FIELDS = ("items", "categories", "item", "category", "label")
 _FORM = "A line is `user item item ...` in time order, or `items;categories;item;category;label`."
 
@@ -133,6 +135,10 @@ class Behaviour(ClickDataset):
 def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     # A spreadsheet saves an empty row as its separators.
     lines = [(number, text) for number, text in read_lines(path) if text.strip(',;"\t')]
+    # A header such as `user,item,rating` is no title: the lines beneath it are no histories.
+    titles = len(list(takewhile(lambda line: _TITLE.fullmatch(line[1]), lines)))
+    # pandas writes a column of ids as floats if one is missing.
+    lines = [(number, re.sub(r"\.0\b", "", text)) for number, text in lines[titles:]]
     separator = next((mark for mark in "\t," if _has_labelled_rows(path, lines, mark)), ";")
     if separator == ";":
         # A spreadsheet may quote each id of a list.

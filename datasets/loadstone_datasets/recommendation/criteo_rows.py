@@ -28,7 +28,8 @@ _HEADER = re.compile(r'[" ]*label|.*[\t,;][" ]*(label|click(ed)?)[" ]*([\t,;]|$)
 _NUMBERED_NAME = re.compile(
     r"(?:(?P<dense>i|int|integer|dense)|c|cat|categorical|sparse)(?:feature)?(?P<number>\d{1,2})"
 )
-_MOST_TITLES = 30
+_MOST_TITLES, _MOST_TITLE_CELLS = 30, 5
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _ROWS_PER_WRITE = 8192
 # Raise this when parsing changes, so that older rows are not reused.
 _CACHE_VERSION = 2
@@ -36,6 +37,7 @@ _CACHE_VERSION = 2
 
 @dataclass(frozen=True)
 class _Header:
+    # The last line that is above the rows.
     line: int = 0
     width: int = _FIELDS
     # The positions of the label, the numbers and the categories, unless they come in that order.
@@ -60,16 +62,19 @@ def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray
 
 def _find_header(path: Path) -> _Header:
     """Looks for a header above the first row, and beneath any title."""
-    for line in islice(read_lines(path, strip=False), _MOST_TITLES):
-        if max(map(line[1].count, "\t;,")) < _FIELDS - 2 or _EMPTY.match(line[1]):
+    titles = 0
+    for number, text in islice(read_lines(path, strip=False), _MOST_TITLES):
+        filled = [cell for cell in re.split(r'[\t;,"]', text) if cell.strip()]
+        if len(filled) < _MOST_TITLE_CELLS and not any(cell.strip().isdecimal() for cell in filled):
+            titles = number
             continue
-        ((number, cells),) = read_table(path, [line])
+        ((_, cells),) = read_table(path, [(number, text)])
         names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-        if any(name.isdecimal() for name in names):
+        if len(names) < _FIELDS - 1 or any(name.isdecimal() for name in names):
             break
         if sum(map(bool, names)) >= _FIELDS - 1:
-            return _read_header(f"{path}:{number}", number, names[:-1] if not names[-1] else names)
-    return _Header()
+            return _read_header(f"{path}:{number}", number, names if names[-1] else names[:-1])
+    return _Header(titles)
 
 
 def _read_header(place: str, number: int, names: list[str]) -> _Header:
@@ -118,15 +123,31 @@ def _parse(path: Path, header: _Header, number: int, fields: list[str]) -> tuple
         raise InputError(f"{path}:{number}: the row has {len(fields)} fields, not {header.width}. {_FORM}")
     if header.order:
         fields = [fields[position] for position in header.order]
-    fields[0] = fields[0].removesuffix(".0").removesuffix(",0")
-    if fields[0] not in ("0", "1"):
+    if (label := _label(fields[0])) is None:
         raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
     dense = [_dense_value(field) for field in fields[1 : 1 + DENSE]]
+    if "." in "".join(fields[1 : 1 + DENSE]):
+        _refuse_thousands(f"{path}:{number}", fields[1 : 1 + DENSE])
     if None in dense:
         column = 1 + dense.index(None)
         position = header.order[column] if header.order else column
         raise InputError(f"{path}:{number}: '{fields[column][:20]}' in field {position + 1} is not a number. {_FORM}")
-    return int(fields[0]), dense, [zlib.crc32(field.lower().encode()) for field in fields[1 + DENSE :]]
+    return label, dense, [zlib.crc32(field.lower().encode()) for field in fields[1 + DENSE :]]
+
+
+@lru_cache(16)
+def _label(field: str) -> int | None:
+    match = re.fullmatch(r"([01])([.,]0*)?([eE][-+]?0+)?", field)
+    return int(match[1]) if match else None
+
+
+def _refuse_thousands(place: str, counts: list[str]) -> None:
+    """Among whole counts, 1.732 is more likely a spreadsheet's 1732 than a fraction."""
+    pointed = [count for count in counts if "." in count]
+    if all(map(_GROUPED.fullmatch, pointed)):
+        raise InputError(
+            f"{place}: the point in '{pointed[0]}' may stand between thousands. Save the counts without it."
+        )
 
 
 # The values are counts, so a few thousand of them make up most of a file.

@@ -93,9 +93,6 @@ def _guess(
     table: TableFile, name: str, tensor: Tensor | None, spare: list[str], is_media: Callable[[str], bool]
 ) -> str | list[str]:
     """Returns the only columns that suit the one input that no column is named after."""
-    media = [column for column in spare if is_media(column)]
-    if len(media) == 1:
-        return media[0]
     candidates = [column for column in spare if not (_IDENTIFIER.fullmatch(column) or _is_row_number(table, column))]
     with ThreadPoolExecutor() as pool:
         kinds = dict(zip(candidates, pool.map(table.kind, candidates), strict=True))
@@ -111,6 +108,9 @@ def _guess(
         suitable = [column for column in numbers if column in suitable or column.lower() == "y"]
     if takes_text and len(candidates) == (size or 1):
         suitable = candidates
+    media = [column for column in spare if is_media(column)]
+    if len(media) == 1 and (set(texts) <= set(media) if tensor and takes_text else len(suitable) != size):
+        return media[0]
     if len(lists) == 1 and len(suitable) != size:
         return lists[0]
     if suitable and len(suitable) == (size or (1 if takes_text else len(suitable))):

@@ -28,6 +28,8 @@ def read_input(
     if dtype == "bytes" or (dtype is None and not stacked and table.kind(columns[0]) in ("text", "digits")):
         # Text in brackets is still text.
         if not any(map(_is_nested, map(table.cells, columns))):
+            if sparse := [column for column in columns if table.cells(column).null_count]:
+                warn(f"Some cells of {listed(sparse)} have no value, and are fed as empty text.")
             return _text_reader(table, columns, stacked=stacked)
     elif not any(_holds_arrays(table, column) for column in columns):
         numbers = _read_numbers(table, columns, dtype, warn)

@@ -10,7 +10,7 @@ from pathlib import Path
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.text_files import read_lines
 from loadstone.toolkit.tables.rows import read_table
-from loadstone.toolkit.tables.spelling import folded, is_number, shown_mark
+from loadstone.toolkit.tables.spelling import folded, is_number, is_total, shown_mark
 from loadstone.toolkit.tables.table_file import TableFile
 
 GAP_WORDS = {"interval", "intervals", "gap", "gaps", "delta", "interarrival", "inter"}
@@ -27,6 +27,7 @@ _COUNT_WORDS = {"id", "index", "idx", "no", "number", "row"}
 # Python's logging writes a comma between a clock time and its fraction.
 _CLOCK_FRACTION = re.compile(r"(:\d\d),(\d{3}|\d{6})\b")
 _CLOCK = re.compile(r"\d\d:\d\d.*")
+_SEPARATORS = "\t;,"
 _MOST_TITLES = 30
 
 
@@ -36,7 +37,7 @@ class TimeColumn:
     name: str
     # Each cell, after its place.
     cells: list[tuple[str, str]]
-    # Whether it is one of several, and only its position speaks for it.
+    # Whether only its position speaks for it.
     assumed: bool = False
 
 
@@ -107,7 +108,10 @@ def _read_text(path: Path, asked: str | None) -> tuple[list[str], list[tuple[int
     # Under a header, a comma is a fraction's only if the row would otherwise have a cell too many.
     if len(names) <= 1 or ";" in texts[0] or "\t" in texts[0] or texts[0].count(",") >= len(names):
         body = [(number, _CLOCK_FRACTION.sub(r"\1.\2", text)) for number, text in body]
-    return names, list(read_table(path, body))
+    # The header shows the separator, whatever the first row's text holds.
+    in_header = [mark for mark in _SEPARATORS if len(names) > 1 and mark in above[-1][1]]
+    rows = list(read_table(path, body, separators="".join(in_header) or _SEPARATORS))
+    return names, rows[:-1] if rows and is_total(rows[-1][1]) else rows
 
 
 def not_a_time(place: str, cell: str) -> InputError:
@@ -166,7 +170,7 @@ def _choose(path: Path, names: list[str], first: list[str], asked: str | None) -
         if ranks.count(1) == 1:
             return ranks.index(1), True
         raise InputError(f"{path} has the columns {names!s:.200}. Say which holds the times with sweep.time_column.")
-    return 0, sum(map(bool, first)) > 1
+    return 0, bool(names) or sum(map(bool, first)) > 1
 
 
 def _rank(name: str, asked: str | None) -> int:

@@ -1,7 +1,6 @@
 """Splits a whole CSV or TSV file into columns of text with pyarrow, and keeps each row's line."""
 
 import io
-import re
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,12 +13,11 @@ from pyarrow import compute, csv
 
 from loadstone.sdk.errors import InputError
 from loadstone.toolkit.tables.layout import Layout
-from loadstone.toolkit.tables.spelling import is_number
+from loadstone.toolkit.tables.spelling import is_total
 
 # No row may be longer than pyarrow's block.
 BLOCK_BYTES = 8 << 20
 _MOST_COLUMNS = 200_000
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def read_body(path: Path, content: bytes, layout: Layout) -> Body:
         # Files that were joined end to end each bring their header.
         is_data &= ~_rows_of(table, layout.names)
     last = len(is_data) - 1 - int(is_data[::-1].argmax())
-    ends_in_total = _is_total([column[last].as_py().strip() for column in table.columns])
+    ends_in_total = is_total([column[last].as_py().strip() for column in table.columns])
     if ends_in_total:
         is_data[last] = False
     return Body(table, is_data, first_line, ends_in_total)
@@ -147,7 +145,7 @@ def _line_starts(table: pyarrow.Table, first_line: int) -> NDArray[np.int64]:
     heights = np.ones(len(table), np.int64)
     for column in table.columns:
         heights += compute.count_substring(column, "\n").to_numpy()
-    return first_line + np.concatenate([[0], np.cumsum(heights)])
+    return np.cumsum(np.concatenate([[first_line], heights]), dtype=np.int64)
 
 
 def _rows_of(table: pyarrow.Table, cells: list[str]) -> NDArray[np.bool_]:
@@ -159,8 +157,3 @@ def _rows_of(table: pyarrow.Table, cells: list[str]) -> NDArray[np.bool_]:
         candidates = column if same.all() else column.filter(same)
         same[same] = compute.equal(compute.utf8_trim_whitespace(candidates), cell).to_numpy()
     return same
-
-
-def _is_total(cells: list[str]) -> bool:
-    sums = [cell for cell in cells[1:] if cell]
-    return bool(_TOTAL.fullmatch(cells[0]) and sums and all(map(is_number, sums)))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # In lower case.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
@@ -10,6 +10,7 @@ BOOLEANS = ("false", "true")
 # Any of these may stand between thousands, as may the mark that is not the decimal one.
 GROUPING = " \u00a0\u202f'\u2019"
 OTHER_MARK = {".": ",", ",": "."}
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def number_pattern(mark: str) -> str:
@@ -27,6 +28,12 @@ def is_number(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell)) and not is_number(cell) and cell.lower() not in (*MISSING, *BOOLEANS)
+
+
+def is_total(cells: Sequence[str]) -> bool:
+    """Says whether a row is a spreadsheet's totals."""
+    sums = [cell for cell in cells[1:] if cell]
+    return bool(_TOTAL.fullmatch(cells[0]) and sums and all(map(is_number, sums)))
 
 
 def shown_mark(cells: Iterable[str]) -> str | None:

@@ -1,6 +1,8 @@
 """Reads the tables whose cells have types of their own: Parquet and JSON Lines."""
 
 import json
+import math
+import re
 from pathlib import Path
 
 import pyarrow
@@ -14,6 +16,7 @@ from loadstone.toolkit.tables.delimited import BLOCK_BYTES
 _FORM = 'Each line is one JSON object, such as {"x": 1.5}.'
 # pyarrow would overflow its stack on nesting that no table has.
 _TOO_DEEP = b"[" * 64
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
 
 
 def read_parquet(path: Path) -> pyarrow.Table:
@@ -27,6 +30,9 @@ def read_parquet(path: Path) -> pyarrow.Table:
 
 
 def read_json_lines(path: Path, content: bytes) -> pyarrow.Table:
+    if b"NaN" in content:
+        # Python writes this for a missing number, but it is not JSON.
+        content = _STRING_OR_NAN.sub(lambda match: match[1] or b"null", content)
     try:
         if _TOO_DEEP in content:
             _check_lines(path)
@@ -68,6 +74,10 @@ def _check_lines(path: Path) -> None:
         if not isinstance(record, dict):
             raise InputError(f"{path}:{number}: not an object. {_FORM}")
         for key, value in record.items():
+            if value in (math.inf, -math.inf):
+                raise InputError(
+                    f"{path}:{number}: '{key}' is infinite, which JSON cannot say. Write a number or null."
+                )
             if value is not None and is_text.setdefault(key, isinstance(value, str)) != isinstance(value, str):
                 raise InputError(
                     f"{path}:{number}: '{key}' is {json.dumps(value)[:40]}, but is text on only some lines. "
