@@ -44,6 +44,7 @@ def test_an_input_for_each_column_gets_its_type_and_shape(caplog):
         "PassengerId,name,a,b\n9,Ann,1,2\n",
         "x,y,label\n1,2,0\n",
         "1,2\n",
+        ",0,1\n0,1,2\n",
         "photo,a,b\np.png,1,2\n",
         'id,vector\n5,"[1, 2]"\n',
         '{"id": 5, "vector": [1, 2.0]}',
@@ -74,6 +75,11 @@ def test_without_a_signature_each_column_is_sent_in_its_own_type():
     }
     declared = opened(PEOPLE, inputs_from={"x": ["age", "income"], "key": "id"}, inputs={"key": {"dtype": "bytes"}})
     assert {name: array.tolist() for name, array in declared.sample(1).items()} == {"x": [[41, 2.25]], "key": [b"8"]}
+
+
+def test_without_a_signature_objects_are_left_out(caplog):
+    assert fed('{"x": [1], "about": {"by": "us"}, "raw": {"b64": "/w=="}}') == {"x": [[1]], "raw": [b"\xff"]}
+    assert "['about'] were left out" in caplog.text
 
 
 def test_an_empty_cell_is_nan_for_floats_and_refused_for_integers(caplog):

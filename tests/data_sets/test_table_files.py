@@ -70,11 +70,12 @@ def test_parquet_gives_the_same_columns_and_a_cut_file_is_refused():
     [
         ("x\n0,25\n1\n1,5\n", {"x": [0.25, 1, 1.5]}),
         ("text\nhello, you\nwell, then\n", {"text": ["hello, you", "well, then"]}),
+        ("Our reviews\n\nreview\ngood\nbad\n", {"review": ["good", "bad"]}),
         ("1,2.5\n3,4\n", {"1": [1, 3], "2": [2.5, 4]}),
         ("1.5,cat\n2.5,dog\n", {"1": [1.5, 2.5], "2": ["cat", "dog"]}),
         ("# a,b\n1,2\n", {"a": [1], "b": [2]}),
         ("0,1,2\n5,6,7\n", {"0": [5], "1": [6], "2": [7]}),
-        (",text\n0,cat\n", {"1": [0], "text": ["cat"]}),
+        (",text\n0,cat\n", {"Unnamed: 0": [0], "text": ["cat"]}),
         ("a,b\n1,2\n\ufeffa,b\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
         ("name,n\np,1\nq,2\nTotal,3\n", {"name": ["p", "q"], "n": [1, 2]}),
         ("zip,on\n12345,TRUE\n00501,false\n", {"zip": ["12345", "00501"], "on": [True, False]}),

@@ -4,14 +4,17 @@ import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
 
 from loadstone import InputError, TableFile, Tensor
+from loadstone_datasets.files.json_arrays import is_base64
 from loadstone_datasets.files.scored import listed
 
 # For each input, its columns. A lone name gives one value, and a list gives a vector.
-Feeds = dict[str, str | list[str]]
+Feeds: TypeAlias = dict[str, str | list[str]]
 
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|idx|index|uuid)|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]")
+_PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 _OUTCOMES = ("target", "label", "labels", "class", "outcome", "y")
 
 
@@ -64,7 +67,7 @@ def choose_feeds(
         what = f"the column '{source}'" if isinstance(source, str) else f"the columns {listed(source)}, in that order"
         warn(f"The input '{name}' is assumed to be {what}. dataset.inputs_from overrides that.")
     elif takes_any and not asked:
-        feeds |= {column: column for column in spare if not _is_row_number(table, column)}
+        feeds |= {column: column for column in spare if _can_be_sent(table, column, is_media)}
     if not feeds:
         raise InputError(f"{table.path} has no inputs besides {listed(table.names)}. Add a column for each input.")
     if (unfed or not asked) and (left_out := _unused(table, feeds, scored)):
@@ -84,6 +87,12 @@ def _unused(table: TableFile, feeds: Feeds, scored: Collection[str]) -> list[str
     return [column for column in table.names if column not in used]
 
 
+def _can_be_sent(table: TableFile, column: str, is_media: Callable[[str], bool]) -> bool:
+    first = table.first(column)
+    is_object = isinstance(first, dict) and not is_base64(first) and not is_media(column)
+    return column not in _PANDAS_INDEX and not is_object
+
+
 def _is_one_of_many(table: TableFile, column: str, tensor: Tensor | None, is_media: Callable[[str], bool]) -> bool:
     """Says whether a column only shares the input's name, as `x` among `x`, `y` and `z` does."""
     return (_size(tensor) or 1) > 1 and table.kind(column) in ("numbers", "digits") and not is_media(column)
@@ -93,7 +102,7 @@ def _guess(
     table: TableFile, name: str, tensor: Tensor | None, spare: list[str], is_media: Callable[[str], bool]
 ) -> str | list[str]:
     """Returns the only columns that suit the one input that no column is named after."""
-    candidates = [column for column in spare if not (_IDENTIFIER.fullmatch(column) or _is_row_number(table, column))]
+    candidates = [column for column in spare if not _IDENTIFIER.fullmatch(column)]
     with ThreadPoolExecutor() as pool:
         kinds = dict(zip(candidates, pool.map(table.kind, candidates), strict=True))
     lists, numbers, texts = (
@@ -129,9 +138,3 @@ def _size(tensor: Tensor | None) -> int | None:
     if tensor is None or "shape" not in tensor.model_fields_set or tensor.shape[-1:] == (-1,):
         return None
     return math.prod(abs(length) for length in tensor.shape)
-
-
-def _is_row_number(table: TableFile, column: str) -> bool:
-    """Says whether this is the index that pandas or R writes first, with no name."""
-    is_unnamed = column == "1" and table.names[0] == column and table.names[1:2] not in ([], ["2"])
-    return is_unnamed or column in ("Unnamed: 0", "__index_level_0__")

@@ -60,7 +60,7 @@ def read_classes(table: TableFile, column: str, rows: NDArray[np.int64], names: 
             f"{table.place(0)}: '{column}' holds {kind}. Give each row one class, or score against dataset.expected."
         )
     if kind == "text" or (names and set(map(str, table.cells(column).unique().to_pylist())) <= set(names)):
-        encoded = table.cells(column).cast("string").fill_null("").combine_chunks().dictionary_encode()
+        encoded = _as_text(table.cells(column)).fill_null(b"").combine_chunks().dictionary_encode()
         codes = encoded.indices.to_numpy()[rows]
         used = np.flatnonzero(np.bincount(codes))
         # Spellings that differ only in their encoding become one class.

@@ -18,6 +18,7 @@ from loadstone.toolkit.tables.spelling import (
 )
 
 Cells: TypeAlias = pyarrow.ChunkedArray
+_MISSING = pyarrow.array(MISSING)
 _SAMPLE = 100
 # No int64 holds more.
 _MOST_DIGITS = 18
@@ -74,7 +75,7 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
             return _cast(compute.replace_substring(cells, ",", "."))
     cells = tidy(cells)
     lower = compute.ascii_lower(cells)
-    cells = compute.if_else(compute.is_in(lower, pyarrow.array(MISSING)), None, cells)
+    cells = compute.if_else(compute.is_in(lower, _MISSING), None, cells)
     if sample and sample[0].lower() in BOOLEANS:
         _refuse_first(compute.invert(compute.is_in(lower, pyarrow.array([*BOOLEANS, *MISSING]))), "true or false")
         return compute.cast(cells, pyarrow.bool_())
@@ -120,7 +121,7 @@ def _holds(cells: Cells, text: str) -> bool:
 def _present(cells: Cells) -> list[str]:
     """Returns the first cells that have a value."""
     cells = tidy(cells.drop_null())
-    missing = compute.is_in(compute.ascii_lower(cells), pyarrow.array(MISSING))
+    missing = compute.is_in(compute.ascii_lower(cells), _MISSING)
     present: list[str] = cells.filter(compute.invert(missing))[:_SAMPLE].to_pylist()
     return present
 

@@ -127,9 +127,16 @@ def _top_row(rows: list[Row], known: Collection[str]) -> int:
         # Notes, or the names of groups of columns, can be as wide as the table.
         set_apart = row.first_line > rows[position - 1].last_line + 1
         named = _names_any(row, known)
+        is_lone_title = usual == 1 and previous == full[0] and " " in above.cells[0]
+        if is_lone_title and set_apart and _is_followed_at_once(rows, position):
+            return position
         if (named and set_apart) or ((named or set_apart) and _heads_numbers(row, rows[position + 1 :])):
             return position
     return full[0]
+
+
+def _is_followed_at_once(rows: list[Row], position: int) -> bool:
+    return any(row.first_line == rows[position].last_line + 1 for row in rows[position + 1 : position + 2])
 
 
 def _is_full(row: Row, usual: int) -> bool:

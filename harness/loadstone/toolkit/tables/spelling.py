@@ -38,7 +38,7 @@ def is_total(cells: Sequence[str]) -> bool:
 
 def shown_mark(cells: Iterable[str]) -> str | None:
     """Returns the decimal mark that these cells prove, as 1,5 does and 1,500 does not, if they agree."""
-    fits = {tuple(mark for mark, pattern in _NUMBERS.items() if pattern.match(cell)) for cell in cells}
+    fits = {tuple(mark for mark, pattern in _NUMBERS.items() if pattern.match(cell)) for cell in set(cells)}
     proven = [marks[0] for marks in fits if len(marks) == 1]
     return proven[0] if len(proven) == 1 else None
 

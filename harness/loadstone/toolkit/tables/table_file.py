@@ -30,7 +30,7 @@ class TableFile:
     """A table in memory. Its format is told by its content, and its errors name the line, the column and the cell."""
 
     path: Path
-    # A column that the header does not name is named by its position, from 1.
+    # With no header these are 1, 2 and so on. A header's gap is named as by pandas, such as `Unnamed: 0`.
     names: list[str]
     # What was assumed or left out, as sentences for the user.
     notes: list[str]
@@ -166,7 +166,8 @@ class TableFile:
         written = layout.names or [""] * layout.width
         # A separator at the end of each line makes a column with neither a name nor values.
         kept = [position for position, name in enumerate(written) if name or _has_values(self._table[position])]
-        self._table = self._table.select(kept).rename_columns([written[each] or str(each + 1) for each in kept])
+        names = [(written[each] or f"Unnamed: {each}") if layout.header else str(each + 1) for each in kept]
+        self._table = self._table.select(kept).rename_columns(names)
         if header_line is None:
             self.notes += _assumptions(self.path, layout)
         if body.ends_in_total:
