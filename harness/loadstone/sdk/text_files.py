@@ -1,5 +1,6 @@
 """Reads text files in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
+import codecs
 import gzip
 import io
 import json
@@ -51,7 +52,7 @@ def read_utf8(path: Path) -> bytes:
     """Returns a whole text file as UTF-8, with line feeds for its line ends. The file may be gzipped."""
     try:
         with _opened(path) as file:
-            content = file.read()
+            content = file.read().removeprefix(codecs.BOM_UTF8)
         encoding = json.detect_encoding(content)
         if encoding != "utf-8" or not content.isascii():
             content = content.decode(encoding).replace("\n\ufeff", "\n").encode()
