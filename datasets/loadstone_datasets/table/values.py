@@ -27,10 +27,11 @@ def read_input(
     """Without a `dtype`, numbers are float32, int64 or bool, as in the `jsonl` data set."""
     if dtype == "bytes" or (dtype is None and not stacked and table.kind(columns[0]) in ("text", "digits")):
         # Text in brackets is still text.
-        if not any(map(_is_nested, map(table.cells, columns))):
-            if sparse := [column for column in columns if table.cells(column).null_count]:
+        cells = [table.cells(column) for column in columns]
+        if not any(map(_is_nested, cells)):
+            if sparse := [column for column, own in zip(columns, cells, strict=True) if own.null_count]:
                 warn(f"Some cells of {listed(sparse)} have no value, and are fed as empty text.")
-            return _text_reader(table, columns, stacked=stacked)
+            return _text_reader(cells, stacked=stacked)
     elif not any(_holds_arrays(table, column) for column in columns):
         numbers = _read_numbers(table, columns, dtype, warn)
         return (numbers.T if stacked else numbers[0]).__getitem__
@@ -47,7 +48,7 @@ def read_expected(table: TableFile, column: str, rows: NDArray[np.int64]) -> Seq
         _refuse_first(table, column, rows, np.isnan(numbers), "has no value. Fill it in, or remove the row.")
         return numbers
     if kind in ("text", "digits"):
-        return list(map(_text_reader(table, [column], stacked=False), rows.tolist()))
+        return list(map(_text_reader([table.cells(column)], stacked=False), rows.tolist()))
     cells = table.cells(column)
     return [_cell_array(table, column, cells, row, may_be_ragged=True) for row in rows.tolist()]
 
@@ -130,8 +131,8 @@ def _convert(table: TableFile, column: str, numbers: NDArray[Any], typed: NDArra
     return int(np.isnan(typed).sum())
 
 
-def _text_reader(table: TableFile, columns: list[str], *, stacked: bool) -> RowReader:
-    cells = [_as_text(table.cells(column)) for column in columns]
+def _text_reader(columns: list[Any], *, stacked: bool) -> RowReader:
+    cells = [_as_text(column) for column in columns]
 
     def read(row: int) -> NDArray[Any]:
         texts = np.array([column[row].as_py() or b"" for column in cells], object)

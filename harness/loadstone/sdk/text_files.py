@@ -53,13 +53,17 @@ def read_utf8(path: Path) -> bytes:
     try:
         with _opened(path) as file:
             content = file.read().removeprefix(codecs.BOM_UTF8)
-        encoding = json.detect_encoding(content)
-        if encoding != "utf-8" or not content.isascii():
-            content = content.decode(encoding).replace("\n\ufeff", "\n").encode()
+        if (encoding := json.detect_encoding(content)) != "utf-8":
+            content = content.decode(encoding).encode()
+        elif not content.isascii():
+            # Only to check it.
+            content.decode()
     except UnicodeDecodeError as error:
         raise _undecodable(path, error, lines_read=0) from error
     except MemoryError:
         raise InputError(f"{path} does not fit in memory. Use a part of it.") from None
+    if codecs.BOM_UTF8[0] in content:
+        content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
 

@@ -71,8 +71,8 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     with suppress(pyarrow.ArrowInvalid):
         if mark == ".":
             return _cast(cells)
-        if mark == "," and not _holds(cells, "."):
-            return _cast(compute.replace_substring(cells, ",", "."))
+        if mark == ",":
+            return _cast(pyarrow.chunked_array(map(_with_marks_swapped, cells.chunks), cells.type))
     cells = tidy(cells)
     lower = compute.ascii_lower(cells)
     cells = compute.if_else(compute.is_in(lower, _MISSING), None, cells)
@@ -84,6 +84,13 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     _refuse_first(misfits, "a number" if mark == "." else "a number with a decimal comma, as others are")
     plain = compute.replace_substring_regex(cells, f"^[+]|[{OTHER_MARK[mark]}{GROUPING}]", "")
     return _cast(compute.replace_substring(compute.replace_substring(plain, mark, "."), "\u2212", "-"))
+
+
+def _with_marks_swapped(chunk: pyarrow.Array) -> pyarrow.Array:
+    """Translates all the cells' bytes at once, which is several times quicker than pyarrow's replace."""
+    validity, offsets, characters = chunk.buffers()
+    swapped = pyarrow.py_buffer(characters.to_pybytes().translate(bytes.maketrans(b".,", b",.")))
+    return pyarrow.Array.from_buffers(chunk.type, len(chunk), [validity, offsets, swapped], offset=chunk.offset)
 
 
 def _proven_mark(cells: Cells) -> str:

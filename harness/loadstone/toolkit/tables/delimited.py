@@ -151,7 +151,8 @@ def _line_starts(table: pyarrow.Table, first_line: int) -> NDArray[np.int64]:
 def _rows_of(table: pyarrow.Table, cells: list[str]) -> NDArray[np.bool_]:
     """Marks the rows that hold just these cells."""
     same = np.ones(len(table), bool)
-    for column, cell in zip(table.columns, cells, strict=True):
+    # The shortest column is the quickest to rule rows out.
+    for column, cell in sorted(zip(table.columns, cells, strict=True), key=lambda pair: pair[0].nbytes):
         if not same.any():
             break
         candidates = column if same.all() else column.filter(same)
