@@ -18,6 +18,7 @@ from loadstone.toolkit.tables.spelling import (
 )
 
 Cells: TypeAlias = pyarrow.ChunkedArray
+_MISSING = pyarrow.array(MISSING)
 _SAMPLE = 100
 # No int64 holds more.
 _MOST_DIGITS = 18
@@ -70,11 +71,11 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     with suppress(pyarrow.ArrowInvalid):
         if mark == ".":
             return _cast(cells)
-        if mark == "," and not _holds(cells, "."):
-            return _cast(compute.replace_substring(cells, ",", "."))
+        if mark == ",":
+            return _cast(pyarrow.chunked_array(map(_with_marks_swapped, cells.chunks), cells.type))
     cells = tidy(cells)
     lower = compute.ascii_lower(cells)
-    cells = compute.if_else(compute.is_in(lower, pyarrow.array(MISSING)), None, cells)
+    cells = compute.if_else(compute.is_in(lower, _MISSING), None, cells)
     if sample and sample[0].lower() in BOOLEANS:
         _refuse_first(compute.invert(compute.is_in(lower, pyarrow.array([*BOOLEANS, *MISSING]))), "true or false")
         return compute.cast(cells, pyarrow.bool_())
@@ -83,6 +84,13 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     _refuse_first(misfits, "a number" if mark == "." else "a number with a decimal comma, as others are")
     plain = compute.replace_substring_regex(cells, f"^[+]|[{OTHER_MARK[mark]}{GROUPING}]", "")
     return _cast(compute.replace_substring(compute.replace_substring(plain, mark, "."), "\u2212", "-"))
+
+
+def _with_marks_swapped(chunk: pyarrow.Array) -> pyarrow.Array:
+    """Translates all the cells' bytes at once, which is several times quicker than pyarrow's replace."""
+    validity, offsets, characters = chunk.buffers()
+    swapped = pyarrow.py_buffer(characters.to_pybytes().translate(bytes.maketrans(b".,", b",.")))
+    return pyarrow.Array.from_buffers(chunk.type, len(chunk), [validity, offsets, swapped], offset=chunk.offset)
 
 
 def _proven_mark(cells: Cells) -> str:
@@ -120,7 +128,7 @@ def _holds(cells: Cells, text: str) -> bool:
 def _present(cells: Cells) -> list[str]:
     """Returns the first cells that have a value."""
     cells = tidy(cells.drop_null())
-    missing = compute.is_in(compute.ascii_lower(cells), pyarrow.array(MISSING))
+    missing = compute.is_in(compute.ascii_lower(cells), _MISSING)
     present: list[str] = cells.filter(compute.invert(missing))[:_SAMPLE].to_pylist()
     return present
 
