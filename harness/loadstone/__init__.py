@@ -28,7 +28,7 @@ from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
-from loadstone.sdk.protocol import READY_MADE, Ask, Protocol, Request, ServerOptions
+from loadstone.sdk.protocol import READY_MADE, READY_MADE_FILE, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature, Tensor
 from loadstone.sdk.text_files import read_lines
 from loadstone.sdk.tracing import Span, add_tracer, span
@@ -37,11 +37,13 @@ from loadstone.sdk.wordpiece import WordPiece
 from loadstone.toolkit import opt_outs  # noqa: F401
 from loadstone.toolkit.cache import cached, fingerprint
 from loadstone.toolkit.extras import require
-from loadstone.toolkit.tables import read_table
+from loadstone.toolkit.tables.rows import read_table
+from loadstone.toolkit.tables.table_file import TableFile
 from loadstone.trial.result import Result, Summary
 
 __all__ = [
     "READY_MADE",
+    "READY_MADE_FILE",
     "Arrays",
     "Ask",
     "Checkpoint",
@@ -73,6 +75,7 @@ __all__ = [
     "Span",
     "Summary",
     "Table",
+    "TableFile",
     "Tensor",
     "WordPiece",
     "add_tracer",
