@@ -48,11 +48,19 @@ class _RefusedError(Exception):
 
 class Calibrator:
     def __init__(
-        self, runner: Runner, results: ResultFolder, progress: Progress, warnings: list[str], *, check_cache: bool
+        self,
+        runner: Runner,
+        results: ResultFolder,
+        progress: Progress,
+        warnings: list[str],
+        *,
+        check_cache: bool,
+        guessed_inputs: bool,
     ) -> None:
         self._runner = runner
         self._results = results
         self._progress = progress
+        self._guessed_inputs = guessed_inputs
         self.warm_up = WarmUp(self._run_warm_up, progress, warnings, check_cache)
 
     def calibrate(self, trial: Trial) -> Calibration:
@@ -115,7 +123,7 @@ class Calibrator:
         return outcome
 
     def _run(self, trial: Trial, purpose: str, early_stop: EarlyStop | None = None) -> Outcome:
-        job = Job(trial, Expectations(purpose), early_stop=early_stop)
+        job = Job(trial, Expectations(purpose, guessed_inputs=self._guessed_inputs), early_stop=early_stop)
         return self._runner.run(job, self._results, self._results.trial_folder())
 
 

@@ -70,7 +70,9 @@ class Session:
         self.runner = runner
         self.results = results
         self.progress = progress
-        self.calibrator = Calibrator(runner, results, progress, warnings, check_cache=basis.timed)
+        self.calibrator = Calibrator(
+            runner, results, progress, warnings, check_cache=basis.timed, guessed_inputs=workload.guessed_inputs
+        )
         self.draft = SummaryDraft()
 
     def outline(self, options: ScenarioOptions) -> Trial:

@@ -123,7 +123,7 @@ class Image(Task):
             if options.end_to_end:
                 with span("decode"):
                     batch = {"pixel_values": self._decode(batch["image"])}
-            return rank(forward(batch)["logits"], options.top_k, options.label_offset)
+            return rank(forward(batch)["logits"], options.top_k, options.label_offset, logits=True)
 
         return predict
 
