@@ -184,10 +184,11 @@ class FileModel(Model, ABC):
     def _caveats(self) -> list[str]:
         match self._finding:
             case NoBatch(evidence):
-                return [
-                    f"Nothing is batched, because the first axis is no batch axis: {evidence}. "
-                    "Set model.batch_axis: none to say so, or dynamic if it is one."
-                ]
+                if self._needs_item_axis:
+                    remedy = "Each input is given a first axis of 1; model.batch_axis: none takes the data as written."
+                else:
+                    remedy = "Set model.batch_axis: none to say so, or dynamic if it is one."
+                return [f"Nothing is batched, because the first axis is no batch axis: {evidence}. {remedy}"]
             case Unchecked(reason):
                 return [
                     f"The first axis is assumed to count items. That could not be checked, because {reason}. "
