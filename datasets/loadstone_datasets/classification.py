@@ -153,6 +153,11 @@ class Ranker:
                     f"The output was read as a score for each of {classes} classes, but {beyond:,} of "
                     f"{len(labels):,} labels are beyond those. If it holds ranked ids, set dataset.class_output: ids."
                 )
+            if negative := sum(label < 0 for label in labels):
+                self._warn(
+                    f"{negative:,} of {len(labels):,} labels are negative, but scores number their classes from 0. "
+                    "List the labels in the order of the scores in dataset.classes, such as ['-1', '1']."
+                )
             return 2 * beyond <= len(labels)
         rows = [row for index in indices for row in self._ambiguous_rows.get(index, ())]
         # Scores would have a column for every label.

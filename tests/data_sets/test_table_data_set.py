@@ -194,3 +194,28 @@ def test_a_scikit_learn_model_scores_as_it_does_itself_from_a_spreadsheets_file(
     saved("\r\n".join(lines).encode("utf-8-sig"))
     (result,) = loadstone.run("model.onnx", overrides={"dataset.path": "t.csv"}, mode="accuracy").results
     assert result.accuracy["top1"] == pytest.approx(100 * model.score(iris.data, iris.target))
+
+
+def test_a_list_in_another_column_does_not_turn_points_into_thousands():
+    with pytest.raises(InputError, match=r"'1\.125'.*dataset\.decimal_mark"):
+        fed('x,tags\n1.125,"1,2"\n', taking(x=[1]))
+    assert fed('x,tags\n1.125,"1,2"\n2.5,"3,4"\n', taking(x=[1])) == {"x": [[1.125], [2.5]]}
+
+
+def test_stray_quotes_that_pair_up_across_lines_lose_no_rows():
+    content = 'text\tlabel\n"Great\t1\nfine\t0\nscreen of 15"\t1\n'
+    assert fed(content, taking(text=TEXT)) == {"text": [b'"Great', b"fine", b'screen of 15"']}
+
+
+def test_digits_that_a_guessed_type_would_lose_are_named(caplog):
+    with pytest.raises(InputError, match="123456789, which would be sent as the float32 123456790"):
+        fed("account,age\n123456789,1\n,2\n", taking())
+    fed("price,weight\n1234567.89,0.1\n", taking())
+    assert "['price'], so the values are rounded" in caplog.text and "weight" not in caplog.text
+
+
+def test_negative_labels_against_scores_get_a_remedy_that_works(caplog):
+    content, given = "x,label\n1,-1\n2,1\n", answers([0.9, 0.1], [0.2, 0.8])
+    scores(opened(content), given)
+    assert "labels are negative" in caplog.text
+    assert scores(opened(content, classes=["-1", "1"]), given) == {"top1": 100}

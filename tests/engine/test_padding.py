@@ -47,6 +47,20 @@ def test_a_padding_that_changes_an_output_is_refused(lengths):
         Padding(0, None, SIGNATURE).try_out(lambda batch: {"y": batch["x"].mean(1)}, samples)
 
 
+def test_each_output_is_cut_by_its_own_inputs_length():
+    padding = Padding(0, None, Signature())
+    padding.try_out(dict, [{"a": np.ones((1, length)), "b": np.ones((1, length))} for length in (2, 5)])
+    sample, shapes = {"a": np.ones((1, 1)), "b": np.ones((1, 3))}, {"a": (5,), "b": (5,)}
+    trimmed = padding.trim(padding.merge([sample], shapes), sample, shapes)
+    assert (trimmed["a"].shape, trimmed["b"].shape) == ((1, 1), (1, 3))
+
+
+def test_a_change_of_class_is_looked_for_all_through_the_file():
+    samples = [{"x": np.full((1, 2 + number % 5), number // 100, "f4")} for number in range(200)]
+    with pytest.raises(InputError, match="'y' changes"):
+        Padding(0, None, SIGNATURE).try_out(lambda batch: {"y": batch["x"].mean(1) > 0.5}, samples)
+
+
 def test_an_output_with_a_stride_is_refused():
     samples = [{"x": np.ones((1, length), "f4")} for length in (2, 9)]
     with pytest.raises(InputError, match="does not grow one for one"):

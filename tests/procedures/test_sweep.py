@@ -213,3 +213,17 @@ def test_a_short_point_flatters_neither_its_rate_nor_its_goodput():
     assert loadstone.sweep(synthetic(), qps=10, requests=2).results[0].throughput <= 10
     summary = loadstone.sweep(synthetic("10ms"), qps=400, requests=40, goodput_p99="5s")
     assert (summary.goodput_qps, codes(summary.results[0])) == (None, ["overloaded"])
+
+
+@pytest.mark.parametrize(
+    ("content", "unit"),
+    [
+        ("timestamp_us\n600000000\n600250000", None),
+        ("3600000000000\n3600250000000", "ns"),
+        ("timestamp_ms\n1700000000000\n1700000000250", None),
+        ("seconds,bytes_sent\n0,200\n0.25,237", None),
+    ],
+)
+def test_a_traces_unit_holds_for_large_times_and_a_count_is_no_time(content, unit):
+    Path("t.csv").write_text(content)
+    assert read_trace(Path("t.csv"), unit=unit).offsets.tolist() == [0, 250_000_000]

@@ -198,6 +198,10 @@ def load(keys, url="127.0.0.1:1/predict"):
         ("body: hello", "names no input"),
         ("body: {a: '{x}'}\n  body_format: raw", "must be text"),
         ("body: '{x}'\n  method: GET", "must name the fields"),
+        *[
+            (f"body: {{{key}: hunter22}}", f"'{key}' would be saved with the results")
+            for key in ("secret_key", "clientSecret", "hf_token", "authorization")
+        ],
         ("body: {auth: {api_key: hunter22}}", "'api_key' would be saved with the results"),
     ],
 )

@@ -18,6 +18,7 @@ from loadstone_datasets.files.scored import listed
 # Gives a row's array, with no item axis.
 RowReader: TypeAlias = Callable[[int], NDArray[Any]]
 
+_ROWS_FOR_DIGITS = 1000
 _OR_AS_TEXT = "If the column is text, give its input `dtype: bytes` in dataset.inputs."
 
 
@@ -102,6 +103,8 @@ def _read_numbers(table: TableFile, columns: list[str], dtype: str | None, warn:
         except InputError as error:
             raise InputError(f"{error} {_OR_AS_TEXT}" if dtype is None else str(error)) from error
         kinds = {numbers.dtype.kind for numbers in read}
+        if dtype is None and "f" in kinds:
+            _check_digits(table, columns, read, warn)
         dtype = dtype or ("float32" if "f" in kinds else "bool" if kinds == {"b"} else "int64")
         typed = np.empty((len(columns), len(table)), dtype)
         gaps = list(pool.map(partial(_convert, table), columns, read, typed))
@@ -112,6 +115,27 @@ def _read_numbers(table: TableFile, columns: list[str], dtype: str | None, warn:
             f"One is at {table.place(first)}."
         )
     return typed
+
+
+def _check_digits(table: TableFile, columns: list[str], read: list[NDArray[Any]], warn: Callable[[str], None]) -> None:
+    """Says what the first rows lose as float32, where that type is only a guess."""
+    remedy = "To keep the digits, give its input `dtype: float64` in dataset.inputs."
+    rounded = []
+    for column, numbers in zip(columns, read, strict=True):
+        first = numbers[:_ROWS_FOR_DIGITS].astype(np.float64)
+        with np.errstate(over="ignore"):
+            as_sent = first.astype(np.float32).astype(str).astype(np.float64)
+        changed = (as_sent != first) & np.isfinite(as_sent)
+        if changed.any() and np.array_equal(first, np.rint(first), equal_nan=True):
+            row = int(changed.argmax())
+            raise InputError(
+                f"{table.place(row)}: '{column}' is {first[row]:.0f}, which would be sent as the float32 "
+                f"{as_sent[row]:.0f}, since its input has decimals or empty cells too. {remedy}"
+            )
+        if changed.any():
+            rounded.append(column)
+    if rounded:
+        warn(f"Nothing gives a type for {listed(rounded)}, so the values are rounded to float32. {remedy}")
 
 
 def _convert(table: TableFile, column: str, numbers: NDArray[Any], typed: NDArray[Any]) -> int:

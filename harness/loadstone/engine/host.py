@@ -24,6 +24,10 @@ from loadstone.trial.target import Target
 
 SAMPLES_TO_TRY = 16
 _PADDED_BATCH = 32
+_PADDING_ASSUMED = (
+    "The padding is assumed to change no answer. It changed none that was tried, but the model gives no floats, in "
+    "which a small change would show. Compare the accuracy without engine.pad."
+)
 _STAND_IN = "The accelerator pool is a stand-in that waits by a latency table, so this is a what-if, not a measurement."
 
 
@@ -68,12 +72,14 @@ class Host:
         self.load()
         if self.padding:
             samples = list(map(self.padding.with_mask, samples))
-        self.model.try_out(samples)
+        self.model.try_out(samples[:SAMPLES_TO_TRY])
         self._ask_model()
         if self.padding:
             placement = Placement(self.resources.devices[0], threads=1, instances=1)
             predict = open_instance(self.model, self.description.signature, placement)
             self.padding.try_out(lambda batch: predict(self.model.feed(batch)), samples)
+            if self.padding.checks_only_choices:
+                self._add_caveat(_PADDING_ASSUMED)
         if self._pool:
             self._pool.try_out(samples)
             self._note_pool()
@@ -113,12 +119,15 @@ class Host:
             # To ask for padding is to ask for batches.
             self.resources = replace(self.resources, best_batch=_PADDED_BATCH)
 
+    def _add_caveat(self, caveat: str) -> None:
+        self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, caveat]})
+
     def _note_pool(self) -> None:
         assert self._options.offload and self._pool
         pool: object = list(self._pool.resources.devices)
         if self._options.offload.latency_table:
             pool = "stand-in"
-            self.description = self.description.model_copy(update={"caveats": [*self.description.caveats, _STAND_IN]})
+            self._add_caveat(_STAND_IN)
         self.resources = replace(self.resources, resolved={**self.resources.resolved, "pool": pool})
 
     def _pool_choice(self, offload: Offload) -> Choice:

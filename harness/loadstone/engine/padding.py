@@ -17,6 +17,8 @@ from loadstone.sdk.signature import Arrays, Signature, type_name
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 _SAMPLES_TO_CHECK = 4
+# An output that is only a choice, such as a class id, shows a change only now and then.
+_CHOICES_TO_CHECK = 64
 # With no longer sample at hand, the check adds this many positions.
 _TRIAL_PADDING = 8
 # As a share of an output's largest value: room for another kernel's rounding, in types of at least 32 bits.
@@ -36,6 +38,7 @@ class Padding:
     def __init__(self, values: float | Mapping[str, float], mask: str | None, signature: Signature) -> None:
         self._values, self._mask, self._inputs = values, mask, signature.all_inputs
         self._follows: list[_Follows] = []
+        self.checks_only_choices = False
         named = {"pad": list(values) if isinstance(values, Mapping) else [], "pad_mask": [mask] if mask else []}
         for key, names in named.items():
             for name in names:
@@ -108,14 +111,18 @@ class Padding:
                 cast(name, np.array([self._value(name) or 0]), type_name(items[0][name]))
             except InputError as error:
                 raise InputError(f"engine.pad: {error} Choose another value.") from error
-        for item in sorted(items, key=self.length)[:_SAMPLES_TO_CHECK]:
+        outputs = predict(deepcopy(items[0]))
+        self.checks_only_choices = not any(array.dtype.kind == "f" for array in outputs.values())
+        count = _CHOICES_TO_CHECK if self.checks_only_choices else _SAMPLES_TO_CHECK
+        # The shortest get the most padding. The rest are spread out, since a file may be sorted by class.
+        for item in [*sorted(items, key=self.length)[:2], *items[:: math.ceil(len(items) / count)]]:
             # Copied, since a model may change its inputs and reuse its outputs.
             alone = deepcopy(predict(deepcopy(item)))
             try:
                 padded = predict(self.merge([item], shapes))
             except Exception as error:
                 raise _changed(f"the model fails on a padded sample ({explain(error)})") from error
-            self._learn(item, shapes, alone, padded)
+            self._learn(predict, item, shapes, alone, padded)
             for name, array in self.trim(padded, item, shapes).items():
                 if not _agree(array, alone[name]):
                     raise _changed(f"the output '{name}' changes when a sample is padded")
@@ -147,25 +154,39 @@ class Padding:
                 )
         return longer
 
-    def _learn(self, item: Arrays, shapes: Shapes, alone: Arrays, padded: Arrays) -> None:
-        # For each number of added positions, an axis that got that many.
-        grown = {
-            whole - own: (name, axis)
-            for name, shape in shapes.items()
-            for axis, (own, whole) in enumerate(zip(item[name].shape[1:], shape, strict=True))
-            if own != whole
-        }
+    def _learn(self, predict: Predict, item: Arrays, shapes: Shapes, alone: Arrays, padded: Arrays) -> None:
         known = {(follows.output, follows.output_axis) for follows in self._follows}
         for output, array in padded.items():
             for axis, (own, whole) in enumerate(zip(alone[output].shape[1:], array.shape[1:], strict=False)):
                 if own == whole or (output, axis) in known:
                     continue
-                if whole - own not in grown:
+                grown_as_much = [
+                    _Follows(output, axis, name, input_axis)
+                    for name, shape in shapes.items()
+                    for input_axis, length in enumerate(shape)
+                    if length - item[name].shape[1 + input_axis] == whole - own
+                ]
+                # Several inputs may have grown by as much. One that is seen to lead beats one that is only tied.
+                leads = {each: self._leads(predict, item, each, own) for each in grown_as_much}
+                possible = [each for each in leads if leads[each]] or [each for each in leads if leads[each] is None]
+                if not possible:
                     raise InputError(
                         f"engine.pad: the output '{output}' does not grow one for one with the padding, so a sample's "
                         "own part cannot be cut from it. Remove engine.pad, or pad the data itself to a few lengths."
                     )
-                self._follows.append(_Follows(output, axis, *grown[whole - own]))
+                self._follows.append(possible[0])
+
+    def _leads(self, predict: Predict, item: Arrays, follows: _Follows, length_alone: int) -> bool | None:
+        """Pad just this input, and say whether the output's axis grows. None if the model refuses that."""
+        shapes = {name: array.shape[1:] for name, array in item.items()}
+        longer = list(shapes[follows.input])
+        longer[follows.input_axis] += 1
+        try:
+            outputs = predict(self.merge([item], {**shapes, follows.input: tuple(longer)}))
+        except Exception:
+            # Its length is tied to another input's, as a mask's is, so it cannot grow alone.
+            return None
+        return bool(outputs[follows.output].shape[1 + follows.output_axis] != length_alone)
 
 
 def _agree(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:

@@ -180,7 +180,9 @@ def _rank(name: str, asked: str | None) -> int:
         return 4
     if own & (_LATER_WORDS | _COUNT_WORDS):
         return 0
-    if own & _START_WORDS or own & {"timestamp", "timestamps", "datetime"}:
+    # `bytes_sent` and `created_by` are no times.
+    starts = own & _START_WORDS and (own & _TIME_WORDS or own <= {*_START_WORDS, *UNIT_WORDS, "request", "on", "utc"})
+    if starts or own & {"timestamp", "timestamps", "datetime"}:
         return 3
     if own & (_TIME_WORDS | GAP_WORDS):
         return 3 if own <= {*_TIME_WORDS, *UNIT_WORDS} else 2

@@ -55,7 +55,7 @@ def read_trace(path: Path, column: str | None = None, unit: str | None = None, i
     else:
         if is_offset and intervals is None:
             _refuse_likely_gaps(path, values, unit)
-        seconds = np.sort(values) / (_PER_SECOND[unit] if unit and is_offset else 1)
+        seconds = np.sort(values) / (_PER_SECOND[unit] if unit and are_numbers else 1)
     if len(np.unique(seconds)) < 2:
         raise InputError(f"{path} needs at least two different times. Write one on each line, in seconds. {_AS_GAPS}")
     if not intervals:

@@ -21,7 +21,12 @@ from loadstone.sdk.signature import Arrays, Signature
 
 _WRITERS = {"json": json_body, "multipart": multipart_body, "raw": raw_body}
 _PATH_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SECRET_KEY = re.compile(r"(.+[_-])?(api[_-]?key|secret|password)|((access|auth|api)[_-]?)?token", re.IGNORECASE)
+# A language model's special tokens, and a page's, are no secrets.
+_SECRET_KEY = re.compile(
+    r".*((api|access|private|secret)[_-]?key|secret|passw(or)?d|authorization|credentials?)"
+    r"|(?!.*(pad|[be]os|start|stop|end|sep|unk|mask|cls|page)[_-]?token$).*token",
+    re.IGNORECASE,
+)
 # The form field of a file that `nodes.body` does not place.
 _USUAL_FIELD = "file"
 

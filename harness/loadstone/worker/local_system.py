@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from loadstone.config.schema import Config
-from loadstone.engine.host import SAMPLES_TO_TRY, Host
+from loadstone.engine.host import Host
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE
-from loadstone.sdk.signature import Arrays
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.target import Target
 from loadstone.worker.system import System
@@ -24,7 +23,7 @@ class LocalSystem(System):
             self._open_for_model()
             if host.makes_guesses:
                 guessed = host.description.signature
-                host.try_out(self._samples_to_try())
+                host.try_out(list(self.library.samples.values()))
                 if host.description.signature != guessed:
                     # The samples' shapes, and all that was said of them, rested on the wrong guess.
                     warnings.clear()
@@ -57,11 +56,6 @@ class LocalSystem(System):
             raise InputError("ready-made requests need a server to send them to. Add --node URL.")
         if self._host.padding:
             self.library.finish_with(self._host.padding.with_mask)
-
-    def _samples_to_try(self) -> list[Arrays]:
-        """Give the first few, with the longest, which shows what padding does."""
-        samples, padding = list(self.library.samples.values()), self._host.padding
-        return samples[:SAMPLES_TO_TRY] + ([max(samples, key=padding.length)] if padding else [])
 
 
 @contextmanager

@@ -52,7 +52,10 @@ class Scripted(Program):
             except (RuntimeError, torch.jit.Error) as error:
                 given = ", ".join(f"{value.dtype} {list(value.shape)}" for value in inputs.values())
                 cause = str(error).strip().splitlines()[-1]
-                raise RunError(f"{cause}. It was given {given}; model.inputs sets types and shapes") from error
+                raise RunError(
+                    f"{cause}. It was given {given}. The file has no types or shapes, so Loadstone may have guessed "
+                    "them wrongly; dataset.inputs sets them"
+                ) from error
 
         return call
 

@@ -65,7 +65,7 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     """
     sample = _present(cells[:_SAMPLE])
     mark = given_mark or shown_mark(sample) or table_mark
-    if not mark and not _holds(cells, ",") and not (doubt_points and _holds(cells, ".")):
+    if not mark and not holds(cells, ",") and not (doubt_points and holds(cells, ".")):
         mark = "."
     # Most columns need none of the slower tidying.
     with suppress(pyarrow.ArrowInvalid):
@@ -121,7 +121,7 @@ def _cast(cells: Cells) -> Cells:
     return compute.cast(cells, pyarrow.float64())
 
 
-def _holds(cells: Cells, text: str) -> bool:
+def holds(cells: Cells, text: str) -> bool:
     return bool(compute.any(compute.match_substring(cells, text)).as_py())
 
 

@@ -57,6 +57,8 @@ def read_body(path: Path, content: bytes, layout: Layout) -> Body:
         # Many TSV files, such as GLUE's, quote nothing, so that a quote is a character like any other.
         quoted = False
     try:
+        if quoted and layout.separator == "\t" and _quotes_would_join_rows(body, layout):
+            quoted = False
         table = _split_any_widths(path, body, layout, quoted=quoted)
     except pyarrow.ArrowInvalid as error:
         raise InputError(f"{path} cannot be split into rows ({error}). Check that it is a table.") from error
@@ -80,6 +82,12 @@ def _end_of_sound_quoting(body: pyarrow.Buffer, separator: str) -> int:
     if compute.match_substring_regex(text, f"^{cells}$")[0].as_py():
         return int(body.size)
     return len(compute.extract_regex(text, f"^(?P<sound>{cells})")[0]["sound"].as_py())
+
+
+def _quotes_would_join_rows(body: pyarrow.Buffer, layout: Layout) -> bool:
+    """Says whether every line is a whole row, though two stray quotes happen to pair up across lines."""
+    lines, odd_lines = _split(body, layout, quoted=False, threads=True)
+    return layout.width > 1 and not odd_lines and len(_split(body, layout, quoted=True, threads=True)[0]) < len(lines)
 
 
 def _split_any_widths(path: Path, body: pyarrow.Buffer, layout: Layout, *, quoted: bool) -> pyarrow.Table:

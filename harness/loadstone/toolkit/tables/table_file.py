@@ -113,14 +113,18 @@ class TableFile:
         """Returns booleans, integers or floats. An empty cell makes them floats, and is NaN."""
         import pyarrow
 
-        from loadstone.toolkit.tables.cells import CellError, to_numbers
+        from loadstone.toolkit.tables.cells import CellError, holds, to_numbers
 
         column = self._column(name)
         if pyarrow.types.is_string(column.type) or pyarrow.types.is_large_string(column.type):
             # Semicolons come from the countries that write 1.234 for a thousand and more.
             doubt_points = self._layout is not None and self._layout.separator == ";"
+            table_mark = self._table_mark
+            if table_mark == "," and self._layout and self._layout.separator == "," and holds(column, "."):
+                # Between commas, another column's "1,2" may well be a list.
+                table_mark, doubt_points = None, True
             try:
-                column = to_numbers(column, self._decimal_mark, self._table_mark, doubt_points=doubt_points)
+                column = to_numbers(column, self._decimal_mark, table_mark, doubt_points=doubt_points)
             except CellError as error:
                 cell = column[error.row].as_py().strip()
                 raise InputError(f"{self.place(error.row)}: '{name}' is {cell[:40]!r}, {error.fault}") from None
