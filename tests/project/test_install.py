@@ -33,6 +33,7 @@ def test_installed_elsewhere_it_runs_the_bert_preset(source):
     )
 
 
+@pytest.mark.alone
 def test_the_readmes_first_command_in_a_fresh_clone():
     sh("git", "clone", ROOT, "clone")
     assert "VALID." in sh("clone/scripts/run").split()
