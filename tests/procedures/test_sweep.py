@@ -142,7 +142,7 @@ def test_times_that_a_spreadsheet_saved(text):
     assert read_trace(Path("t.csv")).offsets.tolist() == [0, 1_000_000_000]
 
 
-def test_overload_shows_as_a_growing_wait():
+def sweep_overloaded():
     one_at_a_time = threading.Lock()
 
     def ninety_a_second(request):
@@ -150,13 +150,25 @@ def test_overload_shows_as_a_growing_wait():
             time.sleep(1 / 90)
         return GOOD
 
-    summary = sweep_mock(
+    return sweep_mock(
         ninety_a_second, qps=200, duration="1s", arrivals="uniform", warmup=0, overrides={"nodes.max_in_flight": 4}
     )
+
+
+def test_overload_shows_as_a_growing_wait():
+    summary = sweep_overloaded()
     records, (point,) = records_of(summary), summary.results
     quarters = [part.mean() for part in np.split(records["done"] - records["scheduled"], 4)]
     assert quarters == sorted(quarters) and point.latency_ms["p99"] > 1000
-    assert point.throughput <= 90 and point.late_percent > 50 and point.limit.by == "queue"
+    assert point.throughput <= 90 and point.late_percent > 50
+    # Only the first request meets an idle server. If a busy machine slows that one, nothing proves the queue.
+    assert point.limit.by in ("queue", "unknown")
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_overload_is_put_down_to_the_queue():
+    assert sweep_overloaded().results[0].limit.by == "queue"
 
 
 def test_a_stall_shows_in_the_tail():
