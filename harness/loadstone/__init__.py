@@ -28,6 +28,7 @@ from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
+from loadstone.sdk.prompts import Prompts, Turn
 from loadstone.sdk.protocol import READY_MADE, READY_MADE_FILE, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature, Tensor
 from loadstone.sdk.text_files import read_lines
@@ -65,6 +66,7 @@ __all__ = [
     "NameOrFolder",
     "Options",
     "Placement",
+    "Prompts",
     "Protocol",
     "Request",
     "Resources",
@@ -77,6 +79,7 @@ __all__ = [
     "Table",
     "TableFile",
     "Tensor",
+    "Turn",
     "WordPiece",
     "add_tracer",
     "audit",

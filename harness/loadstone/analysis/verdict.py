@@ -13,6 +13,7 @@ from loadstone.analysis.server_times import mean_batch, with_totals
 from loadstone.analysis.symptoms import symptoms
 from loadstone.sdk.metric import Direction
 from loadstone.toolkit.cache import fingerprint
+from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.loadgen_logs import DetailLog
@@ -73,6 +74,7 @@ class Evidence:
     workers: list[WorkerClock] = field(default_factory=list)
     telemetry: list[Telemetry] = field(default_factory=list)
     server_totals: ServerTotals | None = None
+    chunk_gaps: ChunkGaps | None = None
 
 
 def judge(evidence: Evidence, records: Columns) -> Result:

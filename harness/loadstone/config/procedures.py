@@ -90,6 +90,11 @@ class Sweep(Options):
     title: str | None = None
     """For the CSV, the plot and the report."""
 
+    @property
+    def keeps_own_times(self) -> bool:
+        """Whether a data set that has times of its own is replayed at them."""
+        return self.arrivals == "poisson" and not self.concurrency
+
     @model_validator(mode="before")
     @classmethod
     def _timestamps_are_replayed(cls, value: Any) -> Any:

@@ -63,7 +63,7 @@ class Command:
             check(basis, workload)
             progress.note(f"Connected to {workload.name}." if workload.dispatch else f"Loading {workload.name}.")
             runner.load()
-            if workload.dispatch and self._saturates():
+            if workload.dispatch and self._saturates(workload):
                 workload = runner.size_windows(workload)
             system = {**describe_system(), "nodes": list(workload.node_systems)}
             results = ResultFolder(self._name, out, self._loaded.name, resume=resume, note=progress.warn)
@@ -93,11 +93,12 @@ class Command:
             warnings.append("The audit.config in the working folder was ignored; plain LoadGen would have obeyed it.")
         return warnings
 
-    def _saturates(self) -> bool:
+    def _saturates(self, workload: Workload) -> bool:
         """Tell whether the command is to find how much the nodes can take. If not, the user has stated the load."""
         config = self._config
         if self._name == "sweep":
-            return not (config.sweep.qps or config.sweep.concurrency or config.sweep.timestamps)
+            replays = config.sweep.timestamps or (workload.times and config.sweep.keeps_own_times)
+            return not (config.sweep.qps or config.sweep.concurrency or replays)
         if config.scenarios.Offline:
             return True
         if self._name == "search":

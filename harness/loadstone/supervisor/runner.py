@@ -220,6 +220,7 @@ class Runner:
             evidence.worker_cores = observer.worker_cores()
         observer.check_disk()
         evidence.server_totals, evidence.workers = ran.server_totals, workers.clocks
+        evidence.chunk_gaps = ran.chunk_gaps
         evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
         if other_work:
             evidence.warnings += other_work.warnings() + remote_warnings(ran.node_telemetry)

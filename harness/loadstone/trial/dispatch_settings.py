@@ -65,6 +65,18 @@ class RequestSettings:
 
 
 @dataclass(frozen=True)
+class GenerationSettings:
+    """Says how a language model is asked."""
+
+    model: str
+    stream: bool
+    # Whether replies' tokens are counted, by the server or by a tokenizer.
+    counted: bool
+    # What the server adds to a lone message, if it counts tokens.
+    template_tokens: int | None
+
+
+@dataclass(frozen=True)
 class DispatchSettings:
     protocol: str
     balance: str
@@ -73,6 +85,8 @@ class DispatchSettings:
     requests: RequestSettings
     # False if the user stated the load, so that even untimed requests must stay within it.
     may_saturate: bool = False
+    # Only where the nodes generate tokens.
+    generation: GenerationSettings | None = None
 
     @property
     def width(self) -> int:
@@ -86,6 +100,7 @@ class DispatchSettings:
             "protocol": self.protocol,
             "balance": self.balance,
             **asdict(self.requests),
+            **({"generation": asdict(self.generation)} if self.generation else {}),
             "timeout_s": self.timeout,
             "max_in_flight": [node.max_in_flight for node in self.nodes],
             "engines": [node.engine.shown() if node.engine else None for node in self.nodes],

@@ -9,6 +9,7 @@ from loadstone.config.schema import Config
 from loadstone.sdk.errors import LoadstoneError
 from loadstone.sdk.metric import Direction
 from loadstone.sdk.model import Resources
+from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.result import Telemetry
 from loadstone.trial.spec import Trial
@@ -47,6 +48,8 @@ class Workload:
     dispatch: DispatchSettings | None = None
     node_systems: tuple[Mapping[str, Any] | None, ...] = ()
     warnings: tuple[str, ...] = ()
+    # For a recorded trace: when each sample is due, in seconds.
+    times: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class Ran:
     ended: int
     server_totals: ServerTotals | None
     node_telemetry: list[Telemetry]
+    chunk_gaps: ChunkGaps | None = None
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,23 @@ class Items(BaseModel, frozen=True):
     by_size: list[SizeBand]
 
 
+class Tokens(BaseModel, frozen=True):
+    """Counts the tokens of the answered samples. A total is None unless it is known for every one of them."""
+
+    input: int | None
+    output: int | None
+    # The part of `input` that the server found in its prefix cache.
+    cached: int | None
+    output_per_second: float | None
+    # What one reader sees after the first token: the mean of 1 / TPOT.
+    output_per_second_per_user: float | None
+    per_chunk: float | None
+    # Who counted the output.
+    source: Literal["server", "tokenizer", "mixed"] | None
+
+
 class Limit(BaseModel, frozen=True):
-    """Names what set the result's limit: the harness, the network, the queue or the model, or else `unknown`."""
+    """Names what set the result's limit: `harness`, `network`, `queue`, `model`, `prefill`, `decode` or `unknown`."""
 
     by: str
     message: str
@@ -127,6 +142,12 @@ class Result(BaseModel, frozen=True):
     late_percent: float | None = None
     latency_ms: dict[str, float] | None = None
     latency_source: Literal["loadgen", "records"] | None = None
+    ttft_ms: dict[str, float] | None = None
+    tpot_ms: dict[str, float] | None = None
+    chunk_gap_ms: dict[str, float] | None = None
+    tokens: Tokens | None = None
+    # Samples a second that met every bound.
+    goodput: float | None = None
     breakdown_ms: dict[str, float | None] | None = None
     limit: Limit | None = None
     items: Items | None = None

@@ -11,7 +11,7 @@ from loadstone.rules.rounds import Seeds
 from loadstone.rules.scenarios import Scenario
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.tracing import Level
-from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.dispatch_settings import DispatchSettings, GenerationSettings
 from loadstone.trial.engine_settings import EngineSettings
 
 # LoadGen sizes an Offline query this much above the expected rate.
@@ -69,6 +69,10 @@ class Trial:
     def filling_samples(self) -> int:
         """The fewest samples from which Offline's throughput can be told."""
         return _FILLS * self.target.width
+
+    @property
+    def generation(self) -> GenerationSettings | None:
+        return self.target.generation if isinstance(self.target, DispatchSettings) else None
 
     @property
     def concurrency(self) -> int | None:
