@@ -1,13 +1,13 @@
 """Measures a trial's samples against its bounds, whichever figures those are on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.analysis.figures import due_times
-from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.analysis.figures import due_times, percentile
+from loadstone.config.bounds import BOUNDED_FIGURES, on_tokens
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import rough_duration
 from loadstone.trial.fault import Status
@@ -16,12 +16,14 @@ from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
 _SUFFIX = "_bound_ms"
+_FEWEST_ALONE = 3
 
 
 def bound_settings(bounds: Sequence[Bound]) -> dict[str, float | None]:
     """Give the bounds as a result's settings hold them."""
     limits = {bound.figure: bound.limit * 1000 for bound in bounds}
-    return {figure + _SUFFIX: limits.get(figure) for figure in BOUNDED_FIGURES}
+    # Results always hold the first, so that their settings' fingerprints stay as they are.
+    return {figure + _SUFFIX: limit for figure, limit in ({"latency": None} | limits).items()}
 
 
 def saved_bounds(result: Result) -> tuple[Bound, ...]:
@@ -52,6 +54,9 @@ def measured(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
 def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray[Any]:
     """Give what the bound's figure would have been for each answered sample, had it not waited."""
     figure = BOUNDED_FIGURES[bound.figure]
+    if figure.spans_decoding and "first_token" in records:
+        alone = ran_alone(records)[records["status"] == Status.OK]
+        return measured(bound, records, lag)[alone] if alone.sum() >= _FEWEST_ALONE else np.zeros(1)
     if not figure.includes_waiting:
         return measured(bound, records)
     answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
@@ -63,19 +68,44 @@ def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray
     return np.asarray(seconds.min(keepdims=True))
 
 
+def ran_alone(records: Columns) -> NDArray[Any]:
+    """Select the samples that were the only one out from their issue to their end."""
+    apart = np.maximum.accumulate(records["done"])[:-1] <= records["issued"][1:]
+    return np.asarray(np.append(True, apart) & np.append(apart, True))[: len(records["done"])]
+
+
 def shares_of_limit(bounds: Sequence[Bound], records: Columns, lag: float = 0) -> NDArray[Any]:
     """Give each answered sample's largest figure as a share of its limit. A sample over 1 missed a bound."""
     return np.asarray(np.max([measured(bound, records, lag) / bound.limit for bound in bounds], axis=0))
 
 
-def unknown_to_loadgen(bounds: Sequence[Bound]) -> list[Bound]:
-    return [bound for bound in bounds if BOUNDED_FIGURES[bound.figure].loadgen is None]
+def broken_bounds(bounds: Sequence[Bound], records: Columns, codes: Collection[str] = ()) -> list[Bound]:
+    """List the bounds that the answered samples broke, or else those that these reasons name. The worst is first."""
+    if not (records["status"] == Status.OK).any():
+        return []
+    excess = {bound: percentile(np.sort(measured(bound, records)), bound.percentile) / bound.limit for bound in bounds}
+    worst_first = sorted(bounds, key=lambda bound: -excess[bound])
+    return [bound for bound in worst_first if excess[bound] > 1] or [
+        bound for bound in worst_first if bound.key in codes
+    ]
+
+
+def judged_by_us(bounds: Sequence[Bound]) -> list[Bound]:
+    """List the bounds for which LoadGen's verdict is not enough.
+
+    When it times tokens it ignores the latency, and takes a reply of one token for one of two.
+    """
+    return [bound for bound in bounds if on_tokens(bounds) or BOUNDED_FIGURES[bound.figure].loadgen is None]
 
 
 def count_misses(bounds: Sequence[Bound], log: DetailLog, records: Columns) -> int:
-    """Count the queries that missed the bound that most of them missed. LoadGen's count stands for its own bounds."""
-    ours = [int((measured(bound, records) > bound.limit).sum()) for bound in unknown_to_loadgen(bounds)]
-    return max([int(log.values["result_overlatency_query_count"]), *ours])
+    """Count the queries that missed the bound that most of them missed. LoadGen counts only for the latency."""
+    return max(
+        int(log.values["result_overlatency_query_count"])
+        if bound.figure == "latency"
+        else int((measured(bound, records) > bound.limit).sum())
+        for bound in bounds
+    )
 
 
 def misses_unloaded(bounds: Sequence[Bound], records: Columns) -> bool:

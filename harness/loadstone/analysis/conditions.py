@@ -8,10 +8,10 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import Drain, find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import count_misses, limits_text, measured, unknown_to_loadgen
+from loadstone.analysis.bounds import count_misses, judged_by_us, limits_text, measured, misses_unloaded
 from loadstone.analysis.early_stopping import queries_needed
 from loadstone.analysis.tails import CAUTION, Tail, pool
-from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.config.bounds import BOUNDED_FIGURES, on_tokens
 from loadstone.rules.scenarios import Scenario, scenario_named
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import duration_text, figure, rough_duration
@@ -63,7 +63,8 @@ def point_reasons(trial: Trial, records: Columns) -> Iterator[Reason]:
     if broken := [bound for bound, tail in tails.items() if tail >= bound.limit]:
         for bound in broken:
             message = f"{_tail_text(bound, tails[bound])}, not under {rough_duration(bound.limit)}."
-            yield Reason(code=bound.key, message=message, fix="Add lower loads, or raise sweep.goodput_p99.")
+            key = f"scenarios.Server.{bound.key}" if on_tokens(trial.bounds) else "sweep.goodput_p99"
+            yield Reason(code=bound.key, message=message, fix=f"Add lower loads, or raise {key}.")
     elif drain and drain.rate < qps:
         yield Reason(code="overloaded", message=_falling_behind(qps, drain), fix="Add lower loads.")
     elif drain and drain.least < qps:
@@ -160,28 +161,30 @@ def _server_reasons(
     assert trial.qps and trial.percentile
     queries, slow = log.values["result_query_count"], count_misses(trial.bounds, log, records)
     met, vouched = log.values["result_perf_constraints_met"], log.values["early_stopping_met"]
-    for bound in unknown_to_loadgen(trial.bounds):
-        met = met and _tail(bound, records) <= bound.limit
+    for bound in judged_by_us(trial.bounds):
+        met = met and _worst_tail(bound, log, records) <= bound.limit
         vouched = vouched and queries >= queries_needed(bound.percentile, slow)
     sustained = min(figures.counts(records).ok / (figures.duration(records) or 1e-9), trial.qps)
     lower_rate = remedies.lower_rate(min(sustained, capacity or math.inf) / 2)
 
     if not met:
-        tails = {bound: _logged_tail(bound, log) or _tail(bound, records) for bound in trial.bounds}
-        bound = max(tails, key=lambda bound: tails[bound] / bound.limit)
-        looser = remedies.setting(bound.key, round_up(1.25 * max(tails[bound], bound.limit)))
-        if _model_alone(bound, records) > bound.limit:
-            fix = f"The model alone takes longer than the bound, so no rate helps. Set {looser}."
-        elif capacity and trial.qps > capacity:
-            fix = f"The rate is above the calibrated capacity of {figure(capacity)} a second. Set {lower_rate}."
-        else:
-            fix = f"Set {lower_rate}, or {looser}."
-        yield Reason(
-            code=bound.key,
-            message=f"At {figure(trial.qps)} queries a second, {_tail_text(bound, tails[bound])}, over the "
-            f"bound of {rough_duration(bound.limit)}; {slow:,} of {queries:,} queries missed it.",
-            fix=fix,
-        )
+        tails = {bound: _worst_tail(bound, log, records) for bound in trial.bounds}
+        worst, *others = sorted(tails, key=lambda bound: -tails[bound] / bound.limit)
+        for bound in (worst, *(other for other in others if tails[other] > other.limit)):
+            looser = remedies.setting(bound.key, round_up(1.25 * max(tails[bound], bound.limit)))
+            if _too_slow_alone(trial, bound, records):
+                fix = f"The model alone takes longer than the bound, so no rate helps. Set {looser}."
+            elif capacity and trial.qps > capacity:
+                fix = f"The rate is above the calibrated capacity of {figure(capacity)} a second. Set {lower_rate}."
+            else:
+                fix = f"Set {lower_rate}, or {looser}."
+            yield Reason(
+                code=bound.key,
+                message=f"At {figure(trial.qps)} queries a second, {_tail_text(bound, tails[bound])}, over the bound "
+                f"of {rough_duration(bound.limit)}; {count_misses([bound], log, records):,} of {queries:,} queries "
+                "missed it.",
+                fix=fix + token_bounds_hint(trial),
+            )
     elif not vouched:
         needed = queries_needed(trial.percentile, slow)
         if slow:
@@ -202,17 +205,32 @@ def _server_reasons(
         )
 
 
+def token_bounds_hint(trial: Trial) -> str:
+    if trial.generation and trial.generation.stream and not on_tokens(trial.bounds):
+        return " For a language model, --ttft-bound and --tpot-bound are the usual bounds."
+    return ""
+
+
+def _worst_tail(bound: Bound, log: DetailLog, records: Columns) -> float:
+    logged = _logged_tail(bound, log)
+    if logged and not BOUNDED_FIGURES[bound.figure].of_tokens:
+        return logged
+    return max(logged, _tail(bound, records))
+
+
 def _logged_tail(bound: Bound, log: DetailLog) -> float:
     """Give LoadGen's own figure in seconds, or 0 if it does not log that percentile."""
     if (names := BOUNDED_FIGURES[bound.figure].loadgen) is None:
         return 0
-    return float(log.values.get(f"result_{bound.percentile:.2f}_percentile_{names.logged_figure}") or 0) / 1e9
+    return float(log.values.get(names.logged_figure.format(f"{bound.percentile:.2f}")) or 0) / 1e9
 
 
-def _model_alone(bound: Bound, records: Columns) -> float:
-    """Give the bound's percentile as if each sample had been due when the model began on it."""
+def _too_slow_alone(trial: Trial, bound: Bound, records: Columns) -> bool:
+    """Tell whether the bound would break even if each sample had been due when the model began on it."""
+    if trial.generation:
+        return misses_unloaded([bound], records)
     nanoseconds = BOUNDED_FIGURES[bound.figure].measure(records, records["done"] - records["compute"])
-    return figures.percentile(np.sort(nanoseconds), bound.percentile) / 1e9
+    return figures.percentile(np.sort(nanoseconds), bound.percentile) / 1e9 > bound.limit
 
 
 def _falling_behind(qps: float, drain: Drain) -> str:

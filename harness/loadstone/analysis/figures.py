@@ -77,6 +77,11 @@ def loadgen_latency_ms(log: DetailLog, *, per_query: bool) -> dict[str, float]:
     return {name: log.values[key] / 1e6 for name, key in keys.items()}
 
 
+def loadgen_ttft_ms(log: DetailLog) -> dict[str, float]:
+    names = {"mean": "mean", **{f"p{percent}": f"{percent:.2f}_percentile" for percent in PERCENTILES}, "max": "max"}
+    return {name: log.values[f"result_first_token_{logged}_latency_ns"] / 1e6 for name, logged in names.items()}
+
+
 def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
     key, scale = SCORE_KEYS[trial.scenario.name]
     # With too few queries for an estimate, LoadGen logs zero.

@@ -1,7 +1,7 @@
 """Names what set a result's limit, and warns when the harness was part of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.flights import Flights, flights_of
+from loadstone.analysis.token_limits import busy_phase, token_limit
 from loadstone.rules.scenarios import SINGLE_STREAM
+from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import figure
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.engine_settings import EngineSettings
@@ -41,9 +43,14 @@ class LimitFinder:
     breakdown: Mapping[str, float | None]
     # The worker's use of the CPU.
     cores: float | None
+    chunk_gap_ms: dict[str, float] | None = None
+    # The bounds that broke, the worst first.
+    broken: Sequence[Bound] = ()
 
     @cached_property
     def limit(self) -> Limit:
+        if self.trial.generation and self.trial.generation.stream:
+            return self._token_limit()
         if not self.trial.scenario.all_at_once:
             return self._latency_limit()
         if isinstance(self.trial.target, EngineSettings):
@@ -120,6 +127,20 @@ class LimitFinder:
     def _found(self, by: str, message: str, shares: dict[str, float] | None = None, key: str | None = None) -> Limit:
         return Limit(by=by, message=message, shares=shares or {}, harness_cores=self.cores, key=key)
 
+    def _token_limit(self) -> Limit:
+        if self._client_saturated:
+            return self._found("harness", f"The client used {self.cores:.2f} of its one core.")
+        if self.trial.scenario.all_at_once:
+            # Every request but the first few waits, so only the time in which they were served says anything.
+            if (limit := self._node_limit()).by != "model":
+                return limit
+            return busy_phase(self.records, self.cores)
+        held = self._place_of_send_wait(max(self._flights, key=lambda flights: flights.send_wait))
+        limit = token_limit(self.records, self.broken, self.chunk_gap_ms, held, self.cores)
+        return (
+            limit.model_copy(update={"key": _WINDOW_KEY}) if limit.by == "harness" and self._binding_window else limit
+        )
+
     def _engine_limit(self, engine: EngineSettings) -> Limit:
         busy = _busy_share(self.records, engine.instances)
         message = f"The model's instances were busy for {figure(100 * busy)}% of the time."
@@ -149,7 +170,9 @@ class LimitFinder:
             )
         if self._waited_to_connect(slowest):
             return self._found("unknown", _connecting_warning(slowest), shares)
-        if slowest.node_was_full and self._client_spare and not timed and node.payload <= _SMALL_PAYLOAD:
+        # A link carries a prompt in a small part of the time that a model takes to read it.
+        small = node.payload <= _SMALL_PAYLOAD or self.trial.generation is not None
+        if slowest.node_was_full and self._client_spare and not timed and small:
             return self._found(
                 "model",
                 f"Requests queued beyond the client, which had CPU to spare. They are small, so {node.name} is taken "

@@ -5,24 +5,26 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from loadstone.analysis import figures
-from loadstone.analysis.bounds import bound_settings
+from loadstone.analysis.bounds import bound_settings, broken_bounds, shares_of_limit
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
 from loadstone.analysis.energy import joules_per_sample, telemetry_warnings
 from loadstone.analysis.limits import LimitFinder
 from loadstone.analysis.server_times import mean_batch, with_totals
 from loadstone.analysis.symptoms import symptoms
+from loadstone.analysis.tokens import TokenFigures
 from loadstone.sdk.metric import Direction
 from loadstone.toolkit.cache import fingerprint
 from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.loadgen_logs import DetailLog
-from loadstone.trial.loadgen_settings import settings_to_be_logged
+from loadstone.trial.loadgen_settings import settings_to_be_logged, times_tokens
 from loadstone.trial.messages import ServerTotals
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
 from loadstone.trial.spec import Trial
 
+_UNMEASURED = "tpot_unknown"
 _TRACED = "This run was traced, which slows it, so it cannot be submitted."
 _OUR_GUESS = (
     "Loadstone guessed these inputs, so the fault may be its own. Set dataset.inputs.NAME.shape or "
@@ -85,7 +87,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     timed_log = evidence.log if clean and trial.mode == "performance" else None
     per_query = trial.scenario.grouped
 
-    reasons = [evidence.stopped_by] if evidence.stopped_by else []
+    reasons = _stop_reasons(evidence, records)
     reasons += _failure_reasons(evidence, records)
     reasons += retry_reasons(records)
     if timed_log:
@@ -96,6 +98,11 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     if evidence.accuracy:
         reasons += accuracy_reasons(evidence.accuracy, expectations.floors, expectations.better)
 
+    tokens = TokenFigures(records, trial.generation) if trial.generation and "first_token" in records else None
+    gaps = evidence.chunk_gaps.milliseconds(figures.PERCENTILES) if evidence.chunk_gaps else None
+    if tokens and clean and trial.mode == "performance":
+        reasons += _unmeasured_bound_reasons(trial, tokens)
+
     split, server_warnings = with_totals(records, evidence.server_totals)
     breakdown = figures.breakdown_ms(split, timed_log)
     latency: dict[str, float] | None
@@ -104,11 +111,10 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         latency, source = figures.loadgen_latency_ms(timed_log, per_query=per_query), "loadgen"
     else:
         latency, source = figures.latency_ms(figures.latencies(records, per_query=per_query)), "records"
-    finder = (
-        LimitFinder(trial, split, breakdown, evidence.worker_cores)
-        if breakdown and trial.mode == "performance"
-        else None
-    )
+    finder = None
+    if breakdown and trial.mode == "performance":
+        broken = broken_bounds(trial.bounds, records, [reason.code for reason in reasons])
+        finder = LimitFinder(trial, split, breakdown, evidence.worker_cores, gaps, broken)
     # A schedule of n requests spans only n - 1 gaps, which would flatter a short point.
     scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
     throughput = counts.ok / max(duration, scheduled) if duration else None
@@ -124,6 +130,20 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         warnings.append(_TRACED)
     if finder and (timed_log or trial.pacing):
         warnings += finder.warnings()
+    ttft = tpot = goodput = None
+    if tokens:
+        ttft, tpot = figures.latency_ms(tokens.ttft()), figures.latency_ms(tokens.tpot())
+        if timed_log and times_tokens(trial):
+            ttft = figures.loadgen_ttft_ms(timed_log)
+        warnings += tokens.warnings([])
+    if (
+        throughput
+        and trial.bounds
+        and trial.mode == "performance"
+        and not any(reason.code == _UNMEASURED for reason in reasons)
+    ):
+        lag = (breakdown or {}).get("issue_lag") or 0 if timed_log else 0
+        goodput = throughput * float((shares_of_limit(trial.bounds, records, lag / 1000) <= 1).mean())
     every_node_read = len(evidence.telemetry) >= len(_nodes(trial))
     settings = trial_settings(trial)
     return Result(
@@ -150,6 +170,11 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok) if every_node_read else None,
         latency_ms=latency,
         latency_source=source if latency else None,
+        ttft_ms=ttft,
+        tpot_ms=tpot,
+        chunk_gap_ms=gaps,
+        tokens=tokens.totals(counts.ok / throughput) if tokens and throughput else None,
+        goodput=goodput,
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
         mean_batch=mean_batch(records, evidence.server_totals),
@@ -210,6 +235,22 @@ def trial_settings(trial: Trial) -> dict[str, object]:
     }
 
 
+def _stop_reasons(evidence: Evidence, records: Columns) -> list[Reason]:
+    reason, bounds = evidence.stopped_by, evidence.trial.bounds
+    if reason is None:
+        return []
+    # Whoever cut the trial short did not know which of several bounds it was missing.
+    if (
+        len(bounds) > 1
+        and reason.code in [bound.key for bound in bounds]
+        and (broken := broken_bounds(bounds, records))
+    ):
+        message = f"{reason.message} It broke {' and '.join(map(str, broken))}."
+        keys = " and ".join(f"scenarios.{evidence.trial.scenario}.{bound.key}" for bound in broken)
+        return [Reason(code=broken[0].key, message=message, fix=f"Lower the rate, or raise {keys}.")]
+    return [reason]
+
+
 def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
     for failure in evidence.failures:
         count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
@@ -221,6 +262,11 @@ def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
             f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
             fix=_OUR_GUESS if may_be_ours else _FIXES[failure.status],
         )
+
+
+def _unmeasured_bound_reasons(trial: Trial, tokens: TokenFigures) -> Iterator[Reason]:
+    if any(bound.figure == "tpot" for bound in trial.bounds) and (why := tokens.why_no_tpot()):
+        yield Reason(code=_UNMEASURED, message="There is a bound on TPOT, which could not be measured.", fix=why)
 
 
 def _on_node(node: NodeSettings) -> str:

@@ -49,6 +49,15 @@ class Common(TypedDict, total=False):
     overwrite: bool
 
 
+class Language(Common, total=False):
+    """Adds the arguments for a language model."""
+
+    ttft_bound: str | None
+    tpot_bound: str | None
+    input_tokens: int | str | Mapping[str, float] | None
+    output_tokens: int | str | Mapping[str, float] | None
+
+
 def run(
     config: Source | None = None,
     *,
@@ -59,14 +68,15 @@ def run(
     repeats: int | None = None,
     trace: str | None = None,
     user_conf: str | Path | None = None,
-    **common: Unpack[Common],
+    **arguments: Unpack[Language],
 ) -> Summary:
     """Run MLPerf scenarios from a file, a preset's name or a dict.
 
     Here and in the others, a failed verdict is returned, not raised. InputError, RunError and
     KeyboardInterrupt are raised once any partial result has been saved.
     """
-    keys = {"repeats": repeats, "trace": trace}
+    keys, common = _language_keys(arguments)
+    keys |= {"repeats": repeats, "trace": trace}
     flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
     loaded = load_run_config(config, flags)
     return run_scenarios(Command("run", loaded, WATCHER.get()), plans.plan_run(loaded.config))
@@ -82,10 +92,11 @@ def search(
     precision: float | str | None = None,
     max_trials: int | None = None,
     duration: str | None = None,
-    **common: Unpack[Common],
+    **arguments: Unpack[Language],
 ) -> Summary:
-    """Find the highest Server rate within the bound. The summary has `peak_qps` and `lowest_failing_qps`."""
-    keys = _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    """Find the highest Server rate within the bounds. The summary has `peak_qps` and `lowest_failing_qps`."""
+    keys, common = _language_keys(arguments)
+    keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
     flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **common)
     loaded = load_run_config(config, flags)
@@ -108,10 +119,11 @@ def sweep(
     busy_wait: bool | None = None,
     stop_on_error: bool | None = None,
     title: str | None = None,
-    **common: Unpack[Common],
+    **arguments: Unpack[Language],
 ) -> Summary:
     """Measure latency against load. Each result is a point."""
-    keys = _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
+    keys, common = _language_keys(arguments)
+    keys |= _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
     keys |= _keys("sweep", duration=duration, requests=requests, warmup=warmup, warmup_pause=warmup_pause)
     keys |= _keys("sweep", workers=workers, goodput_p99=goodput_p99, busy_wait=busy_wait, stop_on_error=stop_on_error)
     # A flag also beats the file's other way of saying the same thing.
@@ -130,11 +142,18 @@ def scale(
     *,
     counts: str | Sequence[int] | None = None,
     duration: str | None = None,
-    **common: Unpack[Common],
+    **arguments: Unpack[Language],
 ) -> Summary:
-    """Measure Offline throughput against the number of nodes. The summary has `scaling`."""
+    """Measure Offline throughput, or the peak within bounds on tokens, against the number of nodes, as `scaling`."""
+    keys, common = _language_keys(arguments)
+    keys["scale.counts"] = counts
     flags = Flags(
-        scenarios=[OFFLINE.name], mode="performance", duration=duration, keys={"scale.counts": counts}, **common
+        scenarios=[OFFLINE.name],
+        token_bounds_choose_server=True,
+        mode="performance",
+        duration=duration,
+        keys=keys,
+        **common,
     )
     loaded = load_run_config(config, flags)
     return scale_out(Command("scale", loaded, WATCHER.get()), plans.plan_scale(loaded.config))
@@ -278,6 +297,15 @@ def data(name: str = "squad", folder: str | os.PathLike[str] = ".", *, url: str 
         offered = [other for other in DATASETS.names() if DATASETS.find(other).download]
         raise InputError(f"the data set '{name}' has nothing to download. Choose from: {', '.join(offered)}.")
     return download.fetch(Path(folder), url)
+
+
+def _language_keys(arguments: Language) -> tuple[dict[str, object], Common]:
+    """Give the config keys that a language model's arguments set, and the other arguments."""
+    keys = _keys("scenarios.Server", ttft_bound=arguments.pop("ttft_bound", None))
+    keys |= _keys("scenarios.Server", tpot_bound=arguments.pop("tpot_bound", None))
+    keys |= _keys("dataset", input_tokens=arguments.pop("input_tokens", None))
+    keys |= _keys("dataset", output_tokens=arguments.pop("output_tokens", None))
+    return keys, arguments
 
 
 def _keys(section: str, **values: object) -> dict[str, object]:

@@ -11,6 +11,10 @@ from loadstone.cli.conventions import Scenarios, flag, measuring
 commands = typer.Typer()
 
 _LatencyBound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
+_TtftBound = Annotated[str | None, flag("TIME", "A language model's bound on the time to the first token.")]
+_TpotBound = Annotated[str | None, flag("TIME", "Its bound on the time for each later token.")]
+_InputTokens = Annotated[str | None, flag("N", "The length of each made-up prompt.")]
+_OutputTokens = Annotated[str | None, flag("N", "The length of each reply.")]
 _Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it.")]
 _Qps = Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")]
 _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, such as 30s.")]
@@ -26,6 +30,10 @@ def run(
     repeats: Annotated[str | None, flag("N", "Run each performance test this often, and give the spread.")] = None,
     trace: Annotated[str | None, flag("LEVEL", "Trace each scenario at this level of `profile`.")] = None,
     user_conf: Annotated[Path | None, flag("FILE", "An MLPerf user.conf.")] = None,
+    ttft_bound: _TtftBound = None,
+    tpot_bound: _TpotBound = None,
+    input_tokens: _InputTokens = None,
+    output_tokens: _OutputTokens = None,
 ) -> None:
     """Run MLPerf scenarios and give a verdict."""
 
@@ -40,8 +48,12 @@ def search(
     precision: Annotated[str | None, flag("PERCENT", "How near the lowest failing rate must be.")] = None,
     max_trials: Annotated[str | None, flag("N", "The most trials.")] = None,
     duration: Annotated[str | None, flag("TIME", "The length of the confirmation.")] = None,
+    ttft_bound: _TtftBound = None,
+    tpot_bound: _TpotBound = None,
+    input_tokens: _InputTokens = None,
+    output_tokens: _OutputTokens = None,
 ) -> None:
-    """Find the highest Server rate within the latency bound."""
+    """Find the highest Server rate within the bounds."""
 
 
 @commands.command()
@@ -60,6 +72,10 @@ def sweep(
     busy_wait: Annotated[bool, typer.Option("--busy-wait", help="Spin between requests.")] = False,
     stop_on_error: Annotated[bool, typer.Option("--stop-on-error", help="End at the first failed request.")] = False,
     title: Annotated[str | None, flag("TEXT", "For the CSV, the plot and the report.")] = None,
+    ttft_bound: _TtftBound = None,
+    tpot_bound: _TpotBound = None,
+    input_tokens: _InputTokens = None,
+    output_tokens: _OutputTokens = None,
 ) -> None:
     """Measure latency against load."""
 
@@ -69,6 +85,10 @@ def sweep(
 def scale(
     counts: Annotated[str | None, flag("RANGE", "The numbers of nodes, such as [1,2,4]. The default doubles.")] = None,
     duration: _Duration = None,
+    ttft_bound: _TtftBound = None,
+    tpot_bound: _TpotBound = None,
+    input_tokens: _InputTokens = None,
+    output_tokens: _OutputTokens = None,
 ) -> None:
     """Measure throughput against the number of nodes."""
 

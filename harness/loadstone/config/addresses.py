@@ -14,6 +14,12 @@ _ROUTES = {
     "vertex-rest": r"/(v1|(?P<api_version>v1beta1))/(?P<model>projects/[^:]+)(:predict|(?P<raw_predict>:rawPredict))?",
     "mlperf-json": r"/predict",
 }
+# Each comes after `/v1`, on most servers.
+_OPENAI_ROUTES = {
+    "openai-chat": "/chat/completions",
+    "openai-completions": "/completions",
+    "openai-embeddings": "/embeddings",
+}
 # These take bodies of the model's own form: the other methods of TF Serving and KServe, TorchServe, and SageMaker.
 _PLAIN_ROUTE = re.compile(r"(/v1/models/[^:]+:(classify|regress|explain)|/predictions/[^/]+(/[^/]+)?|/invocations)/?$")
 # Keys that only the protocol `http` has.
@@ -44,6 +50,12 @@ def without_routes(section: Mapping[str, object]) -> dict[str, object]:
     if not isinstance(urls, list) or not urls or not all(isinstance(url, str) for url in urls):
         return dict(section)
     protocol = str(section.get("protocol") or "").lower().replace("triton", "kserve")
+    if (
+        not protocol
+        and not section.keys() & {"method", "body_format"}
+        and (implied_protocol := _openai_protocol(urls[0]))
+    ):
+        return without_routes({**section, "protocol": implied_protocol})
     if not protocol and any(key in section for key in _PLAIN_KEYS):
         return without_routes({**section, "protocol": "http"})
     if plain_route := _PLAIN_ROUTE.search(urls[0].strip().partition("?")[0]):
@@ -64,8 +76,28 @@ def without_routes(section: Mapping[str, object]) -> dict[str, object]:
     return {**implied, **section, "urls": [address for address, _ in routes]}
 
 
+def _openai_protocol(url: str) -> str | None:
+    path = url.strip().partition("?")[0].rstrip("/")
+    # Only chat's route is too particular to be a team's own.
+    if path.endswith(_OPENAI_ROUTES["openai-chat"]):
+        return "openai-chat"
+    return next((name for name, route in _OPENAI_ROUTES.items() if path.endswith(f"/v1{route}")), None)
+
+
+def _split_openai_route(url: str, protocol: str) -> tuple[str, dict[str, str | bool]]:
+    whole, route = url.rstrip("/"), _OPENAI_ROUTES[protocol]
+    if (named := _openai_protocol(url)) and named != protocol:
+        raise ValueError(f"the URL is a route of {named}, but nodes.protocol is {protocol}. Remove one.")
+    if whole.endswith(("/v1", f"/v1{route}")):
+        return whole.rpartition("/v1")[0], {}
+    # Any other root, or a query, stays as it was written.
+    return _split_route(url, "http") if whole.partition("?")[0].endswith(route) else (url, {})
+
+
 def _split_route(url: str, protocol: str) -> tuple[str, dict[str, str | bool]]:
     """Gives the URL's address, and the keys of `nodes` that the rest of it implies."""
+    if protocol in _OPENAI_ROUTES:
+        return _split_openai_route(url, protocol)
     if protocol == "http":
         # Only after a well-formed port, since in `user:pass/word@host` the slash starts no path.
         whole = re.fullmatch(r"((?:\w+://)?+(?:\[[^/?]+\]|[^/?:]+)(?::\d*)?)(?=[/?])/?(.*)", url)

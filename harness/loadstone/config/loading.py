@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
+from loadstone.config.bounds import TOKEN_BOUND_KEYS
 from loadstone.config.document import Document, editable_copy
 from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
+from loadstone.config.implied_dataset import imply_dataset_kind, imply_prompts
 from loadstone.config.presets import preset_names, preset_text
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
@@ -23,14 +25,6 @@ from loadstone.sdk.text_files import read_text
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 # Such a file may stand in for a config.
 _MODEL_FILES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "torchscript"}
-_DATA_FILES = {
-    ".csv": "table",
-    ".tsv": "table",
-    ".parquet": "table",
-    ".jsonl": "jsonl",
-    ".json": "jsonl",
-    ".npz": "npz",
-}
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,8 @@ class Flags:
     keys: Mapping[str, object] = field(default_factory=dict)
     # Keys of the file that do not apply.
     without: Sequence[str] = ()
+    # If Server has a bound on tokens, it runs in place of `scenarios`.
+    token_bounds_choose_server: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,10 +68,12 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if source is None and not flags.nodes:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
     document = Document("nodes") if source is None else _read(source)
-    _imply_dataset_kind(document, flags.overrides or {})
+    kind_is_ours = imply_dataset_kind(document, flags.overrides or {})
     if flags.submitting and document.values.get("rules") is None:
         document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)
+    if kind_is_ours:
+        imply_prompts(document)
     config = _validate(document)
     if flags.submitting:
         flags = replace(flags, scenarios=submitted_scenarios(config, document))
@@ -130,22 +128,6 @@ def load_serve_config(source: Source, overrides: Mapping[str, object], **flags: 
     return config
 
 
-def _imply_dataset_kind(document: Document, overrides: Mapping[str, object]) -> None:
-    """Takes a kind that is not given from the data file's suffix. With no `dataset` at all, inputs are generated."""
-    written = document.values.get("dataset")
-    section = {} if written is None else written
-    if not isinstance(section, dict) or "kind" in section:
-        return
-    path = overrides.get("dataset.path") or section.get("path")
-    kind = _DATA_FILES.get(Path(str(path).lower().removesuffix(".gz")).suffix)
-    if kind == "jsonl" and (
-        "inputs_from" in section or any(key.startswith("dataset.inputs_from") for key in overrides)
-    ):
-        kind = "table"
-    if kind or written is None:
-        document.values["dataset"] = {"kind": kind or "synthetic", **section}
-
-
 def _require(config: Config, document: Document, sections: list[str]) -> None:
     for section in sections:
         if getattr(config, section) is None:
@@ -191,7 +173,14 @@ def _apply_flags(document: Document, flags: Flags) -> None:
     for key in ("mode", "user_conf", "out"):
         if (value := getattr(flags, key)) is not None:
             document.set((key,), value, f"--{key.replace('_', '-')}")
-    chosen = _choose_scenarios(document, [flags.scenarios] if isinstance(flags.scenarios, str) else flags.scenarios)
+    asked = [flags.scenarios] if isinstance(flags.scenarios, str) else flags.scenarios
+    if flags.token_bounds_choose_server and _has_token_bound(document):
+        asked = ["Server"]
+    chosen = _choose_scenarios(document, asked)
+    for key in TOKEN_BOUND_KEYS:
+        if flags.keys.get(f"scenarios.Server.{key}") is not None and "Server" not in chosen:
+            flag = key.replace("_", "-")
+            raise InputError(f"--{flag} bounds the Server scenario, but Server is not run. Add --scenario Server.")
     if flags.duration is not None:
         for name in chosen:
             document.set(("scenarios", name, "min_duration"), flags.duration, "--duration")
@@ -199,6 +188,12 @@ def _apply_flags(document: Document, flags: Flags) -> None:
         if "Server" not in chosen:
             raise InputError("--qps sets the Server scenario's rate, but Server is not run. Add --scenario Server.")
         document.set(("scenarios", "Server", "qps"), flags.qps, "--qps")
+
+
+def _has_token_bound(document: Document) -> bool:
+    scenarios = document.values.get("scenarios")
+    server = scenarios.get("Server") if isinstance(scenarios, dict) else None
+    return isinstance(server, dict) and any(server.get(key) is not None for key in TOKEN_BOUND_KEYS)
 
 
 def _choose_scenarios(document: Document, asked: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Says what to do about a first sample that failed."""
 
+from loadstone.protocols.openai_server import OpenAiServer
 from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.protocol import Protocol, Request
 from loadstone.trial.fault import Fault, Status
@@ -35,6 +36,10 @@ _PLAIN_HTTP_MISTAKES = {
     "405": "It takes no {method} at {path}. Set nodes.method.",
     "500": "It failed on the request, which went as {form}. See its log, and check nodes.body and nodes.body_format.",
 }
+_REFUSED_PROMPT = (
+    "That was the longest prompt. If it and its output pass the model's context, lower dataset.input_tokens, "
+    "dataset.output_tokens or, for a file, dataset.max_input_tokens. Otherwise check --model and nodes.body."
+)
 _UNREAD_REPLY = "Check nodes.expect, bind.outputs and the node's log."
 
 
@@ -46,6 +51,8 @@ def advise(fault: Fault, protocol: Protocol, request: Request) -> str:
         remedy = (
             _UNREAD_REPLY if fault.status is Status.BAD_REPLY else _PLAIN_HTTP_MISTAKES.get(fault.code or "", remedy)
         )
+    elif isinstance(protocol, OpenAiServer) and fault.code in ("400", "422"):
+        remedy = _REFUSED_PROMPT
     path, headers, body = request
     form = dict(headers).get("Content-Type", "a query").partition(";")[0]
     # A query may hold a secret.

@@ -10,6 +10,8 @@ from time import perf_counter_ns
 import uvloop
 
 from loadstone.config.network import Nodes
+from loadstone.dispatch.conversations import Conversations
+from loadstone.dispatch.generation_queue import GenerationQueue
 from loadstone.dispatch.node_queue import Backlog, NodeQueue
 from loadstone.dispatch.remote_node import RemoteNode
 from loadstone.dispatch.reply_check import ReplyCheck
@@ -24,13 +26,26 @@ _WARM_SECONDS = 2.0
 class Dispatcher:
     sink: Sink
 
-    def __init__(self, nodes: Sequence[RemoteNode], options: Nodes, *, fixed_shapes: bool) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[RemoteNode],
+        options: Nodes,
+        *,
+        fixed_shapes: bool,
+        conversations: Conversations | None = None,
+    ) -> None:
+        """`conversations` is for nodes that generate tokens."""
         # Our own nodes answer with an error where a model fails, so their outputs are the model's, however small.
         any_sizes = all(node.info for node in nodes) or options.batch_axis == "none"
         reply_check = ReplyCheck(nodes[0].signature, fixed_shapes=fixed_shapes, any_sizes=any_sizes)
         check = reply_check if nodes[0].protocol.tensors else _accept
         # Those of the nodes in use.
-        self.queues = [NodeQueue(number, node, check, options.timeout, self) for number, node in enumerate(nodes)]
+        self.queues = [
+            GenerationQueue(number, node, conversations, options.timeout, self)
+            if conversations
+            else NodeQueue(number, node, check, options.timeout, self)
+            for number, node in enumerate(nodes)
+        ]
         self._all_queues = self.queues
         self._enqueue = self._round_robin
         if options.balance == "least-outstanding":

@@ -44,6 +44,10 @@ class Encoder:
             request = self._protocol.encode(sample)
         else:
             request = self._protocol.encode(_without_batch_axis(sample))
+        return self.finish(request)
+
+    def finish(self, request: Request) -> Request:
+        """Applies the options that hold under every protocol."""
         path, headers, body = request
         if len(body) > self._options.max_message:
             raise InputError(f"its request of {len(body):,} bytes is over nodes.max_message")

@@ -8,6 +8,7 @@ from typing import cast
 
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.reply_reader import HeadCache, ReplyReader
+from loadstone.dispatch.stream_reader import StreamReader
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
 from loadstone.sdk.protocol import Request
 from loadstone.trial.fault import UNKNOWN, Fault, Status
@@ -19,7 +20,16 @@ _OPENED_TOGETHER = 4
 class HttpTransport:
     """Keeps a pool of connections to one node. Use it only on its event loop."""
 
-    def __init__(self, endpoint: Endpoint, on_reply: OnReply, on_failure: OnFailure, method: str = "POST") -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        on_reply: OnReply,
+        on_failure: OnFailure,
+        method: str = "POST",
+        *,
+        streams: bool = False,
+    ) -> None:
+        self.streams = streams
         self.on_reply = on_reply
         self.on_failure = on_failure
         # Used newest first, so that a light load stays on warm connections.
@@ -125,13 +135,16 @@ class _Connection(asyncio.Protocol):
         self.opening: asyncio.Task[None] | None = None
         self._pool = pool
         self._reused = False
-        self._reader = ReplyReader(pool.most_bytes, pool.reply_heads, self._deliver, self.fail)
+        reader = StreamReader if pool.streams else ReplyReader
+        self._reader = reader(pool.most_bytes, pool.reply_heads, self._deliver, self.fail)
         # The event loop feeds the reader directly, which saves a call for each reply.
         self.data_received = self._reader.feed  # type: ignore[method-assign]
 
     def send(self, call: Call, reused: bool) -> None:
         self.call, call.connection = call, self
         self._reused, self._reader.expecting = reused, True
+        if self._pool.streams:
+            cast(StreamReader, self._reader).on_piece = call.on_piece
         if call.sent == UNKNOWN:
             call.sent = perf_counter_ns()
         self.transport.write(call.payload)

@@ -45,6 +45,8 @@ class NodeQueue:
         check: Callable[[Arrays, Arrays], None],
         timeout: float,
         collector: Collector,
+        *,
+        streams: bool = False,
     ) -> None:
         # The most requests in flight, and the connections to open before timing.
         self.limit = self.connections = 1
@@ -53,7 +55,7 @@ class NodeQueue:
         self.backlog: Backlog = deque()
         # In the order of sending, and so of deadlines.
         self.in_flight: dict[Call, None] = {}
-        self.transport = _transport(node, self._on_reply, self._on_failure)
+        self.transport = _transport(node, self._on_reply, self._on_failure, streams)
         self._number = number
         self._node = node
         self._encode, self._decode = node.encode, node.protocol.decode
@@ -113,13 +115,16 @@ class NodeQueue:
         elif perf_counter_ns() > call.deadline:
             self._fail(call, Fault(Status.TIMEOUT, f"no reply within {rough_duration(self._timeout / 1e9)}"))
         else:
-            timing = headers.get(b"server-timing")
-            queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
-            del self.in_flight[call]
-            self._answered += 1
-            self._collector.collect(
-                (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
-            )
+            self._answer(call, outputs, headers)
+
+    def _answer(self, call: Call, outputs: Arrays, headers: Mapping[bytes, bytes]) -> None:
+        timing = headers.get(b"server-timing")
+        queue, compute, batch = parse_server_timing(timing) if timing else _NO_TIMING
+        del self.in_flight[call]
+        self._answered += 1
+        self._collector.collect(
+            (call.ticket, outputs, self._number, call.sent, queue, UNKNOWN, compute, batch), not self.in_flight
+        )
 
     def _on_failure(self, call: Call, fault: Fault, stale: bool) -> None:
         # The retry's connection is new, so it cannot be stale in its turn.
@@ -144,9 +149,9 @@ def _with_batch_axis(outputs: Arrays) -> Arrays:
     return batched
 
 
-def _transport(node: RemoteNode, on_reply: OnReply, on_failure: OnFailure) -> Transport:
+def _transport(node: RemoteNode, on_reply: OnReply, on_failure: OnFailure, streams: bool) -> Transport:
     if node.protocol.transport == "http":
-        return HttpTransport(node.endpoint, on_reply, on_failure, node.protocol.http_method)
+        return HttpTransport(node.endpoint, on_reply, on_failure, node.protocol.http_method, streams=streams)
     from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
 
     assert isinstance(node.endpoint, GrpcEndpoint)

@@ -16,6 +16,7 @@ from loadstone.dispatch.redaction import SECRETS, redact
 from loadstone.protocols.http_requests import HttpOptions
 from loadstone.protocols.kserve_metadata import NeedsReadyMadeError
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
+from loadstone.protocols.openai_server import OpenAiOptions, OpenAiServer
 from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError, explain
 from loadstone.sdk.model import Description
@@ -146,6 +147,12 @@ def _require_one_model(nodes: Sequence[RemoteNode]) -> None:
                 f"the nodes hold different models: {first_url} has {first_info.model_summary()}, and {url} has "
                 f"{info.model_summary()}. Serve the same model section on each."
             )
+    asked_for = {node.protocol.model for node in nodes if isinstance(node.protocol, OpenAiServer)}
+    if len(asked_for) > 1:
+        raise InputError(
+            f"the nodes list different models: {' and '.join(sorted(asked_for))}. Serve the same model on each or, "
+            "if those are names for one, give --model."
+        )
     for node in nodes:
         if node.signature != nodes[0].signature:
             raise InputError(
@@ -155,6 +162,9 @@ def _require_one_model(nodes: Sequence[RemoteNode]) -> None:
 
 
 def _create_protocol(protocol_class: type[Protocol], own_options: ServerOptions, options: Nodes) -> Protocol:
+    if issubclass(protocol_class, OpenAiServer):
+        assert isinstance(own_options, OpenAiOptions)
+        return protocol_class(own_options, options.request_path())
     if not issubclass(protocol_class, PlainHttp):
         return protocol_class(own_options)
     assert isinstance(own_options, HttpOptions)

@@ -13,7 +13,7 @@ OnWholeReply: TypeAlias = Callable[[int, dict[bytes, bytes], bytes, bool], None]
 OnBrokenReply: TypeAlias = Callable[[Status, str], None]
 
 _EVENT_STREAM = b"text/event-stream"
-_LENGTH_HEADERS = {b"content-length", b"transfer-encoding"}
+LENGTH_HEADERS = {b"content-length", b"transfer-encoding"}
 
 
 class HeadCache:
@@ -61,9 +61,7 @@ class ReplyReader:
             return
         if self.received > self._most_bytes:
             self._refuse(f"the reply is over the {self._most_bytes:,} bytes of nodes.max_message")
-        elif self._headers.get(b"content-type", b"").startswith(_EVENT_STREAM):
-            self._refuse("the reply is an event stream, and token streaming is not supported")
-        elif self._complete:
+        elif not self._takes_stream() and self._complete:
             came_at_once = len(data) == self.received
             status, headers, body = self._take_reply()
             head_size = data.find(b"\r\n\r\n") + 4
@@ -78,7 +76,7 @@ class ReplyReader:
 
     def feed_end(self, *, clean: bool) -> None:
         """Ends a reply that had begun when the connection closed, cleanly or with an error."""
-        if clean and self._chunks and _LENGTH_HEADERS.isdisjoint(self._headers):
+        if clean and self._chunks and LENGTH_HEADERS.isdisjoint(self._headers):
             # With no stated length, the close is what ends the reply.
             self._on_reply(*self._take_reply(), False)
         else:
@@ -97,6 +95,15 @@ class ReplyReader:
             self._headers = {}
         else:
             self._complete, self._keep_alive = True, self._parser.should_keep_alive()
+
+    def _takes_stream(self) -> bool:
+        """Deals with what has come so far if the reply is a stream, and says whether it is."""
+        if not self._headers.get(b"content-type", b"").startswith(_EVENT_STREAM):
+            return False
+        self._refuse(
+            "the reply is an event stream, which only openai-chat and openai-completions read, with nodes.stream"
+        )
+        return True
 
     def _take_reply(self) -> tuple[int, dict[bytes, bytes], bytes]:
         """Gives the parsed status, headers and body, and gets ready for the next request."""

@@ -22,6 +22,9 @@ class Call:
         # The transport's own handle on it.
         self.connection: Any = None
 
+    def on_piece(self, piece: bytes) -> None:
+        """Takes more of a streamed reply, on a transport that streams. Raising InputError fails the call."""
+
 
 # Takes the call, and its reply's status, headers and body.
 OnReply: TypeAlias = Callable[[Call, int, Mapping[bytes, bytes], bytes], None]

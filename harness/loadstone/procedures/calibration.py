@@ -9,21 +9,24 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.bounds import issue_lag, measured_unloaded, misses_unloaded, shares_of_limit
-from loadstone.analysis.conditions import round_down, round_up
+from loadstone.analysis.conditions import round_down, round_up, token_bounds_hint
 from loadstone.analysis.early_stopping import slow_allowed
 from loadstone.analysis.verdict import Expectations
+from loadstone.config.bounds import on_tokens
 from loadstone.procedures.warm_up import WarmUp, burst, is_restrained
 from loadstone.sdk.units import duration_text, figure, rough_duration
 from loadstone.store.folder import ResultFolder
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
+from loadstone.trial.dispatch_settings import GenerationSettings
 from loadstone.trial.result import Reason
 from loadstone.trial.spec import Trial
 
 _MOST_SAMPLES = 200_000
 _MOST_HALVINGS = 6
 _FEWEST_PROBE_QUERIES = 16
+_SLOWEST_TOKEN = 10.0
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ def _no_rate_passes(trial: Trial, qps: float, probe: Outcome) -> Reason:
         message=f"No rate passed, down to {figure(qps)} queries a second. Even without queueing, "
         f"p{bound.percentile:g} {bound.figure} was {rough_duration(tails[bound])}, against a bound of "
         f"{rough_duration(bound.limit)}.",
-        fix=f"Set scenarios.{trial.scenario}.{bound.key}: {looser}.",
+        fix=f"Set scenarios.{trial.scenario}.{bound.key}: {looser}.{token_bounds_hint(trial)}",
     )
 
 
@@ -154,8 +157,17 @@ def _calibration_seconds(trial: Trial) -> float:
     return min(20.0, max(0.3, trial.min_duration / 10, min(2.0, trial.min_duration / 4)))
 
 
+def _longest_stream(trial: Trial, generation: GenerationSettings) -> float:
+    """Give the most seconds that a stream can last within the bounds. Without one on TPOT, that is a guess."""
+    limits = {bound.figure: bound.limit for bound in trial.bounds}
+    by_tokens = limits.get("ttft", _SLOWEST_TOKEN) + limits.get("tpot", _SLOWEST_TOKEN) * generation.most_output_tokens
+    return min(by_tokens, limits.get("latency", math.inf))
+
+
 def rate_probe(trial: Trial, qps: float, seconds: float) -> Trial:
     longest = max(bound.limit for bound in trial.bounds)
+    if trial.generation and on_tokens(trial.bounds):
+        longest = _longest_stream(trial, trial.generation)
     queries = min(_MOST_SAMPLES, max(_FEWEST_PROBE_QUERIES, math.ceil(qps * seconds)))
     # By Little's law a backlog this deep is far past the bound, so the probe can end there.
     backlog = min(2**30, max(_FEWEST_PROBE_QUERIES, math.ceil(4 * qps * longest)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from loadstone.analysis.conditions import round_down, round_up
 from loadstone.analysis.early_stopping import queries_needed
+from loadstone.config.bounds import on_tokens
 from loadstone.config.scenarios import MultiStream, Offline, ScenarioOptions, Server, Stream
 from loadstone.config.schema import EngineOptions, Mode
 from loadstone.engine.sizing import size_engine
@@ -46,9 +47,25 @@ def outline(options: ScenarioOptions, workload: Workload, engine: EngineOptions,
     min_queries = options.min_queries or queries_needed(options.percentile, 1)
     trial = replace(trial, percentile=options.percentile, min_queries=min_queries)
     if isinstance(options, Server):
-        return replace(trial, qps=options.qps, bounds=options.bounds_at(options.percentile))
+        trial = replace(trial, qps=options.qps, bounds=options.bounds_at(options.percentile))
+        _check_token_bounds(trial)
+        return trial
     per_query = options.samples_per_query if isinstance(options, MultiStream) else 1
     return replace(trial, expected_latency=options.expected_latency, samples_per_query=per_query)
+
+
+def _check_token_bounds(trial: Trial) -> None:
+    generation = trial.generation
+    for bound in on_tokens(trial.bounds):
+        key = f"scenarios.Server.{bound.key}"
+        if generation is None:
+            raise InputError(
+                f"{key} needs tokens to time, as openai-chat and openai-completions give. Use latency_bound."
+            )
+        if not generation.stream:
+            raise InputError(f"{key} needs a stream, and nodes.stream is false. Remove that, or use latency_bound.")
+        if bound.figure == "tpot" and not generation.counted:
+            raise InputError(f"{key} needs a count of tokens, and the server gives none. Set dataset.tokenizer.")
 
 
 def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from loadstone.config.bounds import on_tokens
 from loadstone.config.loading import Loaded
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.scenarios import Offline, ScenarioOptions, Server
@@ -36,6 +37,15 @@ class SearchPlan:
 class ScalePlan:
     scenario: ScenarioOptions
     node_counts: list[int]
+    # For Server, whose peak is searched for on each count.
+    search: Search
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    options: Sweep
+    # What each point is held to.
+    server: Server
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ def plan_search(config: Config) -> SearchPlan:
     return SearchPlan(config.scenarios.Server or Server(), config.search)
 
 
-def plan_sweep(config: Config) -> Sweep:
+def plan_sweep(config: Config) -> SweepPlan:
     workers = config.sweep.workers
     if workers > 1 and not config.over_network:
         raise InputError("sweep.workers: several workers need nodes to share. Add --node URL, or set nodes.local: 1.")
@@ -81,7 +91,9 @@ def plan_sweep(config: Config) -> Sweep:
             f"sweep.workers is {workers}, and each needs a share of nodes.max_in_flight, which is {most}. "
             "Lower the one, or raise the other."
         )
-    return config.sweep
+    # A config's latency bound is for its Server runs, but bounds on tokens say what a language model's goodput is.
+    server = config.scenarios.Server
+    return SweepPlan(config.sweep, server if server and on_tokens(server.bounds_at(server.percentile)) else Server())
 
 
 def plan_scale(config: Config) -> ScalePlan:
@@ -92,7 +104,7 @@ def plan_scale(config: Config) -> ScalePlan:
             f"`scale` needs {max(2, counts[-1])} nodes, and has {most}. Set cluster.nodes, nodes.local or nodes.urls."
         )
     (scenario,) = config.scenarios.chosen()
-    return ScalePlan(scenario, counts)
+    return ScalePlan(scenario, counts, config.search)
 
 
 def plan_tune(config: Config) -> TunePlan:

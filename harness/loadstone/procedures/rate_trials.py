@@ -9,7 +9,7 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import count_misses, issue_lag, misses_unloaded, shares_of_limit
+from loadstone.analysis.bounds import count_misses, issue_lag, misses_unloaded, ran_alone, shares_of_limit
 from loadstone.analysis.tails import Tail
 from loadstone.procedures.bracket import Peak, Search, Stage
 from loadstone.procedures.calibration import allowed_miss_share, rate_probe
@@ -119,7 +119,4 @@ class RateTrials:
 
 def _failed_alone(records: Columns) -> bool:
     """Tell whether a request failed with no other out. Load was then not the cause, unless a limiter refused it."""
-    issued, done = records["issued"], records["done"]
-    apart = np.maximum.accumulate(done)[:-1] <= issued[1:]
-    alone = np.append(True, apart) & np.append(apart, True)
-    return bool((alone & ~np.isin(records["status"], (Status.OK, Status.OVERLOADED))).any())
+    return bool((ran_alone(records) & ~np.isin(records["status"], (Status.OK, Status.OVERLOADED))).any())

@@ -3,11 +3,15 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadstone.analysis import figures
 from loadstone.analysis.symptoms import LIMITER
+from loadstone.analysis.tokens import TokenFigures
+from loadstone.config.procedures import Search
 from loadstone.procedures.bracket import Peak
 from loadstone.procedures.command import Command
 from loadstone.procedures.peak import Attempt, Goal
@@ -19,6 +23,7 @@ from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.runner import Outcome
 from loadstone.trial.fault import Status
 from loadstone.trial.result import Result, Summary
+from loadstone.trial.spec import Trial
 from loadstone.trial.summary_rows import SearchStep
 
 # Queries a second, for a server that could not be calibrated.
@@ -30,6 +35,10 @@ def search_peak(command: Command, plan: SearchPlan) -> Summary:
         session.draft.valid = PeakSearch(session, plan).find() is not None
 
     return command.conduct(body)
+
+
+def probe_seconds(options: Search, outline: Trial) -> float:
+    return options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
 
 
 class PeakSearch:
@@ -46,7 +55,7 @@ class PeakSearch:
         """Search, and give the confirmed run, which is also filed as the Server scenario's."""
         session, outline, options = self._session, self._outline, self._options
         start, capacity = self._prepare(capacity)
-        probe = options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
+        probe = probe_seconds(options, outline)
         trials = RateTrials(session, outline, capacity, probe, self._note)
         goal = trials.goal(start, options.precision / 100, options.max_trials, options.max_qps)
         session.results.commit()
@@ -87,18 +96,24 @@ class PeakSearch:
 
     def _note(self, attempt: Attempt, outcome: Outcome) -> None:
         self._latest[attempt.qps] = outcome.result, outcome.folder
-        latencies = np.sort(figures.latencies(outcome.records)) / 1e6
-        self._path.append(
-            {
-                "qps": attempt.qps,
-                "passed": attempt.passed,
-                "full_length": attempt.full_length,
-                "latency_ms": figures.percentile(latencies, self._outline.percentile or 99) if len(latencies) else None,
-            }
-        )
+        step: SearchStep = {
+            "qps": attempt.qps,
+            "passed": attempt.passed,
+            "full_length": attempt.full_length,
+            "latency_ms": self._tail_ms(figures.latencies(outcome.records)),
+        }
+        if generation := self._outline.generation:
+            tokens = TokenFigures(outcome.records, generation)
+            step["ttft_ms"], step["tpot_ms"] = self._tail_ms(tokens.ttft()), self._tail_ms(tokens.tpot())
+        self._path.append(step)
         self._session.results.add(outcome.result, outcome.folder)
         kind, verdict = "Confirming" if attempt.full_length else "Probing", "passes" if attempt.passed else "fails"
         self._session.progress.result(outcome.result, f"{kind} {figure(attempt.qps)} queries a second: {verdict}.")
+
+    def _tail_ms(self, nanoseconds: NDArray[Any]) -> float | None:
+        if not len(nanoseconds):
+            return None
+        return figures.percentile(np.sort(nanoseconds), self._outline.percentile or 99) / 1e6
 
     def _why_none(self, attempts: list[Attempt]) -> str:
         lowest = min(attempt.qps for attempt in attempts)
@@ -130,7 +145,18 @@ class PeakSearch:
             clauses.append(f"the harness set that limit{key}, so the system may hold more")
         elif failed and failed[0].errors:
             clauses.append(f"{figure(peak.lowest_failure)} failed with errors ({', '.join(failed[0].errors)})")
+        elif self._outline.generation and (broke := self._first_broken(qps)):
+            clauses.append(broke)
         return f"{'; '.join(clauses)}."
+
+    def _first_broken(self, peak: float) -> str | None:
+        """Say which bound broke at the lowest rate above the peak at which one did, and why."""
+        names = {bound.key: bound.figure for bound in self._outline.bounds}
+        for qps in sorted(rate for rate in self._latest if rate > peak):
+            result = self._latest[qps][0]
+            if result.limit and (broken := [names[reason.code] for reason in result.reasons if reason.code in names]):
+                return f"at {figure(qps)} the {' and '.join(broken)} bound broke, limited by {result.limit.by}"
+        return None
 
     def _name(self) -> str:
         workload = self._session.workload

@@ -4,12 +4,14 @@ import math
 import time
 from dataclasses import replace
 
+import numpy as np
+
 from loadstone.analysis.conditions import is_past_knee
-from loadstone.config.procedures import Sweep
-from loadstone.config.scenarios import Server
+from loadstone.config.bounds import on_tokens
 from loadstone.machine.resources import available_memory
 from loadstone.procedures import arrivals
 from loadstone.procedures.command import Command
+from loadstone.procedures.plans import SweepPlan
 from loadstone.procedures.session import Session
 from loadstone.procedures.traces import read_trace
 from loadstone.rules.scenarios import SWEEP
@@ -30,8 +32,8 @@ _BYTES_PER_REQUEST = 300
 _DRAIN_SECONDS = 30.0
 
 
-def sweep_load(command: Command, options: Sweep) -> Summary:
-    recorded, assumptions = None, []
+def sweep_load(command: Command, plan: SweepPlan) -> Summary:
+    options, recorded, assumptions = plan.options, None, []
     if options.timestamps:
         trace = read_trace(options.timestamps, options.time_column, options.time_unit, options.intervals)
         recorded, assumptions = trace.offsets[: options.requests], trace.assumptions
@@ -39,7 +41,7 @@ def sweep_load(command: Command, options: Sweep) -> Summary:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
         _check_memory(options.requests or qps * options.duration)
-    return command.conduct(lambda session: _Sweep(session, options, recorded).run(assumptions))
+    return command.conduct(lambda session: _Sweep(session, plan, recorded).run(assumptions))
 
 
 def _check_memory(requests: float) -> None:
@@ -51,13 +53,19 @@ def _check_memory(requests: float) -> None:
 
 
 class _Sweep:
-    def __init__(self, session: Session, options: Sweep, recorded: arrivals.Offsets | None) -> None:
+    def __init__(self, session: Session, plan: SweepPlan, recorded: arrivals.Offsets | None) -> None:
         self._session = session
-        self._options = options
-        self._recorded = recorded
-        outline = session.outline(Server())
+        self._options = options = plan.options
+        # The data set is a trace, whose samples go in their order and at their times.
+        self._replays_samples = recorded is None and bool(session.workload.times) and options.keeps_own_times
+        self._recorded = self._own_times() if self._replays_samples else recorded
+        outline = session.outline(plan.server)
+        self._bounds = outline.bounds if on_tokens(outline.bounds) else ()
+        if options.goodput_p99:
+            self._bounds = (Bound("latency", 99, options.goodput_p99), *on_tokens(self._bounds))
         self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
         self._capacity: float | None = None
+        self._goodput = 0.0
 
     def run(self, assumptions: list[str]) -> None:
         session, options, draft = self._session, self._options, self._session.draft
@@ -70,25 +78,40 @@ class _Sweep:
         session.results.commit()
         if options.goodput_p99:
             loads.sort(key=lambda load: -(load or 0))
+        if self._bounds:
             draft.valid, draft.figures["goodput_qps"] = False, None
-            draft.conclusion = (
-                f"No load was shown to hold with a p99 under {rough_duration(options.goodput_p99)} and no errors."
-            )
+            draft.conclusion = f"No load was shown to hold with {self._bounds_text()} and no errors."
         self._announce(loads)
         points: list[Result] = []
         for load in loads:
             if points and "timeout" in points[-1].errors:
                 session.calibrator.warm_up.await_recovery(self._at(load))
             points.append(result := self._point(load))
-            if options.goodput_p99 and result.valid:
-                self._conclude(result, options.goodput_p99)
-                return
+            if self._bounds and result.valid:
+                self._conclude(result)
+                if options.goodput_p99:
+                    return
             if result.errors and options.stop_on_error:
                 draft.conclusion = "The sweep stopped at its first error."
                 return
         # Going past the knee is what a plain sweep is for.
-        if points and not options.goodput_p99:
+        if points and not self._bounds:
             draft.valid = all(point.valid or is_past_knee(point) for point in points)
+        elif not options.goodput_p99 and any(point.errors for point in points):
+            draft.valid = False
+
+    def _own_times(self) -> arrivals.Offsets:
+        times = np.array(self._session.workload.times)[: self._options.requests]
+        if times[0] == times[-1]:
+            raise InputError(
+                f"the {len(times):,} requests to replay all have the same time. Replay more, or give --concurrency."
+            )
+        return arrivals.nanoseconds(times - times[0])
+
+    def _bounds_text(self) -> str:
+        if on_tokens(self._bounds):
+            return ", ".join(map(str, self._bounds))
+        return f"a p99 under {rough_duration(self._bounds[0].limit)}"
 
     def _announce(self, loads: list[float | None]) -> None:
         points = "1 point" if len(loads) == 1 else f"{len(loads)} points"
@@ -142,13 +165,11 @@ class _Sweep:
             else:
                 offsets = arrivals.replay(self._recorded, load)
             pacing, qps = Pacing(options.arrivals, offsets, requests=len(offsets)), load or arrivals.mean_rate(offsets)
+        if self._replays_samples:
+            pacing = replace(pacing, arrivals="replay", indices=tuple(range(pacing.requests)))
         pacing = replace(pacing, stop_on_error=options.stop_on_error)
-        trial = replace(
-            self._trial(pacing),
-            qps=qps,
-            bounds=(Bound("latency", 99, options.goodput_p99),) if options.goodput_p99 else (),
-            percentile=99 if options.goodput_p99 else None,
-        )
+        percentile = self._bounds[-1].percentile if self._bounds else None
+        trial = replace(self._trial(pacing), qps=qps, bounds=self._bounds, percentile=percentile)
         seconds = self._seconds(load)
         early_stop = EarlyStop(
             options.stop_on_error, longest_drain=None if qps is None else _DRAIN_SECONDS + 2 * seconds
@@ -176,10 +197,10 @@ class _Sweep:
             return 0 if options.concurrency or not load else options.requests / load
         return options.duration
 
-    def _conclude(self, result: Result, bound: float) -> None:
-        draft, qps = self._session.draft, result.requested_qps or result.throughput or 0
+    def _conclude(self, result: Result) -> None:
+        draft = self._session.draft
+        self._goodput = qps = max(self._goodput, result.requested_qps or result.throughput or 0)
         draft.valid, draft.figures["goodput_qps"] = True, qps
         draft.conclusion = (
-            f"The highest load tried with no errors and a p99 under {rough_duration(bound)} "
-            f"was {figure(qps)} requests a second."
+            f"The highest load tried with no errors and {self._bounds_text()} was {figure(qps)} requests a second."
         )

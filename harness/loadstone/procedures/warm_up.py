@@ -44,7 +44,8 @@ class WarmUp:
         if self._warm == trial.target or requests == 0:
             return
         self._warm, gap = trial.target, _gap(trial)
-        if self._check_cache and requests is None and 4 * gap <= _LONGEST_SECONDS:
+        # A language model's result has its own account of cache hits, and repeats would only add to them.
+        if self._check_cache and not trial.generation and requests is None and 4 * gap <= _LONGEST_SECONDS:
             self._check_cache = False
             self._look_for_cache(trial, early_stop)
         most = math.floor(_LONGEST_SECONDS / gap) if gap else math.inf

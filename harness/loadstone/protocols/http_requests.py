@@ -53,7 +53,7 @@ class HttpOptions(ServerOptions):
                 body = json.loads(body)
         if not BodyTemplate(body).inputs and not isinstance(body, dict | None):
             raise ValueError('names no input. Write "{name}", in quotes, where an input goes.')
-        if key := next(_literal_secrets(body), None):
+        if key := next(literal_secrets(body), None):
             raise ValueError(f"'{key}' would be saved with the results. Write {key}: {{env: NAME}}.")
         return body
 
@@ -167,13 +167,13 @@ class HttpRequests:
         return _PATH_PLACEHOLDER.sub(value_of, self._path) if self._path_inputs else self._path
 
 
-def _literal_secrets(body: JsonValue) -> Iterator[str]:
+def literal_secrets(body: JsonValue) -> Iterator[str]:
     """Yields the keys that are named like a credential, and have it written out."""
     if isinstance(body, list):
         for entry in body:
-            yield from _literal_secrets(entry)
+            yield from literal_secrets(entry)
     elif isinstance(body, dict):
         for key, value in body.items():
             if _SECRET_KEY.fullmatch(key) and isinstance(value, str) and not BodyTemplate(value).inputs:
                 yield key
-            yield from _literal_secrets(value)
+            yield from literal_secrets(value)

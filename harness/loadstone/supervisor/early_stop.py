@@ -22,9 +22,11 @@ class EarlyStop:
     def reason(self, trial: Trial, counters: Counters, slow: int, elapsed: float) -> Reason | None:
         if self.most_slow is not None and slow > self.most_slow:
             return hopeless(trial, f"{slow:,} queries had already missed the bound")
-        backlog, left = counters.issued - counters.ended, trial.scheduled_samples() - counters.issued
+        # A stream that has begun waits for nothing, however long it lasts.
+        served = max(counters.ended, counters.began)
+        backlog, left = counters.issued - served, trial.scheduled_samples() - counters.issued
         watched = self.longest_drain and left and counters.ended and elapsed > _SETTLING_SECONDS
-        if watched and (drain := backlog * elapsed / counters.ended) > (self.longest_drain or 0):
+        if watched and (drain := backlog * elapsed / served) > (self.longest_drain or 0):
             return Reason(
                 code="overloaded",
                 message=f"It was cut short with {backlog:,} requests waiting, which would take "

@@ -42,7 +42,8 @@ class Watchdog:
     def check(self, counters: Counters, now: float) -> None:
         if counters != self._last:
             self._changed = now
-        if counters.ended != self._last.ended or self._last.issued == self._last.ended:
+        moved = (counters.ended, counters.heartbeats) != (self._last.ended, self._last.heartbeats)
+        if moved or self._last.issued == self._last.ended:
             self._progressed = now
         self._last = counters
         if counters.issued and self._first_issue is None:

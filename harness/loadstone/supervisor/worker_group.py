@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from loadstone.sdk.bound import Bound
-from loadstone.trial.fault import Fault, Status
+from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.messages import Arm, Done, Go, Note, Ran, RunTrial, WorkerRequest
 from loadstone.trial.records import Columns, Counters
 from loadstone.trial.result import WorkerClock
@@ -81,7 +81,11 @@ class WorkerGroup:
         ]
         start = time.perf_counter_ns() + round(_LEAD_SECONDS * len(shares) * 1e9)
         answers = self._ask_each({worker: Go(start + ahead[worker][0], folder) for worker in shares}, watch)
-        return answers.popitem()[1]
+        last = answers.popitem()[1]
+        for other in answers.values():
+            if last.chunk_gaps and other.chunk_gaps:
+                last.chunk_gaps.merge(other.chunk_gaps)
+        return last
 
     def counters(self) -> Counters:
         return Counters(*map(sum, zip(*(astuple(worker.counters()) for worker in self.workers), strict=True)))
@@ -99,6 +103,11 @@ class WorkerGroup:
                 part["scheduled"] = part["issued"].copy() if offsets is None else offsets[: len(part["issued"])]
         if len(parts) == 1:
             return parts[0]
+        for number, part in enumerate(parts):
+            if (own := part.get("conversation")) is not None:
+                part["conversation"] = np.where(own == UNKNOWN, own, own * len(parts) + number)
+        # A worker that was stopped before it was armed has no rows, and no columns of tokens.
+        parts = [part for part in parts if len(part["issued"])] or parts[:1]
         order = np.argsort(np.concatenate([part["scheduled"] for part in parts]), kind="stable")
         pooled = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pooled | {"query": np.arange(len(order), dtype=np.int32)}

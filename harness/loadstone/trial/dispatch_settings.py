@@ -74,6 +74,7 @@ class GenerationSettings:
     counted: bool
     # What the server adds to a lone message, if it counts tokens.
     template_tokens: int | None
+    most_output_tokens: int
 
 
 @dataclass(frozen=True)

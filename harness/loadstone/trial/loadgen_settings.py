@@ -2,9 +2,16 @@
 
 from dataclasses import asdict
 
-from loadstone.config.bounds import BOUNDED_FIGURES, LoadGenNames
+from loadstone.config.bounds import BOUNDED_FIGURES, LoadGenNames, on_tokens
 from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.trial.spec import Trial
+
+_NO_LIMIT = 10**15
+
+
+def times_tokens(trial: Trial) -> bool:
+    """Tell whether LoadGen hears of first tokens. It then judges by those figures, and no longer by the latency."""
+    return trial.mode == "performance" and bool(on_tokens(trial.bounds))
 
 
 def loadgen_mode(trial: Trial) -> str:
@@ -31,6 +38,8 @@ def loadgen_settings(trial: Trial) -> dict[str, object]:
         }
     for names, limit in _loadgen_limits(trial).items():
         settings[names.setting] = limit
+    if times_tokens(trial):
+        settings["use_token_latencies"] = True
     return settings | {
         "server_target_qps": trial.qps,
         "server_target_latency_percentile": fraction,
@@ -47,7 +56,7 @@ def settings_to_be_logged(trial: Trial) -> dict[str, object]:
         "min_duration_ms": round(trial.min_duration * 1000),
         "performance_sample_count": trial.performance_samples,
         "target_qps": float(trial.qps) if trial.qps else None,
-        **{names.logged_limit: limit for names, limit in _loadgen_limits(trial).items()},
+        **{names.logged_limit: limit for names, limit in _loadgen_limits(trial).items() if names.logged_limit},
         "target_latency_percentile": trial.percentile / 100 if trial.percentile else None,
         **asdict(trial.seeds),
         **AUDIT_SETTINGS.get(trial.audit or "", {}),
@@ -60,6 +69,11 @@ def settings_to_be_logged(trial: Trial) -> dict[str, object]:
 def _loadgen_limits(trial: Trial) -> dict[LoadGenNames, int]:
     """Give the limits that LoadGen can enforce, in nanoseconds."""
     limits = {}
+    if times_tokens(trial):
+        # LoadGen then enforces both, and has defaults for them.
+        limits = {
+            figure.loadgen: _NO_LIMIT for figure in BOUNDED_FIGURES.values() if figure.of_tokens and figure.loadgen
+        }
     for bound in trial.bounds:
         if names := BOUNDED_FIGURES[bound.figure].loadgen:
             limits[names] = round(bound.limit * 1e9)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from loadstone.config.bounds import BOUNDED_FIGURES
 from loadstone.sdk.bound import Bound
 from loadstone.trial.fault import UNKNOWN, Status
+from loadstone.trial.token_rows import TOKEN_ROW, TOKEN_TIMES
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
@@ -25,9 +26,15 @@ ISSUE_HALF = struct.Struct("<" + "".join(code for _, code in _AT_ISSUE))
 END_HALF = struct.Struct("<" + "".join(code for _, code in _AT_END))
 ROW = np.dtype([(name, f"<i{struct.calcsize(code)}") for name, code in [*_AT_ISSUE, *_AT_END, ("retries", "b")]])
 
-# The file starts with three 64-bit counters, the supervisor's call to issue no more, and a schedule's start.
-ISSUED, ENDED, FAILED, CUT, ORIGIN = range(5)
-HEADER_BYTES = 40
+# The file starts with 64-bit numbers: the five `Counters`, the supervisor's call to issue no more, a schedule's
+# start, and whether samples generate tokens. The rows follow, and then as many token rows, which cost nothing unused.
+ISSUED, ENDED, FAILED, BEGAN, HEARTBEATS, CUT, ORIGIN, GENERATES = range(8)
+HEADER_BYTES = 64
+
+
+def token_rows_start(file_size: int) -> int:
+    rows = (file_size - HEADER_BYTES) // (ROW.itemsize + TOKEN_ROW.itemsize)
+    return HEADER_BYTES + rows * ROW.itemsize
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,10 @@ class Counters:
     issued: int
     ended: int
     failed: int
+    # The samples whose first token has come.
+    began: int = 0
+    # It rises while streams are open, since a healthy one may outlast the watchdog's patience.
+    heartbeats: int = 0
 
 
 class RecordFile:
@@ -51,10 +62,10 @@ class RecordFile:
     def reset(self, rows: int) -> None:
         self._counted = self._slow = 0
         os.ftruncate(self.descriptor, 0)
-        os.ftruncate(self.descriptor, HEADER_BYTES + rows * ROW.itemsize)
+        os.ftruncate(self.descriptor, HEADER_BYTES + rows * (ROW.itemsize + TOKEN_ROW.itemsize))
 
     def counters(self) -> Counters:
-        return Counters(*struct.unpack("=3q", os.pread(self.descriptor, 24, 0)))
+        return Counters(*struct.unpack("=5q", os.pread(self.descriptor, 40, 0)))
 
     def cut(self) -> None:
         os.pwrite(self.descriptor, struct.pack("=q", 1), 8 * CUT)
@@ -64,8 +75,8 @@ class RecordFile:
         fresh = (self.counters().issued - self._counted) * ROW.itemsize
         rows = np.frombuffer(os.pread(self.descriptor, fresh, HEADER_BYTES + self._counted * ROW.itemsize), ROW)
         rows = rows[: np.append(rows["done"], 0).argmin()]
+        columns = {name: rows[name] for name in ROW.names or ()} | self._token_columns(self._counted, len(rows))
         self._counted += len(rows)
-        columns = {name: rows[name] for name in ROW.names or ()}
         missed = np.zeros(len(rows), bool)
         for bound in bounds:
             missed |= BOUNDED_FIGURES[bound.figure].measure(columns, rows["issued"]) > bound.limit * 1e9
@@ -81,8 +92,13 @@ class RecordFile:
         pending = columns["done"] == 0
         for name, _ in _AT_END:
             columns[name][pending] = unfinished if name == "status" else UNKNOWN
-        start = struct.unpack("=q", os.pread(self.descriptor, 8, 8 * ORIGIN))[0] or columns["issued"][:1].sum()
-        for name in ("issued", "sent", "done"):
+        if tokens := self._token_columns(0, len(pending)):
+            for column in tokens.values():
+                column[columns["sent"] == UNKNOWN] = UNKNOWN
+            prompts = tokens.pop("prompt")
+            columns |= tokens | {"index": np.where(prompts == UNKNOWN, columns["index"], prompts)}
+        start = self._header(ORIGIN) or columns["issued"][:1].sum()
+        for name in columns.keys() & {"issued", "sent", "done", *TOKEN_TIMES}:
             columns[name][columns[name] != UNKNOWN] -= start
         # LoadGen does not tell a callback when its query was due.
         columns["scheduled"] = np.full(len(pending), UNKNOWN, np.int64)
@@ -90,3 +106,13 @@ class RecordFile:
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+    def _header(self, position: int) -> int:
+        return int(struct.unpack("=q", os.pread(self.descriptor, 8, 8 * position))[0])
+
+    def _token_columns(self, first: int, count: int) -> Columns:
+        if not self._header(GENERATES):
+            return {}
+        offset = token_rows_start(os.fstat(self.descriptor).st_size) + first * TOKEN_ROW.itemsize
+        rows = np.frombuffer(os.pread(self.descriptor, count * TOKEN_ROW.itemsize, offset), TOKEN_ROW)
+        return {name: rows[name].copy() for name in TOKEN_ROW.names or ()}

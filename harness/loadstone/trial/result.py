@@ -66,7 +66,7 @@ class Tokens(BaseModel, frozen=True):
     # The part of `input` that the server found in its prefix cache.
     cached: int | None
     output_per_second: float | None
-    # What one reader sees after the first token: the mean of 1 / TPOT.
+    # What one reader sees after the first token: one over the mean TPOT.
     output_per_second_per_user: float | None
     per_chunk: float | None
     # Who counted the output.

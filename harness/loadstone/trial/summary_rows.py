@@ -1,6 +1,6 @@
 """Describes the rows that commands save in `summary.json`, and that reports read."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class SearchStep(TypedDict):
@@ -9,6 +9,9 @@ class SearchStep(TypedDict):
     full_length: bool
     # At the bounded percentile. None if nothing was answered.
     latency_ms: float | None
+    # The same, for a language model's streams.
+    ttft_ms: NotRequired[float | None]
+    tpot_ms: NotRequired[float | None]
 
 
 class ScalingRow(TypedDict):

@@ -1,10 +1,12 @@
 """Defines the seam between a driver, which says when samples are due, and whatever answers them."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault
+from loadstone.trial.token_rows import TokenRow
 
 # A thread that wants the GIL waits this long for it. Python's own 5 ms would show in every latency.
 SWITCH_INTERVAL = 0.0002
@@ -23,6 +25,22 @@ class Sink(Protocol):
 
     def retried(self, ticket: int) -> None:
         """Note that the sample is being sent again. It has not ended."""
+
+
+class TokenSink(Sink, Protocol):
+    """Hears more about samples that generate tokens, all from one thread."""
+
+    def began(self, ticket: int) -> None:
+        """Note that the sample's first token has just come."""
+
+    def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
+        """Take a sample's figures, just before it is answered or, with no `gaps`, fails.
+
+        `think_time` is how many nanoseconds its conversation waits before its next turn.
+        """
+
+    def still_streaming(self) -> None:
+        """Note that streams are open, and that each will fail if it falls silent."""
 
 
 class Target(Protocol):

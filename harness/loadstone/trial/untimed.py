@@ -1,5 +1,6 @@
 """Collects the outcomes of untimed samples, such as a warm-up, for a sender that waits for them."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from time import perf_counter_ns
@@ -8,6 +9,7 @@ from loadstone.sdk.errors import explain
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.target import Answer
+from loadstone.trial.token_rows import TokenRow
 
 
 class UntimedSink:
@@ -15,6 +17,8 @@ class UntimedSink:
         self._check = check
         # Of the requests that were answered, in seconds.
         self.round_trips: list[float] = []
+        # Whether some reply's tokens were counted.
+        self.counted = False
         self._faults: SimpleQueue[Fault | None] = SimpleQueue()
 
     def first_fault(self, samples: int) -> Fault | None:
@@ -36,3 +40,12 @@ class UntimedSink:
 
     def retried(self, ticket: int) -> None:
         """Do nothing, since retries count only in timed trials."""
+
+    def began(self, ticket: int) -> None:
+        """Do nothing, since no token is timed here."""
+
+    def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
+        self.counted = self.counted or row.tokens_out != UNKNOWN
+
+    def still_streaming(self) -> None:
+        """Do nothing, since `watchdog.setup` limits an untimed step."""

@@ -39,6 +39,7 @@ from loadstone.trial.spec import Trial
 from loadstone.trial.target import SWITCH_INTERVAL
 from loadstone.trial.timings import SurveyTimes
 from loadstone.worker import probes
+from loadstone.worker.language_system import LanguageSystem, generates
 from loadstone.worker.loadgen_driver import LoadGenDriver
 from loadstone.worker.local_system import LocalSystem
 from loadstone.worker.paced_driver import PacedDriver
@@ -78,7 +79,8 @@ class Worker(logging.Handler):
         match request:
             case Prepare(config, sweeping):
                 self._config = config
-                self._system: System = RemoteSystem(config, sweeping) if config.nodes.urls else LocalSystem(config)
+                remote = LanguageSystem if generates(config) else RemoteSystem
+                self._system: System = remote(config, sweeping) if config.nodes.urls else LocalSystem(config)
                 return self._system.workload
             case SizeWindows():
                 assert isinstance(self._system, RemoteSystem)
@@ -113,7 +115,7 @@ class Worker(logging.Handler):
         if self._totals and (after := self._system.server_totals()):
             totals = ServerTotals(*map(operator.sub, after, self._totals))
         telemetry = self._system.node_telemetry(began, ended) if self._config.telemetry and ended else []
-        return Ran(began, ended, totals, telemetry)
+        return Ran(began, ended, totals, telemetry, driver.chunk_gaps)
 
     def _host(self) -> Host:
         host = self._system.reference_host()
@@ -122,6 +124,7 @@ class Worker(logging.Handler):
 
     def _driver(self, kind: type[_Driver], trial: Trial) -> _Driver:
         self._trial, self._totals = trial, self._system.server_totals()
+        self._system.begin_trial(trial)
         target = self._system.target(trial.target)
         return kind(trial, self._system.library, target, self._records, self._send)
 

@@ -16,6 +16,8 @@ class Library:
         self.dataset = dataset
         self.samples: dict[int, Arrays] = {}
         self.items: dict[int, int] = {}
+        # How many samples the paced trials have issued so far.
+        self.paced = 0
         # What a sample becomes once it is loaded.
         self._finish: Callable[[Arrays], Arrays] = lambda sample: sample
         self._check = check

@@ -14,9 +14,10 @@ import numpy as np
 from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
-from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings
+from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings, times_tokens
 from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
 from loadstone.trial.target import Answer
+from loadstone.trial.token_rows import TokenRow
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _Response = loadgen.QuerySampleResponse
@@ -24,6 +25,8 @@ _complete = loadgen.QuerySamplesComplete
 # LoadGen wants a reply's address. Adding this to id() is thirty times faster than asking ctypes each time.
 _PROBE = b"reply"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
+# LoadGen divides by one less than a sample's tokens. The records keep the true count.
+_FEWEST_TOKENS = 2
 
 
 class LoadGenDriver(Recorder):
@@ -35,6 +38,9 @@ class LoadGenDriver(Recorder):
         self._queries = 0
         self._withheld: list[Any] = []
         trial = self._trial
+        self._times_tokens = times_tokens(trial)
+        # For each sample whose first token LoadGen has heard of, the tokens to tell it of at the end.
+        self._token_counts: dict[int, int] = {}
         settings = loadgen.TestSettings()
         settings.scenario = getattr(loadgen.TestScenario, trial.scenario.name)
         settings.mode = getattr(loadgen.TestMode, loadgen_mode(trial))
@@ -72,6 +78,9 @@ class LoadGenDriver(Recorder):
                 continue
             good.append((answer, reply))
             responses.append(_Response(ids[row], id(reply) + _BYTES_OFFSET, len(reply)))
+        if self._times_tokens:
+            for response, (answer, _) in zip(responses, good, strict=True):
+                response.n_tokens = self._token_counts.pop(answer[0])
         done = perf_counter_ns()
         _complete(responses)
         memory = self._memory
@@ -80,12 +89,30 @@ class LoadGenDriver(Recorder):
         with self._counting:
             self._counters[ENDED] += len(good)
 
+    def began(self, ticket: int) -> None:
+        if self._times_tokens:
+            loadgen.FirstTokenComplete([_Response(self._ids[ticket], 0, 0)])
+            self._token_counts[ticket] = _FEWEST_TOKENS
+        super().began(ticket)
+
+    def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
+        if ticket in self._token_counts:
+            self._token_counts[ticket] = max(_FEWEST_TOKENS, row.tokens_out)
+        super().generated(ticket, row, gaps, think_time)
+
     def _release(self, ticket: int) -> None:
-        _complete([_Response(self._ids[ticket], 0, 0)])
+        self._end_unanswered([self._ids[ticket]], began=bool(self._token_counts.pop(ticket, 0)))
 
     def _flush(self) -> None:
         self._target.flush()
-        _complete([_Response(sample.id, 0, 0) for sample in self._withheld])
+        self._end_unanswered([sample.id for sample in self._withheld], began=False)
+
+    def _end_unanswered(self, ids: list[int], *, began: bool) -> None:
+        responses = [_Response(number, 0, 0, _FEWEST_TOKENS if self._times_tokens else 0) for number in ids]
+        # LoadGen may crash over a sample that ends without a first token.
+        if self._times_tokens and responses and not began:
+            loadgen.FirstTokenComplete(responses)
+        _complete(responses)
 
     def _load(self, indices: list[int]) -> None:
         try:

@@ -3,6 +3,8 @@
 import gc
 import threading
 import time
+from array import array
+from collections import deque
 from collections.abc import Sequence
 from time import perf_counter_ns
 
@@ -12,11 +14,13 @@ from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.records import CUT, ENDED, FAILED, HEADER_BYTES, ISSUED, ORIGIN
 from loadstone.trial.target import Answer
+from loadstone.trial.token_rows import TokenRow
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
 _INDEX_CYCLE = 1 << 16
 # The longest sleep between looks at whether the trial has been cut.
 _NAP = 0.05
+_POLL = 0.01
 
 
 class PacedDriver(Recorder):
@@ -25,9 +29,12 @@ class PacedDriver(Recorder):
         assert self._trial.pacing is not None
         self._pacing = pacing = self._trial.pacing
         self._library.load(range(self._trial.performance_samples))
-        generator = np.random.default_rng(pacing.seed)
-        self._indices: list[int] = generator.integers(self._trial.performance_samples, size=_INDEX_CYCLE).tolist()
+        self._indices = self._draw(np.random.default_rng(pacing.seed), self._trial.performance_samples)
         self._indices[: len(pacing.indices)] = pacing.indices
+        self._cycle = len(self._indices)
+        # In a closed loop: the think time after each reply that has one, and when each thinking user is back.
+        self._think_times: dict[int, int] = {}
+        self._returns: deque[int] = deque()
         self._issuing = threading.Lock()
         self._target.start(self)
         gc.freeze()
@@ -40,18 +47,19 @@ class PacedDriver(Recorder):
             self._wait_until(start)
             self._replace(pacing.concurrency)
             while self._counters[ISSUED] and self._room():
-                time.sleep(0.01)
+                self._await_thinkers()
         else:
             self._follow((pacing.offsets + start).data)
         self._target.flush()
         self._drain()
+        self._library.paced += self._counters[ISSUED]
         gc.unfreeze()
 
     def answered(self, answers: Sequence[Answer]) -> None:
         make_reply, memory, good = self._library.reply, self._memory, 0
         for row, outputs, node, sent, queue, feed, compute, batch in answers:
             try:
-                make_reply(self._indices[row % _INDEX_CYCLE], outputs)
+                make_reply(self._indices[row % self._cycle], outputs)
             except Exception as error:
                 self.failed(row, Fault(Status.BAD_REPLY, explain(error), node), sent)
                 continue
@@ -60,12 +68,41 @@ class PacedDriver(Recorder):
             )
             good += 1
         if self._pacing.concurrency:
-            self._replace(good)
+            self._replace(good - self._send_to_think(answers) if self._think_times else good)
         with self._counting:
             self._counters[ENDED] += good
 
+    def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
+        if think_time and self._pacing.concurrency:
+            self._think_times[ticket] = think_time
+        super().generated(ticket, row, gaps, think_time)
+
+    def _draw(self, generator: np.random.Generator, samples: int) -> list[int]:
+        if not self._trial.generation:
+            return generator.integers(samples, size=_INDEX_CYCLE).tolist()
+        # A prompt that is sent again is in the server's cache, so a file is used up first, over all of the trials.
+        used = 0 if self._library.dataset.generated else self._library.paced
+        order: list[int] = np.roll(generator.permutation(samples), -used).tolist()
+        return order
+
+    def _send_to_think(self, answers: Sequence[Answer]) -> int:
+        """Count the answered users who now think, and so send nothing yet."""
+        now = perf_counter_ns()
+        returns = [now + self._think_times.pop(answer[0]) for answer in answers if answer[0] in self._think_times]
+        self._returns += returns
+        return len(returns)
+
+    def _await_thinkers(self) -> None:
+        wait = (self._returns[0] - perf_counter_ns()) / 1e9 if self._returns else _POLL
+        if wait > 0:
+            time.sleep(min(_POLL, wait))
+        else:
+            self._returns.popleft()
+            self._replace(1)
+
     def _release(self, ticket: int) -> None:
         if self._pacing.concurrency:
+            self._think_times.pop(ticket, None)
             self._replace(1)
 
     def _follow(self, due: Sequence[int]) -> None:
@@ -104,7 +141,7 @@ class PacedDriver(Recorder):
     def _issue(self, first: int, stop: int, now: int) -> None:
         library, samples = self._library, []
         for row in range(first, stop):
-            index = self._indices[row % _INDEX_CYCLE]
+            index = self._indices[row % self._cycle]
             write_issue(self._memory, HEADER_BYTES + row * ROW_BYTES, row, index, library.items[index], now)
             samples.append(library.samples[index])
         self._counters[ISSUED] = stop

@@ -3,6 +3,7 @@
 import mmap
 import threading
 import time
+from array import array
 from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter_ns
@@ -10,10 +11,25 @@ from time import perf_counter_ns
 import numpy as np
 
 from loadstone.dispatch.redaction import redact
+from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.fault import UNKNOWN, Fault, Status
-from loadstone.trial.records import END_HALF, ENDED, FAILED, HEADER_BYTES, ISSUE_HALF, ISSUED, ORIGIN, ROW
+from loadstone.trial.records import (
+    BEGAN,
+    END_HALF,
+    ENDED,
+    FAILED,
+    GENERATES,
+    HEADER_BYTES,
+    HEARTBEATS,
+    ISSUE_HALF,
+    ISSUED,
+    ORIGIN,
+    ROW,
+    token_rows_start,
+)
 from loadstone.trial.spec import Trial
 from loadstone.trial.target import Target
+from loadstone.trial.token_rows import PACKED_TOKEN_ROW, TokenRow
 from loadstone.worker.library import Library
 
 ROW_BYTES = ROW.itemsize
@@ -39,6 +55,9 @@ class Recorder:
         self._counters = memoryview(self._memory)[:HEADER_BYTES].cast("q")
         self._counting = threading.Lock()
         self._reported: set[tuple[Status, int]] = set()
+        self._counters[GENERATES] = trial.generation is not None
+        self._token_rows = token_rows_start(len(self._memory))
+        self.chunk_gaps = ChunkGaps() if trial.generation else None
 
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
         status, node = fault.status, fault.node
@@ -54,6 +73,17 @@ class Recorder:
 
     def retried(self, ticket: int) -> None:
         np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * ROW_BYTES)["retries"] += 1
+
+    def began(self, ticket: int) -> None:
+        self._counters[BEGAN] += 1
+
+    def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
+        PACKED_TOKEN_ROW.pack_into(self._memory, self._token_rows + ticket * PACKED_TOKEN_ROW.size, *row)
+        if gaps and self.chunk_gaps:
+            self.chunk_gaps.add(gaps)
+
+    def still_streaming(self) -> None:
+        self._counters[HEARTBEATS] += 1
 
     def window(self) -> tuple[int, int]:
         rows = np.frombuffer(self._memory, ROW, self._counters[ISSUED], HEADER_BYTES)

@@ -14,8 +14,10 @@ from loadstone.dispatch.windows import LARGEST_WINDOW, find_window
 from loadstone.engine.host import Host
 from loadstone.machine.resources import connection_limit
 from loadstone.protocols.node_info import NodeInfo
+from loadstone.protocols.openai_server import OpenAiServer
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.model import Description, Resources
+from loadstone.sdk.protocol import Request
 from loadstone.sdk.signature import Arrays, Signature
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, RequestSettings, Window, WindowOrigin
 from loadstone.trial.messages import ServerTotals, Sized
@@ -56,11 +58,9 @@ class RemoteSystem(System):
         self.open_data(description, nodes[0].signature, lambda sample: None)
         self.announce(description.caveats)
 
-        # The largest goes first, since it is the one that a size limit would refuse.
-        self._largest = max(self.library.samples, key=lambda index: _size(self.library.samples[index]))
+        self._largest, self._usual = self._choose_samples()
         requests = RequestSettings(self._encode_ahead(), options.batch, options.compression)
-        # A data set that names its outputs checks their shapes itself, and they may follow the content.
-        self._dispatcher = Dispatcher(nodes, options, fixed_shapes=not self.library.dataset.outputs)
+        self._dispatcher = self._create_dispatcher()
         self._probe = UntimedSink(self._check_outputs)
         self._dispatcher.start(self._probe)
         self._output_bytes = 0
@@ -119,11 +119,24 @@ class RemoteSystem(System):
         nodes = tuple(self._size_window(number, node) for number, node in enumerate(dispatch.nodes))
         return Sized(replace(dispatch, nodes=nodes, may_saturate=True), self._probes_sent)
 
+    def _choose_samples(self) -> tuple[int, int]:
+        """Gives the largest sample, which a size limit would refuse first, and the one to size windows with."""
+        largest = max(self.library.samples, key=lambda index: _size(self.library.samples[index]))
+        return largest, largest
+
+    def _create_dispatcher(self) -> Dispatcher:
+        # A data set that names its outputs checks their shapes itself, and they may follow the content.
+        return Dispatcher(self._nodes, self._config.nodes, fixed_shapes=not self.library.dataset.outputs)
+
+    def _request_for(self, node: RemoteNode, index: int) -> Request:
+        return node.encode(self.library.samples[index])
+
     def _describe_model(self, configured: Description | None) -> Description:
         """Joins what the `model` section says to what the nodes say."""
         first = self._nodes[0]
         served = self._info.served() if self._info else None
-        description = configured or served or Description(name=self._config.nodes.model or first.label)
+        name = first.protocol.model if isinstance(first.protocol, OpenAiServer) else self._config.nodes.model
+        description = configured or served or Description(name=name or first.label)
         if served:
             # What is true of the weights, and what was learnt by running them, is the nodes' to say.
             theirs = ("trained", "caveats", "calibration", "axis_names", "axis_ranges")
@@ -142,7 +155,7 @@ class RemoteSystem(System):
         if info:
             ceilings.append(Window(min(info.queue_limit, max(1, info.max_connections // 2)), WindowOrigin.NODE))
         ceiling = min(ceilings, key=lambda window: window.size)
-        path, headers, body = node.encode(sample)
+        path, headers, body = self._request_for(node, self._largest)
         with naming_node_in_errors(node.endpoint.url):
             if given and given > sockets:
                 raise InputError(f"`ulimit -n` allows {sockets} connections a node. Lower nodes.max_in_flight.")
@@ -155,6 +168,10 @@ class RemoteSystem(System):
                     raise RunError(message)
                 _log.warning("node %s: %s", node.endpoint.url, message)
                 self._failing.add(number)
+            elif self._usual != self._largest:
+                began = time.perf_counter()
+                self._dispatcher.submit_to(number, [self.library.samples[self._usual]])
+                self._probe.first_fault(1)
         round_trip = time.perf_counter() - began
         window = Window(given, WindowOrigin.GIVEN) if given else Window(1, WindowOrigin.LOAD)
         width = min(info.width if info else 1, given or ceiling.size)
@@ -186,7 +203,7 @@ class RemoteSystem(System):
             _log.info("Trying %s requests at once on %s, to size nodes.max_in_flight.", f"{count:,}", node.name)
         self._probe.round_trips = []
         self._probes_sent += count
-        self._dispatcher.submit_to(number, [self.library.samples[self._largest]] * count)
+        self._dispatcher.submit_to(number, [self.library.samples[self._usual]] * count)
         return None if self._probe.first_fault(count) else self._probe.round_trips
 
     def _check_outputs(self, outputs: Arrays) -> None:

@@ -16,6 +16,7 @@ from loadstone.sdk.signature import Arrays, Signature, type_name
 from loadstone.trial.loadgen_logs import accuracy_replies
 from loadstone.trial.messages import ServerTotals, Workload
 from loadstone.trial.result import Telemetry
+from loadstone.trial.spec import Trial
 from loadstone.trial.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.batched import Batched
@@ -36,6 +37,7 @@ class System(ABC):
         self._dataset_choice, self._model_name = config.dataset, description.name
         dataset: Dataset = config.dataset.create()
         dataset.open(description)
+        dataset = self._as_sent(dataset)
         if config.over_network and config.nodes.batch > 1:
             dataset = Batched(dataset, config.nodes.batch)
         self.library = Library(dataset, config.bind, signature, check)
@@ -44,6 +46,12 @@ class System(ABC):
             self.library.reply = self._json_replies.reply
         self._resident = min(dataset.resident or len(dataset), len(dataset))
         self.library.load(range(self._resident))
+
+    def _as_sent(self, dataset: Dataset) -> Dataset:
+        return dataset
+
+    def begin_trial(self, trial: Trial) -> None:  # noqa: B027
+        """Forget whatever must not carry over from the last trial."""
 
     def announce(self, warnings: Sequence[str]) -> None:
         for warning in [*warnings, *self.library.warnings()]:

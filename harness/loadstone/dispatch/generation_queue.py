@@ -1,0 +1,156 @@
+"""Tracks the requests to one node that generates tokens: their turns, their streams and their silences."""
+
+import sys
+from collections.abc import Mapping
+from time import perf_counter_ns
+from typing import cast
+
+from loadstone.dispatch.conversations import PROMPT_INDEX, Conversation, Conversations
+from loadstone.dispatch.node_queue import Collector, NodeQueue
+from loadstone.dispatch.remote_node import RemoteNode
+from loadstone.dispatch.transport import Call
+from loadstone.protocols.http_fields import decompress
+from loadstone.protocols.openai_generation import OpenAiGeneration, outputs_of
+from loadstone.protocols.openai_replies import Generation
+from loadstone.sdk.errors import InputError, explain
+from loadstone.sdk.prompts import Turn
+from loadstone.sdk.signature import Arrays
+from loadstone.sdk.units import rough_duration
+from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.target import TokenSink
+from loadstone.trial.token_rows import Counter, TokenRow
+
+
+class _TurnCall(Call):
+    __slots__ = ("conversation", "generation", "sink", "turn")
+
+    conversation: Conversation
+    turn: Turn
+    generation: Generation
+    sink: TokenSink
+
+    def on_piece(self, piece: bytes) -> None:
+        generation = self.generation
+        waiting = generation.first == UNKNOWN
+        try:
+            generation.feed(piece, perf_counter_ns())
+        finally:
+            if waiting and generation.first != UNKNOWN:
+                self.sink.began(self.ticket)
+
+
+class GenerationQueue(NodeQueue):
+    def __init__(
+        self, number: int, node: RemoteNode, conversations: Conversations, timeout: float, collector: Collector
+    ) -> None:
+        self._protocol = cast(OpenAiGeneration, node.protocol)
+        self._streamed = self._protocol.options.stream
+        self._conversations = conversations
+        super().__init__(number, node, lambda sample, outputs: None, timeout, collector, streams=self._streamed)
+
+    @property
+    def _sink(self) -> TokenSink:
+        return cast(TokenSink, self._collector.sink)
+
+    def fill(self, most: int = sys.maxsize) -> None:
+        while self.backlog and most and len(self.in_flight) < self.limit:
+            if (waiting := next(self.backlog[0], None)) is None:
+                self.backlog.popleft()
+            else:
+                most -= self._send(*waiting)
+
+    def expire(self, now: int) -> None:
+        """Fails the streams that have fallen silent. However long a healthy one lasts, it has no deadline."""
+        if not self._streamed:
+            super().expire(now)
+            return
+        if self.in_flight:
+            self._sink.still_streaming()
+        silent, latest_token = [], UNKNOWN
+        for call in cast(dict[_TurnCall, None], self.in_flight):
+            # The later ones were sent too recently to need a look.
+            if call.sent > now - self._timeout // 2:
+                break
+            own_token = call.generation.last
+            latest_token = max(latest_token, own_token)
+            # One that has yet to begin may be queued behind older ones, so it is as alive as they are.
+            heard = latest_token if own_token == UNKNOWN else own_token
+            call.deadline = max(call.deadline, heard + self._timeout)
+            if call.deadline <= now:
+                silent.append(call)
+        for call in silent:
+            self.transport.cancel(call)
+            self._fail(call, Fault(Status.TIMEOUT, self._silence(call)))
+
+    def _silence(self, call: _TurnCall) -> str:
+        patience = rough_duration(self._timeout / 1e9)
+        if call.generation.first != UNKNOWN:
+            return f"the stream stalled for {patience}, after {call.generation.chunks:,} chunks"
+        return f"no {'connection' if call.sent == UNKNOWN else 'first token'} within {patience}"
+
+    def _send(self, ticket: int, sample: Arrays) -> bool:
+        try:
+            conversation = self._conversations.next(int(sample[PROMPT_INDEX][0]))
+            turn = self._protocol.limited(conversation.turns[conversation.position])
+            request = self._encode.finish(self._protocol.request(conversation.messages, turn))
+        except Exception as error:
+            self._sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
+            return False
+        call = _TurnCall(ticket, sample, perf_counter_ns() + self._timeout)
+        call.conversation, call.turn, call.sink = conversation, turn, self._sink
+        call.generation = Generation(turn.output_tokens)
+        self.in_flight[call] = None
+        self.transport.send(call, request)
+        return True
+
+    def _on_reply(self, call: Call, status: int, headers: Mapping[bytes, bytes], body: bytes) -> None:
+        if status != 200:
+            super()._on_reply(call, status, headers, body)
+            return
+        assert isinstance(call, _TurnCall)
+        try:
+            outputs = self._read_end(call.generation, headers, body)
+            row = self._counted_row(call)
+        except Exception as error:
+            self._fail(call, Fault(Status.BAD_REPLY, explain(error)))
+            return
+        goes_on = self._conversations.answered(call.conversation, call.generation.answer)
+        self._sink.generated(call.ticket, row, call.generation.gaps, self._conversations.think_time if goes_on else 0)
+        self._answer(call, outputs, headers)
+
+    def _read_end(self, generation: Generation, headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
+        if body:
+            if encoding := headers.get(b"content-encoding"):
+                body = decompress(encoding, body, self._node.endpoint.options.max_message)
+            generation.read_whole(body)
+            if self._streamed:
+                raise InputError("the reply came whole, though a stream was asked for. Set nodes.stream: false")
+        return outputs_of(generation)
+
+    def _counted_row(self, call: _TurnCall) -> TokenRow:
+        generation, counter = call.generation, Counter.SERVER
+        tokens_in, tokens_out, cached = generation.counts()
+        if tokens_out == UNKNOWN:
+            counted = self._conversations.prompts.count_tokens((generation.aside + generation.answer).decode())
+            tokens_out, counter = (counted, Counter.TOKENIZER) if counted else (UNKNOWN, Counter.NOBODY)
+        return _row(call)._replace(tokens_in=tokens_in, tokens_out=tokens_out, tokens_cached=cached, counter=counter)
+
+    def _fail(self, call: Call, fault: Fault) -> None:
+        assert isinstance(call, _TurnCall)
+        self._sink.generated(call.ticket, _row(call), None, 0)
+        super()._fail(call, fault)
+
+
+def _row(call: _TurnCall) -> TokenRow:
+    generation, conversation, turn = call.generation, call.conversation, call.turn
+    return TokenRow(
+        first_token=generation.first,
+        last_token=generation.last,
+        chunks=generation.chunks,
+        conversation=conversation.number,
+        turn=conversation.position,
+        prompt=conversation.index,
+        asked_in=turn.input_tokens or UNKNOWN,
+        asked_out=turn.output_tokens if turn.exact else UNKNOWN,
+        shared_in=turn.shared_tokens,
+    )
