@@ -23,7 +23,7 @@ _STALL_GAPS = 3
 def token_limit(
     records: Columns, broken: Sequence[Bound], gaps_ms: dict[str, float] | None, held: str, cores: float | None
 ) -> Limit:
-    """Split the streams' time. `broken` has the worst bound first, and `held` is what a wait in the client is due to."""
+    """Split the streams' time. `broken` has the worst bound first. A wait in the client is put down to `held`."""
     own = {name: column[records["status"] == Status.OK] for name, column in records.items()}
     prefill, due = least_prefill(own), figures.due_times(own)
     parts = {"harness": own["issued"] - due, "queue": own["first_token"] - own["sent"] - prefill, "prefill": prefill}

@@ -40,14 +40,13 @@ class TokenFigures:
     def ttft(self) -> NDArray[Any]:
         """Give nanoseconds for each answered sample, or none without a stream."""
         timed = self.answered["first_token"] != UNKNOWN
-        return BOUNDED_FIGURES["ttft"].measure(self.answered, figures.due_times(self.answered))[timed]
+        return self._measured("ttft", timed)
 
     def tpot(self) -> NDArray[Any]:
         """Give nanoseconds for each answered sample of several tokens, or none if any was not counted."""
         if not self.generation.stream or self._total("tokens_out") is None:
             return np.zeros(0)
-        several = self.answered["tokens_out"] > 1
-        return BOUNDED_FIGURES["tpot"].measure(self.answered, figures.due_times(self.answered))[several]
+        return self._measured("tpot", self.answered["tokens_out"] > 1)
 
     def totals(self, seconds: float) -> Tokens:
         output, chunks, tpot = self._total("tokens_out"), self._total("chunks"), self.tpot()
@@ -85,6 +84,9 @@ class TokenFigures:
             yield doubt
         yield from self._other_lengths()
         yield from self._unasked_cache_hits(prefix_hit_percents)
+
+    def _measured(self, name: str, chosen: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(BOUNDED_FIGURES[name].measure(self.answered, figures.due_times(self.answered))[chosen])
 
     def _total(self, column: str) -> int | None:
         counts = self.answered[column]

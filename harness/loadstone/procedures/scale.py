@@ -1,4 +1,4 @@
-"""Carries out `scale`: measures Offline throughput, or the peak within bounds on tokens, on more and more of the same nodes."""
+"""Carries out `scale`: measures Offline throughput, or the peak within bounds on tokens, on more and more nodes."""
 
 from dataclasses import replace
 

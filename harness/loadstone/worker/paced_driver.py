@@ -79,7 +79,8 @@ class PacedDriver(Recorder):
 
     def _draw(self, generator: np.random.Generator, samples: int) -> list[int]:
         if not self._trial.generation:
-            return generator.integers(samples, size=_INDEX_CYCLE).tolist()
+            drawn: list[int] = generator.integers(samples, size=_INDEX_CYCLE).tolist()
+            return drawn
         # A prompt that is sent again is in the server's cache, so a file is used up first, over all of the trials.
         used = 0 if self._library.dataset.generated else self._library.paced
         order: list[int] = np.roll(generator.permutation(samples), -used).tolist()
