@@ -85,9 +85,10 @@ class SyntheticPrompts(Prompts):
             )
         self.begin_trial()
 
-    def begin_trial(self, salt: int = 0) -> None:
+    def begin_trial(self, salt: int | None = None) -> None:
         """Makes new prefixes, which are the same in every worker that is given this salt."""
-        self._filler = Filler(self._words, int(self._inputs.max()), self._prefix_count, [self.options.seed, salt])
+        seed = [self.options.seed, salt or 0]
+        self._filler = Filler(self._words, int(self._inputs.max()), self._prefix_count, seed)
 
     def __len__(self) -> int:
         return self.options.count
