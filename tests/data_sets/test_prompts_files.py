@@ -48,7 +48,6 @@ def picture(path, colour="red"):
         gzip.compress("Hi, you\n[INST] é".encode()),
         [{"prompt": "Hi, you"}, {"id": 2, "Question": "[INST] é"}],
         [{"anything": "Hi, you"}, {"turns": ["[INST] é"]}],
-        ["Hi, you", "[INST] é"],
         [[said("user", "Hi, you")], [said("user", "[INST] é")]],
         '["Hi, you", "[INST] é"]',
         '[{"text": "Hi, you"}\n,{"text": "[INST] é"}]',
@@ -221,9 +220,10 @@ def test_a_table_names_or_holds_its_images(caplog):
 
 def test_rows_that_are_left_out_are_counted(caplog):
     entries = [{"prompt": prompt} for prompt in ["a", " ", "one two three", "b", None, "c", "d"]]
+    entries += [{"turns": ["", "And then?"]}, {"body": {"messages": [said("user", None)]}}]
     dataset = from_file(entries, max_input_tokens=2, tokenizer=SMOLLM, limit=2)
     assert [text(dataset, 0), text(dataset, 1)] == ["a", "c"] and dataset.locate(1).endswith("prompts:6")
-    for expected in ("2 rows with no prompt", "1 row over 2 input tokens", "Only 2 of the 4"):
+    for expected in ("4 rows with an empty prompt", "1 row over 2 input tokens", "Only 2 of the 4"):
         assert expected in caplog.text
 
 

@@ -113,9 +113,9 @@ class ConversationReader:
         passed_on = {name: value for name, value in body.items() if name not in _NOT_PASSED_ON}
         request = Conversation(row, [], Row(row.place, body).tokens(*CEILING_KEYS), body=passed_on)
         if key == "messages":
-            return [replace(request, exchanges=[whole_request(row, body[key])])]
+            return [replace(request, exchanges=whole_request(row, body[key]))]
         texts = body[key] if isinstance(body[key], list) else [body[key]]
-        if not all(isinstance(text, str) for text in texts):
+        if not texts or not all(isinstance(text, str) for text in texts):
             raise row.error(f"'{key}' is {body[key]!r:.60}. Write text, since token ids are not sent.")
         if len(texts) > 1:
             self._warn_once(f"Some requests list several texts in '{key}'. Each text is a sample of its own.")

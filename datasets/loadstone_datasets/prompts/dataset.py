@@ -115,7 +115,7 @@ class PromptFile(Prompts):
         options = self.options
         reader = ConversationReader(options.inputs_from.text, options.inputs_from.image, self.warn)
         found = [conversation for row in rows for conversation in reader.read(row)]
-        self._report_left_out([each.row.place for each in found if not each.exchanges], "with no prompt")
+        self._report_left_out([each.row.place for each in found if not each.exchanges], "with an empty prompt")
         found = [each for each in found if each.exchanges]
         if options.max_input_tokens:
             found = list(self._short_enough(found, options.max_input_tokens))

@@ -26,7 +26,10 @@ class Exchange:
 
 
 def split_exchanges(row: Row, entries: list[Any]) -> list[Exchange]:
-    """Starts a request at each user's message, so that the server's own replies can come between them."""
+    """Starts a request at each user's message, so that the server's own replies can come between them.
+
+    Returns none for a conversation that lacks a prompt.
+    """
     entries = [each for entry in entries for each in _as_messages(row, entry)]
     messages = [_message(row, entry) for entry in entries]
     if any(map(_is_tool_use, entries)):
@@ -38,8 +41,10 @@ def split_exchanges(row: Row, entries: list[Any]) -> list[Exchange]:
     waiting: list[Message] = []
     for message in messages:
         if is_blank(message["content"]):
-            continue
-        if message["role"] == "user":
+            if message["role"] == "user":
+                # The later turns would make no sense without this one.
+                return []
+        elif message["role"] == "user":
             exchanges.append(Exchange([*waiting, message]))
             waiting = []
         elif message["role"] != "assistant":
@@ -49,11 +54,12 @@ def split_exchanges(row: Row, entries: list[Any]) -> list[Exchange]:
     return exchanges
 
 
-def whole_request(row: Row, entries: Any) -> Exchange:
-    """Takes a request's messages as they are."""
+def whole_request(row: Row, entries: Any) -> list[Exchange]:
+    """Takes a request's messages as they are, unless all are blank."""
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries) or not entries:
         raise row.error(f"'messages' is {entries!r:.60}. Write a list of objects with a `role` and a `content`.")
-    return Exchange([entry | _message(row, entry) for entry in entries])
+    messages = [entry | _message(row, entry) for entry in entries]
+    return [] if all(is_blank(message["content"]) for message in messages) else [Exchange(messages)]
 
 
 def text_in(message: Message) -> str:

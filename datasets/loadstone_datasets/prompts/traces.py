@@ -23,7 +23,7 @@ class TracedRequest:
     input_tokens: int
     output_tokens: int
     # Equal ids stand for equal blocks of text.
-    block_ids: Sequence[int | str]
+    block_ids: Sequence[float | str]
 
 
 def read_request(row: Row) -> TracedRequest:
@@ -35,7 +35,7 @@ def read_request(row: Row) -> TracedRequest:
     ids = row.nested("hash_ids")
     if ids is None:
         ids = []
-    if not isinstance(ids, list) or not all(type(each) in (int, str) for each in ids):
+    if not isinstance(ids, list) or not all(type(each) in (int, float, str) for each in ids):
         raise row.error(f"'hash_ids' is {ids!r:.60}. Write a list of whole numbers.")
     # A last, partial block may have no id.
     if ids and not input_tokens // BLOCK_TOKENS <= len(ids) <= math.ceil(input_tokens / BLOCK_TOKENS):
