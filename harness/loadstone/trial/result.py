@@ -113,6 +113,28 @@ class Telemetry(BaseModel, frozen=True):
     gpus: list[GpuTelemetry]
 
 
+class ManagedServer(BaseModel, frozen=True):
+    """Describes the server that `nodes.command` started."""
+
+    # From its start until it was ready for requests.
+    ready_s: float | None
+    # Of all its processes together, from its start to this trial's end.
+    peak_memory_bytes: float | None
+
+
+class ServerMetrics(BaseModel, frozen=True):
+    """Holds what one node's Prometheus metrics said during a trial. A list has a value for each of `times_s`."""
+
+    node: str
+    # From the trial's start.
+    times_s: list[float]
+    waiting: list[float] | None
+    running: list[float] | None
+    kv_cache_percent: list[float] | None
+    preemptions: int | None
+    prefix_hit_percent: float | None
+
+
 class WorkerClock(BaseModel, frozen=True):
     name: str
     clock_offset_ms: float
@@ -158,6 +180,9 @@ class Result(BaseModel, frozen=True):
     accuracy_better: dict[str, Literal["higher", "lower"]] = Field(default_factory=dict)
     telemetry: list[Telemetry] = Field(default_factory=list)
     gpu_joules_per_sample: float | None = None
+    gpu_joules_per_token: float | None = None
+    managed_server: ManagedServer | None = None
+    server_metrics: list[ServerMetrics] = Field(default_factory=list)
     workers: list[WorkerClock] = Field(default_factory=list)
     audit: dict[str, Any] | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
