@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from loadstone.sdk.units import figure
-from loadstone.trial.result import GpuTelemetry, Telemetry
+from loadstone.trial.result import GpuTelemetry, Telemetry, Tokens
 
 # NVML's power is a one-second average, so it lags in a shorter window than this.
 _SETTLED_SECONDS, _DISAGREEMENT = 5, 0.15
@@ -13,6 +13,11 @@ def joules_per_sample(telemetry: Sequence[Telemetry], answered: int) -> float | 
     """Give the GPUs' energy for each sample. A GPU that several nodes share counts once."""
     energies = [gpu.energy_j for gpu in {gpu.uuid: gpu for host in telemetry for gpu in host.gpus}.values()]
     return sum(filter(None, energies)) / answered if answered and energies and all(energies) else None
+
+
+def joules_per_token(telemetry: Sequence[Telemetry], tokens: Tokens | None) -> float | None:
+    """Give the GPUs' energy for each token of output. It includes what reading the prompts took."""
+    return joules_per_sample(telemetry, tokens.output) if tokens and tokens.output else None
 
 
 def telemetry_warnings(telemetry: Sequence[Telemetry]) -> Iterator[str]:

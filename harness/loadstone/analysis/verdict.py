@@ -21,7 +21,16 @@ from loadstone.trial.loadgen_logs import DetailLog
 from loadstone.trial.loadgen_settings import settings_to_be_logged, times_tokens
 from loadstone.trial.messages import ServerTotals
 from loadstone.trial.records import Columns
-from loadstone.trial.result import Reason, Result, Score, Telemetry, TrialStatus, WorkerClock
+from loadstone.trial.result import (
+    ManagedServer,
+    Reason,
+    Result,
+    Score,
+    ServerMetrics,
+    Telemetry,
+    TrialStatus,
+    WorkerClock,
+)
 from loadstone.trial.spec import Trial
 
 _UNMEASURED = "tpot_unknown"
@@ -74,6 +83,8 @@ class Evidence:
     warnings: list[str] = field(default_factory=list)
     worker_cores: float | None = None
     workers: list[WorkerClock] = field(default_factory=list)
+    managed_server: ManagedServer | None = None
+    server_metrics: list[ServerMetrics] = field(default_factory=list)
     telemetry: list[Telemetry] = field(default_factory=list)
     server_totals: ServerTotals | None = None
     chunk_gaps: ChunkGaps | None = None
@@ -166,6 +177,8 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         late_percent=None if late is None else 100 * late,
         limit=finder.limit if finder else None,
         workers=evidence.workers,
+        managed_server=evidence.managed_server,
+        server_metrics=evidence.server_metrics,
         telemetry=evidence.telemetry,
         gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok) if every_node_read else None,
         latency_ms=latency,

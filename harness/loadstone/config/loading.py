@@ -79,7 +79,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         flags = replace(flags, scenarios=submitted_scenarios(config, document))
         _apply_flags(document, flags)
         config = _validate(document)
-    _require(config, document, ["dataset"] if config.nodes.urls else ["dataset", "model"])
+    _require(config, document, ["dataset"] if config.nodes.urls or config.nodes.command else ["dataset", "model"])
     if (flags.protocol or flags.model) and not config.over_network:
         raise InputError("--protocol and --model describe a server. Add --node URL, or use --set model.name=NAME.")
     if config.trace != "none" and (config.over_network or flags.submitting):
@@ -165,7 +165,8 @@ def _apply_flags(document: Document, flags: Flags) -> None:
         if value is not None:
             document.set(tuple(key.split(".")), value, f"--{key.rpartition('.')[2].replace('_', '-')}")
     if flags.nodes:
-        document.remove(("nodes", "local"))
+        for key in ("local", "command", "args"):
+            document.remove(("nodes", key))
         document.set(("nodes", "urls"), flags.nodes, "--node")
     for key in ("protocol", "model"):
         if (value := getattr(flags, key)) is not None:

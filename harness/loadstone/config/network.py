@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import (
@@ -18,9 +19,11 @@ from pydantic import (
 )
 
 from loadstone.config.addresses import TLS_SCHEMES, node_url, without_routes
+from loadstone.config.command_secrets import find_secrets, secrets_in_variables, with_variables, without_secrets
 from loadstone.config.protocol_options import ProtocolOptions, own_options
 from loadstone.config.query import with_values, without_values
 from loadstone.config.scalars import resolve_scalars
+from loadstone.config.server_command import PORT, CommandArgs, CommandWords, all_words
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.options import InputFile, Options, key_error
 from loadstone.sdk.protocol import Expect, ServerOptions
@@ -101,6 +104,10 @@ class Nodes(ServerOptions):
     """The nodes to send samples to. The model is then not loaded here."""
     local: Annotated[Count, Field(le=256)] | None = None
     """Start this many loopback nodes for the length of the command, in place of `urls`."""
+    command: CommandWords = Field(default_factory=list)
+    """Start this server, in place of `urls`. It is a list of words, with `{port}` where its port goes."""
+    args: CommandArgs = Field(default_factory=dict)
+    """Flags to add to `command`, such as `{--max-num-seqs: 64}`. True is a bare flag, and false leaves it out."""
     protocol: str = _DEFAULT_PROTOCOL
     """One that `loadstone list` shows, or a plugin. A route's whole URL implies it."""
     path: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
@@ -118,7 +125,7 @@ class Nodes(ServerOptions):
     timeout: PositiveDuration = 30.0
     """How long a request may take, from the send."""
     ready_timeout: PositiveDuration = 600.0
-    """How long to wait for a node that answers but is not ready."""
+    """How long to wait for a node that answers but is not ready, or for the server of `command`."""
     max_in_flight: Auto[Annotated[Count, Field(le=16384)]] = None
     """Requests in flight to each node. `auto` is what the node can use, or what the stated load needs."""
     token: Secret | None = None
@@ -181,9 +188,38 @@ class Nodes(ServerOptions):
             raise key_error("google_credentials", "cannot be used with nodes.token. Remove one.")
         if self.expect != Expect() and self.protocol != "http":
             raise key_error("expect", "applies only to `protocol: http`. Remove it.")
-        if self.tls != ClientTls() and not any(url.startswith(TLS_SCHEMES) for url in self.urls):
+        if self.tls != ClientTls() and not self.command and not any(url.startswith(TLS_SCHEMES) for url in self.urls):
             raise key_error("tls", "is set, but no node's URL starts with https://. Add that, or remove nodes.tls.")
         return self
+
+    @model_validator(mode="after")
+    def _possible_command(self) -> Self:
+        if self.command and (self.urls or self.local):
+            raise key_error("command", f"cannot be used with nodes.{'urls' if self.urls else 'local'}. Remove one.")
+        if self.args and not self.command:
+            raise key_error("args", "adds flags to nodes.command, which is not set. Set that, or remove this.")
+        if self.command and not any(PORT in word for word in all_words(self.command, self.args)):
+            raise key_error(
+                "command",
+                f'has no {PORT}, so the server cannot be told where to listen. Add it, as in --port, "{PORT}".',
+            )
+        return self
+
+    def command_words(self) -> tuple[list[str], list[str]]:
+        """Gives `command` and `args` with their variables read, and any secrets in them. Never print or save these."""
+        written = all_words(self.command, self.args)
+        words = [with_variables(word) for word in written]
+        return words, [*self._secrets(words), *secrets_in_variables(written)]
+
+    def _secrets(self, words: list[str]) -> dict[str, str]:
+        """Gives the secrets that the server is started with or sent, each with a variable that can stand for it."""
+        secrets = find_secrets(words)
+        for name, secret in [("token", self.token), *self.headers.items()]:
+            # One that cannot be read is reported where it is needed.
+            with suppress(InputError):
+                if isinstance(secret, Secret):
+                    secrets[secret.read()] = secret.env or "LOADSTONE_" + re.sub(r"\W", "_", name).upper()
+        return secrets
 
     def request_path(self) -> str | None:
         """Gives `path` as it is sent. Never print or save it."""
@@ -199,6 +235,19 @@ class Nodes(ServerOptions):
         if self._own_options:
             section |= self._own_options.checked().model_dump(mode=info.mode)
         return section
+
+    @field_serializer("command")
+    def _command_without_secrets(self, command: list[str]) -> list[str] | None:
+        return self._saved_words(command) or None
+
+    @field_serializer("args")
+    def _args_without_secrets(self, args: dict[str, list[str]]) -> dict[str, object] | None:
+        saved = {flag: self._saved_words(values) for flag, values in args.items()}
+        return {flag: values[0] if len(values) == 1 else values or True for flag, values in saved.items()} or None
+
+    def _saved_words(self, words: list[str]) -> list[str]:
+        secrets = self._secrets(all_words(self.command, self.args)) if words else {}
+        return [without_secrets(word, secrets) for word in words]
 
     @field_serializer("path")
     def _without_query_values(self, path: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """Defines the whole config, and the sections that have no file of their own."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -23,7 +23,7 @@ from loadstone.config.scenarios import Scenarios
 from loadstone.config.serve import Serve
 from loadstone.config.submission import Audit, Submission
 from loadstone.sdk.binding import Bind
-from loadstone.sdk.options import InputFile, Options, any_path
+from loadstone.sdk.options import InputFile, Options, any_path, key_error
 from loadstone.sdk.tracing import Level
 from loadstone.sdk.units import Auto, Count, Duration, LatencyTable, Percent, PositiveDuration
 
@@ -85,7 +85,7 @@ class Config(Options):
     trace: Level = "none"
     """Trace each scenario at this level of `profile`. Its results then cannot be submitted."""
     telemetry: bool = True
-    """Read CPU, memory and GPUs during each timed window."""
+    """Read CPU, memory, GPUs and an LLM server's own metrics during each timed window."""
     accuracy: dict[str, Percent] = Field(default_factory=dict)
     """Floors in percent, such as `{f1: 80}`. Missing one fails the verdict."""
     rules: Rules | None = None
@@ -111,13 +111,19 @@ class Config(Options):
         plugins = {section: value[section] for section in (*_PLUGIN_SECTIONS, "nodes") if section in value}
         return resolve_scalars(value, cls) | plugins
 
+    @model_validator(mode="after")
+    def _one_place_for_nodes(self) -> Self:
+        if self.cluster and self.nodes.command:
+            raise key_error("cluster", "cannot be used with nodes.command, which starts a server here. Remove one.")
+        return self
+
     @property
     def modes(self) -> list[Mode]:
         return ["accuracy", "performance"] if self.mode == "both" else [self.mode]
 
     @property
     def over_network(self) -> bool:
-        return bool(self.nodes.urls or self.nodes.local or self.cluster)
+        return bool(self.nodes.urls or self.nodes.local or self.nodes.command or self.cluster)
 
     def with_nodes(self, **changes: Any) -> "Config":
         return self.model_copy(update={"nodes": self.nodes.model_copy(update=changes)})

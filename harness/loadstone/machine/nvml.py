@@ -1,7 +1,7 @@
 """Reads a GPU's telemetry through NVML."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,24 @@ def gpu_uuids(devices: Sequence[str]) -> tuple[str, ...]:
                 text = uuid.raw.hex()
                 uuids.append(f"GPU-{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}")
     return tuple(uuids)
+
+
+def gpus_used_by(pids: Collection[int]) -> list[str]:
+    """Find the UUIDs of the GPUs on which any of these processes runs."""
+    import pynvml
+
+    uuids = []
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            # A process that computes through Vulkan is listed under graphics.
+            for ask in (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses):
+                with suppress(pynvml.NVMLError):
+                    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+                    if any(process.pid in pids for process in ask(handle)):
+                        uuids.append(pynvml.nvmlDeviceGetUUID(handle))
+                        break
+    return uuids
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 import platform
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from time import perf_counter_ns
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import psutil
@@ -22,11 +22,17 @@ INTERVAL = 0.25
 _KEPT = 28_800
 
 
+class Usage(NamedTuple):
+    """Both are None once the process has gone."""
+
+    cpu_s: float | None
+    memory_bytes: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class _Reading:
     time: int
     machine_cpu_s: float
-    # These two are None once the process has gone.
     cpu_s: float | None
     memory_bytes: float | None
     gpus: list[GpuReading]
@@ -35,8 +41,9 @@ class _Reading:
 class Sampler:
     """Takes a reading at each INTERVAL, on a thread of its own, until it is closed."""
 
-    def __init__(self, pid: int, uuids: Sequence[str]) -> None:
-        self._process = psutil.Process(pid)
+    def __init__(self, process: int | Callable[[], Usage], uuids: Sequence[str]) -> None:
+        """`process` is one's id, or a function that reads several together."""
+        self._usage = process if callable(process) else partial(_usage_of, psutil.Process(process))
         self._gpus = list(map(Gpu, uuids))
         self._history: deque[_Reading] = deque(maxlen=_KEPT)
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -74,12 +81,16 @@ class Sampler:
     def _take_reading(self) -> None:
         with self._lock:
             now, machine = perf_counter_ns(), psutil.cpu_times()
-            cpu_s = memory_bytes = None
-            with suppress(psutil.Error):
-                used = self._process.cpu_times()
-                cpu_s, memory_bytes = used.user + used.system, self._process.memory_info().rss
+            cpu_s, memory_bytes = self._usage()
             machine_cpu_s = machine.user + machine.nice + machine.system
             self._history.append(_Reading(now, machine_cpu_s, cpu_s, memory_bytes, [gpu.read() for gpu in self._gpus]))
+
+
+def _usage_of(process: psutil.Process) -> Usage:
+    with suppress(psutil.Error):
+        used = process.cpu_times()
+        return Usage(used.user + used.system, process.memory_info().rss)
+    return Usage(None, None)
 
 
 def _summary_of_gpu(

@@ -16,6 +16,7 @@ from loadstone.rules.rounds import LATEST_ROUND, SEEDS
 from loadstone.sdk.errors import InputError, RunError, suggest
 from loadstone.store.destination import held
 from loadstone.store.folder import ResultFolder
+from loadstone.store.layout import SERVER_LOG
 from loadstone.supervisor.placement import placed
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Runner, Supervision
@@ -52,11 +53,11 @@ class Command:
                     held(config.out, progress.warn, overwrite=self._loaded.overwrite, resume=resumable)
                 )
             # This one also has the URLs of the nodes that were started.
-            running, workers = stack.enter_context(placed(config, progress, sweeping=sweeping))
-            runner = stack.enter_context(Runner(_supervision(running), workers, progress))
+            running, workers, server = stack.enter_context(placed(config, progress, sweeping=sweeping))
+            runner = stack.enter_context(Runner(_supervision(running), workers, progress, server))
             workload = runner.prepare(Prepare(running, sweeping))
             _check_workload(config, workload)
-            warnings = self._warnings(workload)
+            warnings = self._warnings(workload) + (server.warnings if server else [])
             for warning in warnings:
                 progress.warn(warning)
             basis = self._basis()
@@ -67,6 +68,8 @@ class Command:
                 workload = runner.size_windows(workload)
             system = {**describe_system(), "nodes": list(workload.node_systems)}
             results = ResultFolder(self._name, out, self._loaded.name, resume=resume, note=progress.warn)
+            if server:
+                server.keep_log_in(results.path / SERVER_LOG)
             return _execute(Session(basis, workload, warnings, runner, results, progress), system, body)
 
     def _basis(self) -> Basis:
@@ -111,7 +114,7 @@ class Command:
 
 def _supervision(config: Config) -> Supervision:
     timeout = config.nodes.timeout if config.over_network else None
-    return Supervision(config.watchdog, config.telemetry, config.nodes.urls, timeout)
+    return Supervision(config.watchdog, config.telemetry, config.nodes, timeout)
 
 
 def _check_workload(config: Config, workload: Workload) -> None:

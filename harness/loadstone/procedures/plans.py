@@ -98,6 +98,8 @@ def plan_sweep(config: Config) -> SweepPlan:
 
 def plan_scale(config: Config) -> ScalePlan:
     most = len(config.nodes.urls) or (config.cluster.nodes if config.cluster else config.nodes.local) or 0
+    if config.nodes.command:
+        raise InputError("`scale` needs several nodes, and nodes.command starts one. Start them, and set nodes.urls.")
     counts = sorted(set(config.scale.counts or [*(2**power for power in range(most.bit_length())), most]))
     if not most or counts[-1] > most:
         raise InputError(

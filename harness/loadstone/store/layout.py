@@ -13,8 +13,9 @@ from loadstone.toolkit.files import files_under
 from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 
 SUMMARY, CONFIG, SYSTEM, RESERVE = "summary.json", "config.yaml", "system.json", ".reserve"
+SERVER_LOG = "server.log"
 
-_AT_THE_TOP = {SUMMARY, CONFIG, SYSTEM, RESERVE, "report.html"}
+_AT_THE_TOP = {SUMMARY, CONFIG, SYSTEM, RESERVE, SERVER_LOG, "report.html"}
 _OF_COMMAND = {"sweep": {"sweep.csv", "sweep.png"}, "tune": {"tuned.yaml"}, "profile": {"trace.json"}}
 _OF_A_TRIAL = {
     *("result.json", "queries.npz", "queries.csv", "stacks.txt", "predictions.json", "profile.json", "trace.json"),

@@ -3,23 +3,32 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import Config
 from loadstone.machine.resources import available_memory, core_count, core_groups
 from loadstone.machine.system import describe_gpus
 from loadstone.node.launch import Launch
+from loadstone.supervisor.managed.server import ServerProcess
 from loadstone.supervisor.node_process import NodeProcess, node_config
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.worker_group import Worker
 from loadstone.supervisor.worker_process import WorkerProcess
 
 
+class Placement(NamedTuple):
+    # With the URLs of whatever was started.
+    config: Config
+    workers: list[Worker]
+    server: ServerProcess | None
+
+
 @contextmanager
-def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[tuple[Config, list[Worker]]]:
-    """Give the config with the started nodes' URLs, and the workers."""
+def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[Placement]:
     count = config.sweep.workers if sweeping else 1
     environment: dict[str, str] = {}
+    server = None
     with ExitStack() as stack:
         workers: list[Worker] = []
         if cluster := config.cluster:
@@ -32,9 +41,12 @@ def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[tu
                 workers += ray_cluster.start_workers(count, config, environment)
         elif config.nodes.local:
             config = config.with_nodes(urls=_start_local_nodes(config, config.nodes.local, progress, stack))
+        elif config.nodes.command:
+            server = stack.enter_context(closing(ServerProcess(config.nodes, progress)))
+            config = config.with_nodes(urls=[server.await_ready(telemetry=config.telemetry)])
         while len(workers) < count:
             workers.append(stack.enter_context(closing(WorkerProcess(environment))))
-        yield config, workers
+        yield Placement(config, workers, server)
 
 
 def _start_local_nodes(config: Config, count: int, progress: Progress, stack: ExitStack) -> list[str]:

@@ -7,15 +7,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
+from loadstone.analysis.server_metrics import preemption_warnings
 from loadstone.analysis.server_times import drop_impossible_times
 from loadstone.analysis.verdict import Evidence, Expectations, judge, unfinished_result
+from loadstone.config.network import Nodes
 from loadstone.config.schema import Watchdog as Limits
+from loadstone.dispatch.redaction import SECRETS
 from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
+from loadstone.machine.nvml import gpus_used_by
 from loadstone.machine.other_work import OtherWork, remote_warnings
 from loadstone.machine.sampler import Sampler
 from loadstone.sdk.errors import LoadstoneError, RunError
 from loadstone.store.folder import ResultFolder, disk_full_reason, is_full
 from loadstone.supervisor.early_stop import EarlyStop, hopeless
+from loadstone.supervisor.managed.server import ServerProcess
+from loadstone.supervisor.metrics_reader import MetricsReader
 from loadstone.supervisor.observer import Observer
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.watchdog import FAILURE_GRACE, Stop, Watchdog
@@ -25,13 +31,15 @@ from loadstone.toolkit.interrupts import uninterrupted
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings
 from loadstone.trial.fault import Status
 from loadstone.trial.loadgen_logs import DetailLog, read_detail_log
-from loadstone.trial.messages import Load, Prepare, ScoreAccuracy, SizeWindows, WorkerRequest, Workload
+from loadstone.trial.messages import Load, Prepare, Ran, ScoreAccuracy, SizeWindows, WorkerRequest, Workload
 from loadstone.trial.records import Columns, Counters
-from loadstone.trial.result import Reason, Result
+from loadstone.trial.result import Reason, Result, Telemetry
 from loadstone.trial.spec import Trial
 
 _Value = TypeVar("_Value")
 
+# Requests fail a moment before the server that has crashed is seen to end.
+_DYING_SECONDS = 0.5
 _INTERRUPTED = Reason(code="interrupted", message="The run was interrupted.", fix="Run it again to the end.")
 
 
@@ -76,14 +84,22 @@ class Supervision:
 
     limits: Limits
     telemetry: bool
-    node_urls: Sequence[str]
+    nodes: Nodes
     # Of one request, or None in process.
     request_timeout: float | None
 
 
 class Runner:
-    def __init__(self, supervision: Supervision, workers: Sequence[Worker], progress: Progress) -> None:
+    def __init__(
+        self,
+        supervision: Supervision,
+        workers: Sequence[Worker],
+        progress: Progress,
+        server: ServerProcess | None = None,
+    ) -> None:
         self._supervision = supervision
+        self._server = server
+        self._metrics = MetricsReader(supervision.nodes)
         self._limits = limits = supervision.limits
         if supervision.request_timeout is not None:
             # A request's own timeout must come first, because only that can name the node.
@@ -109,13 +125,23 @@ class Runner:
         workload = self.ask(request, "The run could not be prepared")
         for warning in self._group.warnings:
             self._progress.warn(warning)
-        if self._supervision.telemetry and not workload.dispatch:
-            self._sampler = Sampler(self._group.workers[0].pid, workload.gpus)
         if self._supervision.telemetry:
-            self._other_work = OtherWork(self._supervision.node_urls)
+            self._start_telemetry(workload)
         if workload.dispatch:
             self.untimed_requests += len(workload.dispatch.nodes) * len(self._group.workers)
         return workload
+
+    def _start_telemetry(self, workload: Workload) -> None:
+        if server := self._server:
+            # Its work could then be neither measured nor told from any other.
+            if not server.holds_port:
+                return
+            # It has answered a sample by now, so even a server that loads on demand is on its GPUs.
+            gpus = gpus_used_by({process.pid for process in server.tree.processes()})
+            self._sampler = Sampler(server.tree.usage, gpus)
+        elif not workload.dispatch:
+            self._sampler = Sampler(self._group.workers[0].pid, workload.gpus)
+        self._other_work = OtherWork(self._supervision.nodes.urls)
 
     def size_windows(self, workload: Workload) -> Workload:
         """Find each node's window. This loads it to its limit, so it is only for commands that do so anyway."""
@@ -125,6 +151,9 @@ class Runner:
 
     def load(self) -> None:
         self.fingerprints = self.ask(Load(), "The model could not be loaded")
+        if self._server:
+            # So that a run is never taken up in place of one on a server with other flags.
+            self.fingerprints["server"] = self._server.fingerprint
 
     def score(self, folder: Path) -> dict[str, float]:
         """Score the accuracy log in any folder."""
@@ -164,6 +193,7 @@ class Runner:
         try:
             with uninterrupted():
                 records = self._group.columns(unfinished)
+                evidence.managed_server = self._server.summary() if self._server else None
                 evidence.warnings += drop_impossible_times(records)
                 result = results.file_trial(folder, judge(evidence, records), records)
         except KeyboardInterrupt as interrupt:
@@ -211,17 +241,29 @@ class Runner:
         observer = Observer(workers, trial, job.early_stop, watchdog, self._progress, folder)
         timed = trial.mode == "performance" and job.expectations.purpose != "warm-up"
         other_work = self._other_work if timed else None
-        if other_work:
-            other_work.start()
-        try:
-            ran = workers.run(folder, observer)
-        finally:
-            evidence.failures, evidence.warnings = workers.failures, list(workers.warnings)
-            evidence.worker_cores = observer.worker_cores()
+
+        def watch() -> None:
+            self._check_server()
+            observer()
+
+        with self._metrics.following(self._nodes_with_metrics(trial) if timed else ()) as metrics:
+            if other_work:
+                other_work.start()
+            try:
+                ran = workers.run(folder, watch)
+            finally:
+                # The worker does not know the secrets in nodes.command, and the server may quote them.
+                evidence.failures = [replace(fault, message=SECRETS.hide(fault.message)) for fault in workers.failures]
+                evidence.warnings = list(workers.warnings)
+                evidence.worker_cores = observer.worker_cores()
+            evidence.server_metrics = metrics.finish(*self._window_here(ran))
+        evidence.warnings += preemption_warnings(evidence.server_metrics)
+        if evidence.failures:
+            self._check_server(_DYING_SECONDS)
         observer.check_disk()
         evidence.server_totals, evidence.workers = ran.server_totals, workers.clocks
         evidence.chunk_gaps = ran.chunk_gaps
-        evidence.telemetry = [self._sampler.summary(ran.began, ran.ended)] if self._sampler else ran.node_telemetry
+        evidence.telemetry = self._telemetry(trial, ran)
         if other_work:
             evidence.warnings += other_work.warnings() + remote_warnings(ran.node_telemetry)
         log = None if trial.pacing else read_detail_log(folder)
@@ -236,6 +278,26 @@ class Runner:
             evidence.accuracy = workers.ask(ScoreAccuracy(folder), self._setup_watch())
             # The scorer's warnings are about this result alone.
             evidence.warnings, workers.warnings = workers.warnings, evidence.warnings
+
+    def _nodes_with_metrics(self, trial: Trial) -> Sequence[NodeSettings]:
+        if self._supervision.telemetry and trial.generation and isinstance(trial.target, DispatchSettings):
+            return trial.target.nodes
+        return ()
+
+    def _window_here(self, ran: Ran) -> tuple[int, int]:
+        """Give the timed window on our clock. A worker elsewhere has its own, but has only just ended."""
+        behind = time.perf_counter_ns() - ran.ended if self._group.clocks else 0
+        return ran.began + behind, ran.ended + behind
+
+    def _telemetry(self, trial: Trial, ran: Ran) -> list[Telemetry]:
+        if self._sampler is None:
+            return ran.node_telemetry
+        node = trial.target.nodes[0].name if isinstance(trial.target, DispatchSettings) else None
+        return [self._sampler.summary(ran.began, ran.ended).model_copy(update={"node": node})]
+
+    def _check_server(self, patience: float = 0) -> None:
+        if self._server and (reason := self._server.ended(patience)):
+            raise Stop(reason)
 
     def _stop_workers(self, evidence: Evidence, folder: Path) -> None:
         reason, workers = evidence.stopped_by, self._group.workers
@@ -253,12 +315,20 @@ class Runner:
 
     def ask(self, request: WorkerRequest[_Value], failure: str, *, first_only: bool = False) -> _Value:
         """Ask the workers for anything untimed. `failure` starts any error's message."""
+        watchdog = self._setup_watch()
+
+        def watch() -> None:
+            self._check_server()
+            watchdog()
+
         try:
-            return (self._group.ask_first if first_only else self._group.ask)(request, self._setup_watch())
+            return (self._group.ask_first if first_only else self._group.ask)(request, watch)
         except Stop as stop:
             raise RunError(f"{failure}. {stop.reason}") from None
         except RunError as error:
-            raise RunError(f"{failure}: {error}") from None
+            if self._server and (reason := self._server.ended(_DYING_SECONDS)):
+                raise RunError(f"{failure}. {reason}") from None
+            raise RunError(f"{failure}: {SECRETS.hide(str(error))}") from None
 
     def _setup_watch(self) -> Callable[[], None]:
         watchdog = Watchdog(self._limits, time.monotonic())

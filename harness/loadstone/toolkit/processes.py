@@ -34,12 +34,7 @@ class Child:
     def ending(self) -> str | None:
         """Says how the process ended, or returns None while it runs."""
         code = self.process.poll()
-        if code is None:
-            return None
-        if code >= 0:
-            return f"exited with code {code}"
-        names = {number.value: number.name for number in signal.Signals}
-        return f"was ended by {names.get(-code, f'signal {-code}')}"
+        return None if code is None else describe_ending(code)
 
     def await_ending(self) -> str:
         """Waits briefly and says how the process ended. Its connection closes a moment before it exits."""
@@ -57,15 +52,27 @@ class Child:
         self._lifeline = -1
 
 
+def describe_ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"
+
+
+def kill_group_on_close(pipe: int, group: int) -> None:
+    """Has Linux kill a process group when the writing end of this pipe closes. Elsewhere it does nothing."""
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+
+
 def follow_parent() -> None:
     """Makes this process group die when the parent is gone, for whatever reason. Call it first in a Child."""
     lifeline = int(os.environ.pop(_LIFELINE))
     os.set_inheritable(lifeline, False)
-    if hasattr(fcntl, "F_SETSIG"):
-        # Linux sends the signal itself, so this works even while a model holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+    # Linux sends the signal itself, so this works even while a model holds the GIL.
+    kill_group_on_close(lifeline, os.getpid())
 
     def watch() -> None:
         os.read(lifeline, 1)

@@ -1,0 +1,1 @@
+"""Starts the server that `nodes.command` names, watches it, and stops it."""
