@@ -7,7 +7,7 @@ from typing import Literal
 from loadstone.analysis import figures
 from loadstone.analysis.bounds import bound_settings, broken_bounds, shares_of_limit
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
-from loadstone.analysis.energy import joules_per_sample, telemetry_warnings
+from loadstone.analysis.energy import joules_per_sample, joules_per_token, telemetry_warnings
 from loadstone.analysis.limits import LimitFinder
 from loadstone.analysis.server_times import mean_batch, with_totals
 from loadstone.analysis.symptoms import symptoms
@@ -155,6 +155,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     ):
         lag = (breakdown or {}).get("issue_lag") or 0 if timed_log else 0
         goodput = throughput * float((shares_of_limit(trial.bounds, records, lag / 1000) <= 1).mean())
+    totals = tokens.totals(counts.ok / throughput) if tokens and throughput else None
     every_node_read = len(evidence.telemetry) >= len(_nodes(trial))
     settings = trial_settings(trial)
     return Result(
@@ -186,7 +187,8 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         ttft_ms=ttft,
         tpot_ms=tpot,
         chunk_gap_ms=gaps,
-        tokens=tokens.totals(counts.ok / throughput) if tokens and throughput else None,
+        tokens=totals,
+        gpu_joules_per_token=joules_per_token(evidence.telemetry, totals) if every_node_read else None,
         goodput=goodput,
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),

@@ -10,6 +10,7 @@ from loadstone.config.schema import Config
 from loadstone.machine.resources import available_memory, core_count, core_groups
 from loadstone.machine.system import describe_gpus
 from loadstone.node.launch import Launch
+from loadstone.supervisor.managed.discreet_worker import DiscreetWorker
 from loadstone.supervisor.managed.server import ServerProcess
 from loadstone.supervisor.node_process import NodeProcess, node_config
 from loadstone.supervisor.progress import Progress
@@ -44,8 +45,9 @@ def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[Pl
         elif config.nodes.command:
             server = stack.enter_context(closing(ServerProcess(config.nodes, progress)))
             config = config.with_nodes(urls=[server.await_ready(telemetry=config.telemetry)])
+        kind = DiscreetWorker if server else WorkerProcess
         while len(workers) < count:
-            workers.append(stack.enter_context(closing(WorkerProcess(environment))))
+            workers.append(stack.enter_context(closing(kind(environment))))
         yield Placement(config, workers, server)
 
 

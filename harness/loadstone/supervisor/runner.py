@@ -12,7 +12,6 @@ from loadstone.analysis.server_times import drop_impossible_times
 from loadstone.analysis.verdict import Evidence, Expectations, judge, unfinished_result
 from loadstone.config.network import Nodes
 from loadstone.config.schema import Watchdog as Limits
-from loadstone.dispatch.redaction import SECRETS
 from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
 from loadstone.machine.nvml import gpus_used_by
 from loadstone.machine.other_work import OtherWork, remote_warnings
@@ -252,9 +251,7 @@ class Runner:
             try:
                 ran = workers.run(folder, watch)
             finally:
-                # The worker does not know the secrets in nodes.command, and the server may quote them.
-                evidence.failures = [replace(fault, message=SECRETS.hide(fault.message)) for fault in workers.failures]
-                evidence.warnings = list(workers.warnings)
+                evidence.failures, evidence.warnings = workers.failures, list(workers.warnings)
                 evidence.worker_cores = observer.worker_cores()
             evidence.server_metrics = metrics.finish(*self._window_here(ran))
         evidence.warnings += preemption_warnings(evidence.server_metrics)
@@ -328,7 +325,7 @@ class Runner:
         except RunError as error:
             if self._server and (reason := self._server.ended(_DYING_SECONDS)):
                 raise RunError(f"{failure}. {reason}") from None
-            raise RunError(f"{failure}: {SECRETS.hide(str(error))}") from None
+            raise RunError(f"{failure}: {error}") from None
 
     def _setup_watch(self) -> Callable[[], None]:
         watchdog = Watchdog(self._limits, time.monotonic())

@@ -17,12 +17,10 @@ import psutil
 
 from loadstone.dispatch.redaction import SECRETS
 from loadstone.supervisor.managed.log import Log
-from loadstone.supervisor.managed.messages import Ended, LogMoved, MoveLog, Start, Started
+from loadstone.supervisor.managed.messages import GRACE_SECONDS, Ended, LogMoved, MoveLog, Start, Started
 from loadstone.toolkit.interrupts import STOP_SIGNALS
 from loadstone.toolkit.processes import describe_ending, kill_group_on_close
 
-# Between SIGTERM and SIGKILL. After as long again, a process that cannot be ended is left.
-GRACE_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
 

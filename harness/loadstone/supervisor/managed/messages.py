@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# Between SIGTERM and SIGKILL. After as long again, a process that cannot be ended is left.
+GRACE_SECONDS = 5.0
+
 
 @dataclass(frozen=True)
 class Start:

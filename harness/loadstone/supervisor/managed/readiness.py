@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from loadstone.config.network import Nodes
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.protocols.node_info import INFO_PATH, NodeInfo
+from loadstone.protocols.openai_server import OpenAiServer
 from loadstone.sdk.errors import RunError
 from loadstone.sdk.protocol import Protocol
 from loadstone.toolkit.registry import PROTOCOLS
@@ -22,7 +23,10 @@ class Readiness:
 
     def __init__(self, url: str, options: Nodes) -> None:
         options = options.model_copy(update={"timeout": min(options.timeout, options.ready_timeout)})
-        self._protocol: Protocol = PROTOCOLS.find(options.protocol)(options.protocol_options())
+        kind = PROTOCOLS.find(options.protocol)
+        # Its list of models lies beside that path.
+        path = [options.request_path()] if issubclass(kind, OpenAiServer) else []
+        self._protocol: Protocol = kind(options.protocol_options(), *path)
         if self._protocol.transport == "http":
             self._endpoint = Endpoint(url, options)
         else:

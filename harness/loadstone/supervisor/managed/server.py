@@ -18,9 +18,8 @@ from loadstone.machine.process_tree import ProcessTree
 from loadstone.machine.sampler import Sampler
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.sdk.units import duration_text, rough_duration
-from loadstone.supervisor.managed.keeper import GRACE_SECONDS
 from loadstone.supervisor.managed.log import last_lines
-from loadstone.supervisor.managed.messages import Ended, LogMoved, MoveLog, Start, Started
+from loadstone.supervisor.managed.messages import GRACE_SECONDS, Ended, LogMoved, MoveLog, Start, Started
 from loadstone.supervisor.managed.readiness import NoAnswerError, Readiness
 from loadstone.supervisor.progress import Progress
 from loadstone.toolkit.cache import fingerprint
