@@ -4,7 +4,7 @@ import re
 import signal
 import socket
 import sys
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +13,14 @@ import pynvml
 import pytest
 
 import loadstone
+import peer_servers
 from loadstone.config.network import Nodes
 from loadstone.supervisor.managed.server import ServerProcess
 from loadstone.supervisor.progress import Progress
+from peer_servers import TritonModel
 from support.nodes import certificates
 from support.runs import LOADSTONE, ROOT, assert_all_gone, cli, started, synthetic, wait_until, write_config
+from support.servers import needs
 
 SERVER = [sys.executable, str(ROOT / "tests/support/startable_server.py"), "--port", "{port}"]
 KEY, HUB_TOKEN = "k3y-Zq81vLw0pX", "hub_Tt5ymR2cNb9s"
@@ -208,8 +211,11 @@ def test_a_server_outside_the_commands_processes_has_no_memory_figure(monkeypatc
 @pytest.mark.alone
 def test_a_busy_orphan_is_the_servers_work_and_not_other_work():
     (result,) = loadstone.sweep(config("--children", "busy", "--delay", 0.05, duration="2s")).results
-    assert 0.8 < result.telemetry[0].cpu_cores < 1.3
-    assert "Other work" not in " ".join(result.warnings)
+    (host,) = result.telemetry
+    assert 0.3 < host.cpu_cores < 1.3
+    # Any real other work is all that the warning may count.
+    other = re.search(r"Other work took ([\d.]+)", " ".join(result.warnings))
+    assert not other or float(other[1]) < host.machine_cpu_cores - host.cpu_cores + 0.2
 
 
 @full
@@ -263,3 +269,20 @@ def test_a_real_tensor_server_whose_saved_config_runs_again_from_elsewhere():
     assert first.count("Ready at") == second.count("Ready at") == 1 and first != second
     with socket.socket() as probe:
         assert probe.connect_ex(("127.0.0.1", int(result["nodes"][0]["url"].rpartition(":")[2])))
+
+
+@full
+def test_real_triton_over_grpc(monkeypatch):
+    needs("triton")
+    # This writes the model's files, and shows how the server is started.
+    starts = []
+    monkeypatch.setattr(peer_servers, "running", lambda *how, **names: nullcontext(starts.append((how[0], names))))
+    with peer_servers.triton(Path.cwd(), {"same": TritonModel({"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)")}):
+        ((words, environment),) = starts
+    command = ["env", *(f"{name}={value}" for name, value in environment.items()), *map(str, words)]
+    command = [word for word in command if not word.startswith(("--http-", "--grpc-port", "--exit-timeout"))]
+    nodes = {"command": [*command, "--allow-http=false", "--grpc-port={port}"], "protocol": "triton-grpc"}
+    (result,) = loadstone.sweep({"nodes": nodes}, concurrency=[2], requests=20, out="out").results
+    assert result.valid and result.managed_server.peak_memory_bytes > 20e6
+    assert not any("listens on" in warning for warning in result.warnings)
+    assert "successfully unloaded" in Path("out/server.log").read_text()

@@ -59,19 +59,20 @@ class Keeper:
         connection.send(Ended(self._ending or "was stopped by a signal from outside"))
 
     def stop(self) -> None:
-        began, asked = time.monotonic(), set[psutil.Process]()
+        began, left, asked = time.monotonic(), set[psutil.Process](), set[psutil.Process]()
         while (waited := time.monotonic() - began) < 2 * GRACE_SECONDS:
             # Where orphans do not come to us, only those that were seen in time can be ended.
-            left = {*psutil.Process().children(recursive=True), *filter(psutil.Process.is_running, asked)}
+            left = {*psutil.Process().children(recursive=True), *filter(psutil.Process.is_running, left)}
             if not left:
                 break
             for process in left:
                 with suppress(psutil.Error):
                     if waited > GRACE_SECONDS:
                         process.kill()
-                    elif process not in asked:
+                    # Parents come first, so that a server can end its own workers in good order.
+                    elif process not in asked and process.parent() not in left:
+                        asked.add(process)
                         process.terminate()
-            asked |= left
             time.sleep(_POLL_SECONDS)
             self._reap()
         self._copier.join(GRACE_SECONDS)
