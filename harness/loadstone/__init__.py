@@ -37,7 +37,7 @@ from loadstone.sdk.wordpiece import WordPiece
 from loadstone.toolkit import opt_outs  # noqa: F401
 from loadstone.toolkit.cache import cached, fingerprint
 from loadstone.toolkit.extras import require
-from loadstone.toolkit.tables.rows import read_table
+from loadstone.toolkit.tables.rows import TableRows
 from loadstone.toolkit.tables.table_file import TableFile
 from loadstone.trial.result import Result, Summary
 
@@ -76,6 +76,7 @@ __all__ = [
     "Summary",
     "Table",
     "TableFile",
+    "TableRows",
     "Tensor",
     "WordPiece",
     "add_tracer",
@@ -91,7 +92,6 @@ __all__ = [
     "init",
     "profile",
     "read_lines",
-    "read_table",
     "report",
     "require",
     "run",

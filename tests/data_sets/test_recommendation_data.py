@@ -106,6 +106,25 @@ def test_criteos_columns_are_found_by_name(order, separator, title):
     assert (listed(data.sample(0)), data.labels(0).tolist()) == (listed(clean.sample(0)), [1])
 
 
+@pytest.mark.parametrize(
+    ("model", "kind", "rows"),
+    [
+        (DLRM, "criteo", [CRITEO_NAMES, ROW.replace("3", "3.5", 1).split("\t")]),
+        (DIN, "behaviour", [["items", "categories", "item", "category", "label"], ["4 5", "1 2", "6", "3", "0"]]),
+    ],
+)
+def test_click_files_as_a_spreadsheet_saves_them(model, kind, rows, caplog):
+    clean = listed(opened(model, "\n".join(map("\t".join, rows)), kind=kind, split="all").sample(0))
+    header, row = (";".join(cells).replace(".", ",") for cells in rows)
+    content = f"sep=;\nClicks, by day;;\nExported;2024-01-01\n;;\n{header}\n;;\n{row}\nTotal;;3\n"
+    # Criteo's second reading is from the cache.
+    for _ in range(2):
+        caplog.clear()
+        data = opened(model, content, kind=kind, split="all")
+        assert (len(data), listed(data.sample(0))) == (1, clean)
+        assert "taken for its totals" in caplog.text
+
+
 @settings(max_examples=20)
 @given(st.permutations(range(5)), st.sampled_from([",", ";", "\t", "::"]))
 def test_movielens_columns_are_found_by_name(order, separator):

@@ -35,8 +35,13 @@ def milliseconds(text, **keys):
         "timestamp_ms\n1767225600000\n1767225600250\n1767225602000\n",
         "user,time\na;b,10\nc,10.25\nd,12\nTotal,32.25\n",
         "gap_ms\n0\n250\n1750\n",
+        "sep=;\nExported;2024-01-01\n\nid;time\n;\n1;10\n2;10,25\nid;time\n3;12\n",
+        "time,size\ns,bytes\n10,5\n10.25\n12,5,6\n",
+        '10,{"a":1,"b":2}\n10.25,"a" b\n12\n',
+        "Requests, March\n10\n10,25\n12\n",
+        "-0,25\n0\n1,75\n",
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_the_column_and_its_unit_come_from_the_header(text):
     assert milliseconds(text) == [0, 250, 2000]

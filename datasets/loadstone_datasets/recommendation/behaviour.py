@@ -4,21 +4,20 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Description, InputError, InputFile, fingerprint, read_lines, read_table
+from loadstone import Arrays, Description, InputError, InputFile, TableRows, fingerprint
 from loadstone_datasets.recommendation.base import ClickDataset, in_split, needed_tables
 from loadstone_datasets.recommendation.ids import hash_ids
 from loadstone_datasets.recommendation.negatives import FeedbackOptions, draw_negatives
 from loadstone_datasets.spread import spread
 
 _IDS = re.compile(r"\d{1,9}(?:[\s,]+\d{1,9})*")
-_TITLE = re.compile(r'#.*|sep=.|"?(?!user)[^\W\d][^\t;,]*[\t;,]*', re.IGNORECASE)
 _FIELDS = ("items", "categories", "item", "category", "label")
 _FORM = "A line is `user item item ...` in time order, or `items;categories;item;category;label`."
 
@@ -58,7 +57,10 @@ class Behaviour(ClickDataset):
         if attributes is None and beside.is_file():
             attributes = beside
         self._categories = _read_categories(attributes) if attributes else {}
-        lines = [self._parse(*row) for row in _read_rows(options.path)]
+        table = TableRows(options.path, wanted=(*_FIELDS, "user"), mend=_mended)
+        lines = [self._parse(*row) for row in _read_rows(options.path, table)]
+        if table.totals_note:
+            self.warn(table.totals_note)
         self._catalogue = sorted({item for line in lines for item in line.steps[:, 0].tolist()})
         self._samples = spread(list(self._candidates(lines)), options.limit, "samples", self.warn)
         if not self._samples:
@@ -132,44 +134,34 @@ class Behaviour(ClickDataset):
         return np.array([(item, self._categories.get(item, 0)) for item in items], np.int32).reshape(-1, 2)
 
 
-def _read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    # A spreadsheet saves an empty row as its separators.
-    lines = [(number, text) for number, text in read_lines(path) if text.strip(',;"\t')]
-    # A header such as `user,item,rating` is no title: the lines beneath it are no histories.
-    titles = len(list(takewhile(lambda line: _TITLE.fullmatch(line[1]), lines)))
+def _mended(text: str) -> str:
     # pandas writes a column of ids as floats if one is missing.
-    lines = [(number, re.sub(r"\.0\b", "", text)) for number, text in lines[titles:]]
-    separator = next((mark for mark in "\t," if _has_labelled_rows(path, lines, mark)), ";")
-    if separator == ";":
-        # A spreadsheet may quote each id of a list.
-        lines = [(number, text.replace('"', "")) for number, text in lines]
-    order: list[int] = []
-    for number, fields in read_table(path, lines, separators=separator):
-        if not order and (order := _header_order(fields)):
-            continue
-        if order and len(fields) > max(order):
+    text = re.sub(r"\.0\b", "", text.strip())
+    # Quotes matter only around commas that may part cells. Elsewhere a spreadsheet may quote each id of a list.
+    return text if "," in text and ";" not in text and text.count('"') % 2 == 0 else text.replace('"', "")
+
+
+def _read_rows(path: Path, table: TableRows) -> Iterator[tuple[int, list[str]]]:
+    names = [name.lower() for name in table.names]
+    order = [names.index(name) for name in _FIELDS] if {*_FIELDS} <= {*names} else []
+    # A header such as `user,item,rating` is no title: the lines beneath it are no histories.
+    if not order and names and (sum(map(bool, names)) > 2 or names[0].startswith("user")):
+        raise InputError(f"{path}:{table.header_line}: cannot read {';'.join(names)[:60]!r}. {_FORM}")
+    is_labelled = table.separator == ";" or order or _has_labelled_rows(table)
+    for number, fields in table.rows():
+        if not is_labelled:
+            yield number, [" ".join(fields).replace('"', "").strip()]
+        elif order and len(fields) > max(order):
             yield number, [fields[position] for position in order]
         else:
             yield number, fields[:5] if fields[5:] == [""] else fields
 
 
-def _has_labelled_rows(path: Path, lines: list[tuple[int, str]], separator: str) -> bool:
+def _has_labelled_rows(table: TableRows) -> bool:
     """Says whether tabs or commas part a line's five fields, and not just one id from the next."""
-    head = [line for line in lines[:1000] if line[1].count('"') % 2 == 0]
-    if any(";" in text for _, text in head):
-        return False
-    rows = [fields for _, fields in read_table(path, head, separators=separator)]
-    if any(map(_header_order, rows)):
-        return True
-    labelled = [fields for fields in rows if fields[4:] in (["0"], ["1"], ["0", ""], ["1", ""])]
+    rows = [fields for _, fields in islice(table.rows(), 1000)]
     has_lists = any(len(fields) > 3 and re.search(r"\d[ ,]+\d", fields[0]) for fields in rows)
-    return has_lists or (bool(rows) and len(labelled) == len(rows))
-
-
-def _header_order(fields: list[str]) -> list[int]:
-    """Returns where each of the five fields is, if this is a header that names them all."""
-    names = [field.lower() for field in fields]
-    return [names.index(name) for name in _FIELDS] if set(_FIELDS) <= set(names) else []
+    return has_lists or all(fields[4:] in (["0"], ["1"], ["0", ""], ["1", ""]) for fields in rows)
 
 
 def _read_categories(path: Path) -> dict[int, int]:

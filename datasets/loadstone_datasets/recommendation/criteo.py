@@ -41,7 +41,7 @@ class Criteo(ClickDataset):
         self._digest, self._rows = fingerprint(options.path), None
         self.generated = not options.path
         if options.path:
-            self._rows = read_rows(options.path, self._digest, options.split, options.limit)
+            self._rows = read_rows(options.path, self._digest, options.split, options.limit, self.warn)
             self.warn_if_trained_on(model, self._digest, options.split)
             if options.limit == len(self._rows):
                 self.warn(f"Only {options.limit:,} rows were used, spread over the file.")

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -14,71 +14,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import InputError, cached, read_lines, read_table
+from loadstone import InputError, TableRows, cached
 from loadstone_datasets.recommendation.base import in_split
 
 DENSE, CATEGORICAL = 13, 26
 _ROW = np.dtype([("label", "u1"), ("dense", "<f4", DENSE), ("categorical", "<u4", CATEGORICAL)])
 _FORM = "A row is a label of 0 or 1, then 13 numbers and 26 categories, which may be empty, all between tabs."
 _FIELDS = 1 + DENSE + CATEGORICAL
-# A row that a spreadsheet left empty.
-_EMPTY = re.compile(r'[\s",;]*$')
-# A header comes again where files were joined.
+_LABELS = ("label", "labels", "click", "clicked")
+# Where files were joined, a header may come again in another spelling.
 _HEADER = re.compile(r'[" ]*label|.*[\t,;][" ]*(label|click(ed)?)[" ]*([\t,;]|$)|[" ]*click', re.IGNORECASE)
 _NUMBERED_NAME = re.compile(
     r"(?:(?P<dense>i|int|integer|dense)|c|cat|categorical|sparse)(?:feature)?(?P<number>\d{1,2})"
 )
-_MOST_TITLES, _MOST_TITLE_CELLS = 30, 5
-_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _ROWS_PER_WRITE = 8192
 # Raise this when parsing changes, so that older rows are not reused.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 @dataclass(frozen=True)
 class _Header:
-    # The last line that is above the rows.
-    line: int = 0
     width: int = _FIELDS
     # The positions of the label, the numbers and the categories, unless they come in that order.
     order: list[int] | None = None
 
 
-def read_rows(path: Path, digest: str, split: str, limit: int | None) -> NDArray[Any]:
+def read_rows(path: Path, digest: str, split: str, limit: int | None, warn: Callable[[str], None]) -> NDArray[Any]:
     def build(folder: Path) -> None:
         if path.stat().st_size > 100e6:
             logging.getLogger("loadstone").info("Reading %s. This happens once.", path.name)
-        header = _find_header(path)
-        lines = _chosen_lines(path, header, split, limit)
-        rows = (_parse(path, header, *row) for row in read_table(path, lines))
+        table = TableRows(path, wanted=_LABELS)
+        header = _read_header(f"{path}:{table.header_line}", table.names)
+        rows = (_parse(path, header, *row) for row in table.rows(_chosen_lines(table, split, limit)))
         with (folder / "rows").open("wb") as file:
             while chunk := list(islice(rows, _ROWS_PER_WRITE)):
                 file.write(np.array(chunk, _ROW).tobytes())
             if not file.tell():
                 raise InputError(f"{path} has no rows for `split: {split}`. {_FORM}")
+        (folder / "note").write_text(table.totals_note or "", "utf-8")
 
-    return np.memmap(cached("criteo", [digest, split, limit, _CACHE_VERSION], build) / "rows", _ROW, "r")
-
-
-def _find_header(path: Path) -> _Header:
-    """Looks for a header above the first row, and beneath any title."""
-    titles = 0
-    for number, text in islice(read_lines(path, strip=False), _MOST_TITLES):
-        filled = [cell for cell in re.split(r'[\t;,"]', text) if cell.strip()]
-        if len(filled) < _MOST_TITLE_CELLS and not any(cell.strip().isdecimal() for cell in filled):
-            titles = number
-            continue
-        ((_, cells),) = read_table(path, [(number, text)])
-        names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-        if len(names) < _FIELDS - 1 or any(name.isdecimal() for name in names):
-            break
-        if sum(map(bool, names)) >= _FIELDS - 1:
-            return _read_header(f"{path}:{number}", number, names if names[-1] else names[:-1])
-    return _Header(titles)
+    folder = cached("criteo", [digest, split, limit, path.name, _CACHE_VERSION], build)
+    if note := (folder / "note").read_text("utf-8"):
+        warn(note)
+    return np.memmap(folder / "rows", _ROW, "r")
 
 
-def _read_header(place: str, number: int, names: list[str]) -> _Header:
-    label = next((names.index(name) for name in ("label", "labels", "click", "clicked") if name in names), None)
+def _read_header(place: str, written: list[str]) -> _Header:
+    names = [re.sub(r"[\W_]", "", name).lower() for name in written]
+    if sum(map(bool, names)) < _FIELDS - 1:
+        # Any such line is a title.
+        return _Header()
+    names = names if names[-1] else names[:-1]
+    label = next((names.index(name) for name in _LABELS if name in names), None)
     if label is None:
         raise InputError(f"{place}: the header has no `label`, as in Kaggle's test set. Use the training set.")
     dense: dict[int, int] = {}
@@ -88,20 +76,20 @@ def _read_header(place: str, number: int, names: list[str]) -> _Header:
             (dense if match["dense"] else categorical)[int(match["number"])] = position
     if (len(dense), len(categorical)) == (DENSE, CATEGORICAL):
         order = [label, *(group[key] for group in (dense, categorical) for key in sorted(group))]
-        return _Header(number, len(names), order)
+        return _Header(len(names), order)
     if label == 0 and len(names) == _FIELDS:
-        return _Header(number)
+        return _Header()
     raise InputError(
         f"{place}: the header names {len(dense)} of the {DENSE} numbers and {len(categorical)} of the {CATEGORICAL} "
         f"categories. Name them I1 to I{DENSE} and C1 to C{CATEGORICAL}."
     )
 
 
-def _chosen_lines(path: Path, header: _Header, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
+def _chosen_lines(table: TableRows, split: str, limit: int | None) -> Iterator[tuple[int, str]]:
     """Chooses lines before they are parsed, so that a small limit on a huge file is quick."""
 
     def lines() -> Iterator[tuple[int, str]]:
-        rows = (line for line in read_lines(path, strip=False) if line[0] > header.line and _is_row(line[1]))
+        rows = (line for line in table.lines() if not _is_header(line[1]))
         return (line for row, line in enumerate(rows) if in_split(row, split))
 
     if not limit or (total := sum(1 for _ in lines())) <= limit:
@@ -109,10 +97,9 @@ def _chosen_lines(path: Path, header: _Header, split: str, limit: int | None) ->
     return (line for row, line in enumerate(lines()) if row * limit % total < limit)
 
 
-def _is_row(text: str) -> bool:
+def _is_header(text: str) -> bool:
     # The first test is for speed: few rows have an `l`, which no number or hash has.
-    is_header = ("l" in text or "L" in text) and _HEADER.match(text)
-    return not is_header and not _EMPTY.match(text)
+    return ("l" in text or "L" in text) and bool(_HEADER.match(text))
 
 
 def _parse(path: Path, header: _Header, number: int, fields: list[str]) -> tuple[int, list[float | None], list[int]]:
@@ -126,7 +113,8 @@ def _parse(path: Path, header: _Header, number: int, fields: list[str]) -> tuple
     if (label := _label(fields[0])) is None:
         raise InputError(f"{path}:{number}: the label is '{fields[0][:20]}'. {_FORM}")
     dense = [_dense_value(field) for field in fields[1 : 1 + DENSE]]
-    if "." in "".join(fields[1 : 1 + DENSE]):
+    written = "".join(fields[1 : 1 + DENSE])
+    if "." in written or "," in written:
         _refuse_thousands(f"{path}:{number}", fields[1 : 1 + DENSE])
     if None in dense:
         column = 1 + dense.index(None)
@@ -143,11 +131,12 @@ def _label(field: str) -> int | None:
 
 def _refuse_thousands(place: str, counts: list[str]) -> None:
     """Among whole counts, 1.732 is more likely a spreadsheet's 1732 than a fraction."""
-    pointed = [count for count in counts if "." in count]
-    if all(map(_GROUPED.fullmatch, pointed)):
-        raise InputError(
-            f"{place}: the point in '{pointed[0]}' may stand between thousands. Save the counts without it."
-        )
+    for mark, name in ((".", "point"), (",", "comma")):
+        marked = [count for count in counts if mark in count]
+        if marked and all(map(_GROUPED.fullmatch, marked)):
+            raise InputError(
+                f"{place}: the {name} in '{marked[0]}' may stand between thousands. Save the counts without it."
+            )
 
 
 # The values are counts, so a few thousand of them make up most of a file.
@@ -155,7 +144,7 @@ def _refuse_thousands(place: str, counts: list[str]) -> None:
 def _dense_value(field: str) -> float | None:
     """Returns log(1 + x), with an empty or negative x as 0. Returns None if the field is not a number."""
     try:
-        value = float(field.removesuffix(",0") or 0)
+        value = float(field.replace(",", ".") or 0)
     except ValueError:
         return None
     return math.log1p(max(value, 0)) if math.isfinite(value) else None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from loadstone import Count, InputError, InputFile, Options, read_lines, read_table
+from loadstone import Count, InputError, InputFile, Options, TableRows, read_lines
 
 _KEYS_BY_LAW = {"fixed": {"count"}, "normal": {"mean", "deviation"}, "lognormal": {"median", "sigma"}, "file": {"path"}}
 _Items = Annotated[Count, Field(le=65536)]
@@ -84,7 +84,5 @@ def _listed_words(path: Path) -> list[tuple[int, str]]:
     if len(lines) == 1 and '"' not in lines[0][1]:
         number, text = lines[0]
         words = [(number, word) for word in re.findall(r"[^\s,;]+", text)]
-    else:
-        words = [(number, ",".join(cell for cell in cells if cell)) for number, cells in read_table(path, lines)]
-    has_header = bool(words) and words[0][1].replace("_", "").isalpha()
-    return words[1:] if has_header else words
+        return words[1:] if words and words[0][1].replace("_", "").isalpha() else words
+    return [(number, ",".join(cell for cell in cells if cell)) for number, cells in TableRows(path).rows()]

@@ -4,13 +4,13 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import islice
 from pathlib import Path
 
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.text_files import read_lines
-from loadstone.toolkit.tables.rows import read_table
-from loadstone.toolkit.tables.spelling import folded, is_number, is_total, shown_mark
+from loadstone.toolkit.tables.layout import HEAD_LINES
+from loadstone.toolkit.tables.spelling import folded, is_number, shown_mark
 from loadstone.toolkit.tables.table_file import TableFile
 
 GAP_WORDS = {"interval", "intervals", "gap", "gaps", "delta", "interarrival", "inter"}
@@ -27,8 +27,7 @@ _COUNT_WORDS = {"id", "index", "idx", "no", "number", "row"}
 # Python's logging writes a comma between a clock time and its fraction.
 _CLOCK_FRACTION = re.compile(r"(:\d\d),(\d{3}|\d{6})\b")
 _CLOCK = re.compile(r"\d\d:\d\d.*")
-_SEPARATORS = "\t;,"
-_MOST_TITLES = 30
+_QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t])) ?"(?:[^"]|"")*" *(?=[,;\t]|$)')
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,15 @@ class TimeColumn:
     # Each cell, after its place.
     cells: list[tuple[str, str]]
     # Whether only its position speaks for it.
-    assumed: bool = False
+    assumed: bool
+    totals_note: str | None
 
 
 def read_time_column(path: Path, asked: str | None) -> TimeColumn:
-    if {".parquet", ".jsonl", ".ndjson"}.intersection(suffix.lower() for suffix in path.suffixes):
-        table = TableFile(path)
-        position, assumed = _choose(path, table.names, [str(table.first(name)) for name in table.names], asked)
-        cells = table.cells(table.names[position]).to_pylist()
-        return TimeColumn(
-            table.names[position], [(table.place(row), str(cell)) for row, cell in enumerate(cells)], assumed
-        )
-    names, rows = _read_text(path, asked)
-    if not rows:
-        return TimeColumn("", [])
-    first = rows[0][1]
+    is_typed = {".parquet", ".jsonl", ".ndjson"}.intersection(suffix.lower() for suffix in path.suffixes)
+    table = TableFile(path) if is_typed else _read_log(path, asked)
+    names = [re.sub(r"^Unnamed: \d+$", "", name) for name in table.names] if table.has_header else []
+    first = [str(table.cells(name)[0].as_py()) for name in table.names]
     position, assumed = _choose(path, names, first, asked)
     positions = [position]
     # A spreadsheet may keep the day and the clock in two columns.
@@ -60,10 +53,9 @@ def read_time_column(path: Path, asked: str | None) -> TimeColumn:
     day = next((other for other, cell in enumerate(first) if re.fullmatch(r"\d{4}-\d\d-\d\d", cell)), None)
     if day is not None and clock is not None and position in (day, clock):
         positions = [day, clock]
-    cells = [
-        (f"{path}:{number}", " ".join("".join(row[each : each + 1]) for each in positions)) for number, row in rows
-    ]
-    return TimeColumn(names[position] if position < len(names) else "", cells, assumed)
+    columns = [map(str, table.cells(table.names[each]).to_pylist()) for each in positions]
+    cells = [(table.place(row), " ".join(parts)) for row, parts in enumerate(zip(*columns, strict=True))]
+    return TimeColumn(names[position] if names else "", cells, assumed, table.totals_note)
 
 
 def words(name: str) -> set[str]:
@@ -86,32 +78,23 @@ def clock_seconds(cell: str) -> float | None:
         return None
 
 
-def _read_text(path: Path, asked: str | None) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """Returns the header's names, if there is one, and the rows beneath it."""
-    lines = [(number, _unquoted(text)) for number, text in read_lines(path, strip=False) if text.strip(',;"\t ')]
-    above = list(takewhile(lambda line: not _has_time(line[1]), lines[:_MOST_TITLES]))
-    body = lines[len(above) :]
-    if not body:
-        if len(lines) > 1:
-            raise not_a_time(f"{path}:{lines[-1][0]}", lines[-1][1])
-        return [], []
-    headers = [cells for line in above if not line[1].startswith("sep=") for _, cells in read_table(path, [line])]
-    # A row of units may lie beneath the names, and titles above them.
-    names = next((cells for cells in reversed(headers) if any(_rank(name, asked) > 1 for name in cells)), None)
-    names = names or (headers[-1] if headers else [])
-    if names[:1] and names[0].startswith("#") and not any(_rank(name, asked) for name in names):
-        names = []
-    texts = [text.strip() for _, text in body]
-    if len(names) <= 1 and any("," in text for text in texts) and all(map(is_number, texts)):
-        _check_decimal_commas(path, body, has_header=bool(names))
-        return names, [(number, [text.strip()]) for number, text in body]
+def _read_log(path: Path, asked: str | None) -> TableFile:
+    head = [(number, _unquoted(text)) for number, text in islice(read_lines(path), HEAD_LINES)]
+    wanted = {cell for _, text in head for cell in re.split("[,;\t]", text) if _rank(cell, asked) > 1}
+    table = TableFile(path, wanted=wanted, mend=_unquoted, ragged=True)
+    width = len(table.names) if table.has_header else 1
+    body = [line for line in head if re.match(r"[-+]?\d", line[1])]
+    is_numbers = all(is_number(text) for _, text in body) and any("," in text for _, text in body)
+    if is_numbers and width == 1:
+        _check_decimal_commas(path, body, has_header=table.has_header)
+        return TableFile(path, wanted=wanted, mend=lambda text: _unquoted(text).replace(",", "."), ragged=True)
     # Under a header, a comma is a fraction's only if the row would otherwise have a cell too many.
-    if len(names) <= 1 or ";" in texts[0] or "\t" in texts[0] or texts[0].count(",") >= len(names):
-        body = [(number, _CLOCK_FRACTION.sub(r"\1.\2", text)) for number, text in body]
-    # The header shows the separator, whatever the first row's text holds.
-    in_header = [mark for mark in _SEPARATORS if len(names) > 1 and mark in above[-1][1]]
-    rows = list(read_table(path, body, separators="".join(in_header) or _SEPARATORS))
-    return names, rows[:-1] if rows and is_total(rows[-1][1]) else rows
+    clocked = next((text for _, text in head if _CLOCK_FRACTION.search(text)), "")
+    if clocked and (width == 1 or clocked.count(",") >= width):
+        return TableFile(
+            path, wanted=wanted, mend=lambda text: _CLOCK_FRACTION.sub(r"\1.\2", _unquoted(text)), ragged=True
+        )
+    return table
 
 
 def not_a_time(place: str, cell: str) -> InputError:
@@ -136,17 +119,9 @@ def _check_decimal_commas(path: Path, body: list[tuple[int, str]], *, has_header
 
 
 def _unquoted(text: str) -> str:
-    """Removes quotes that are left open, or that a spreadsheet which saw one column put around a whole row."""
+    """Removes quotes that are stray or left open, or that a spreadsheet which saw one column put around a whole row."""
     is_whole_row = re.fullmatch(r'"[^"]*(""[^"]*)*"[,;]*', text) and not re.match(r'"\d+,\d+"', text)
-    return text.replace('"', "") if is_whole_row or text.count('"') % 2 else text
-
-
-def _has_time(text: str) -> bool:
-    cells = [cell.strip(' "') for cell in re.split("[,;\t]", text)]
-    starts_with_digit = cells[0][:1].isdecimal()
-    return starts_with_digit or (
-        not text.startswith("#") and any(plain_number(cell) is not None or clock_seconds(cell) for cell in cells)
-    )
+    return text.replace('"', "") if is_whole_row or '"' in _QUOTED_CELL.sub("", text) else text
 
 
 def _choose(path: Path, names: list[str], first: list[str], asked: str | None) -> tuple[int, bool]:

@@ -42,7 +42,7 @@ def read_trace(path: Path, column: str | None = None, unit: str | None = None, i
     values, are_numbers = _values(found)
     named = words(found.name)
     unit = unit or next((UNIT_WORDS[word] for word in sorted(named) if word in UNIT_WORDS), None)
-    assumptions = []
+    assumptions = [found.totals_note] if found.totals_note else []
     if found.assumed:
         which = f"the column '{found.name}'" if found.name else "the first column that can hold them"
         assumptions.append(f"The times in {path.name} are assumed to be in {which}. sweep.time_column overrides that.")

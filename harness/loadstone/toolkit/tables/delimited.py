@@ -1,6 +1,7 @@
 """Splits a whole CSV or TSV file into columns of text with pyarrow, and keeps each row's line."""
 
 import io
+import re
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -38,7 +39,7 @@ class Body:
         return starts
 
 
-def read_body(path: Path, content: bytes, layout: Layout) -> Body:
+def read_body(path: Path, content: bytes, layout: Layout, *, ragged: bool) -> Body:
     """`content` is UTF-8 with plain line feeds, one of which ends it."""
     if layout.width > _MOST_COLUMNS:
         raise InputError(f"{path}: the table has over {_MOST_COLUMNS:,} columns. Check its separators.")
@@ -59,7 +60,7 @@ def read_body(path: Path, content: bytes, layout: Layout) -> Body:
     try:
         if quoted and layout.separator == "\t" and _quotes_would_join_rows(body, layout):
             quoted = False
-        table = _split_any_widths(path, body, layout, quoted=quoted)
+        table = _split_any_widths(path, body, layout, quoted=quoted, ragged=ragged)
     except pyarrow.ArrowInvalid as error:
         raise InputError(f"{path} cannot be split into rows ({error}). Check that it is a table.") from error
     is_data = ~_rows_of(table, [""] * layout.width)
@@ -90,22 +91,26 @@ def _quotes_would_join_rows(body: pyarrow.Buffer, layout: Layout) -> bool:
     return layout.width > 1 and not odd_lines and len(_split(body, layout, quoted=True, threads=True)[0]) < len(lines)
 
 
-def _split_any_widths(path: Path, body: pyarrow.Buffer, layout: Layout, *, quoted: bool) -> pyarrow.Table:
-    """Also takes rows that differ from the others only in the empty cells at their end."""
+def _split_any_widths(path: Path, body: pyarrow.Buffer, layout: Layout, *, quoted: bool, ragged: bool) -> pyarrow.Table:
+    """Also takes rows that differ from the others only in the empty cells at their end or, if ragged, in any way."""
     table, odd_rows = _split(body, layout, quoted=quoted, threads=True)
     if not odd_rows:
         return table
     # pyarrow numbers its rows only when it reads on one thread.
     table, odd_rows = _split(body, layout, quoted=quoted, threads=False)
     needed = layout.header.extent if layout.header else _usual_extent(layout)
+    mark = re.escape(layout.separator)
+    cell = f'(?>"(?:[^"]|"")*" *|[^{mark}]*)' if quoted else f"[^{mark}]*"
     mended: list[str] = []
     for earlier, row in enumerate(odd_rows):
         text = row.text.rstrip(f"{layout.separator} \t")
         filled = row.actual_columns - row.text[len(text) :].count(layout.separator)
         if not text.strip(",;\t "):
             mended.append(layout.separator * (layout.width - 1))
-        elif row.actual_columns >= needed and filled <= layout.width:
+        elif (ragged or row.actual_columns >= needed) and filled <= layout.width:
             mended.append(text + layout.separator * (layout.width - filled))
+        elif ragged:
+            mended.append(re.findall(f"^{cell}(?:{mark}{cell}){{{layout.width - 1}}}", text)[0])
         else:
             first_line = layout.lines_above + 1 + sum(line.count("\n") + 1 for line in mended)
             line = _line_starts(table[: row.number - 1 - earlier], first_line)[-1]

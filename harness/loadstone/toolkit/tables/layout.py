@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from loadstone.toolkit.tables.spelling import folded, is_number, is_word
 
@@ -15,6 +15,9 @@ _SEPARATORS = "\t;,|"
 ONE_COLUMN = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=([\t -/:-@|])"?[,;\t]*\n?')
 _MOST_TITLES = 30
+HEAD_LINES = 100
+# A date, a clock time or a list of ids.
+_FIGURES = re.compile(r"\d[-+\d:.,/TZ ]*")
 
 
 @dataclass(frozen=True)
@@ -46,25 +49,33 @@ class Layout:
 
     @property
     def lines_above(self) -> int:
-        last = self.header or (self.titles[-1] if self.titles else None)
-        return last.last_line if last else 0
+        return max((row.last_line for row in [*self.titles, self.header] if row), default=0)
 
     @property
     def width(self) -> int:
         return len(self.names) or _commonest(len(row.cells) for row in self.sample)
 
 
-def find_layout(lines: Sequence[str], wanted: Collection[str] = (), header_line: int | None = None) -> Layout:
-    """`wanted` holds names that a header may have. `header_line` says where it is, or with 0 that there is none."""
+def find_layout(
+    lines: Sequence[str], wanted: Collection[str] = (), header_line: int | None = None, *, ragged: bool = False
+) -> Layout:
+    """`wanted` holds names that a header may have. `header_line` says where it is, or with 0 that there is none.
+
+    In a `ragged` table, such as a log, the rows differ in width, and each has a number, a time or a list of ids.
+    """
     known = {folded(name) for name in wanted if not name.isdecimal()}
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
     skipped = max(1 if hint else 0, (header_line or 1) - 1)
-    separator = hint[1] if hint else _separator(lines, skipped, known)
+    separator = hint[1] if hint else _separator(lines, skipped, known, ragged=ragged)
     rows = _rows(lines, separator, skipped)
+    hints = [Row(1, 1, [lines[0].strip()])] if hint else []
     if header_line == 0 or not rows:
-        return Layout(separator, [Row(1, 1, [lines[0].strip()])] if hint else [], None, rows)
+        return Layout(separator, hints, None, rows)
     if header_line:
         return Layout(separator, [], rows[0], rows[1:])
+    if ragged:
+        header, first = _ragged_top(rows, known)
+        return Layout(separator, [*hints, *(row for row in rows[:first] if row is not header)], header, rows[first:])
     top = _top_row(rows, known)
     if _names_any(rows[top], known) or _is_header(rows[top], rows[top + 1 :]):
         return Layout(separator, rows[:top], rows[top], rows[top + 1 :])
@@ -72,7 +83,7 @@ def find_layout(lines: Sequence[str], wanted: Collection[str] = (), header_line:
         return Layout(separator, rows[: top - 1], rows[top - 1], rows[top:])
     # With no header, a sparse first row is still data.
     first = next((position for position, row in enumerate(rows[:top]) if _has_number(row)), top)
-    return Layout(separator, rows[:first], None, rows[first:])
+    return Layout(separator, [*hints, *rows[:first]], None, rows[first:])
 
 
 def _rows(lines: Sequence[str], separator: str, skipped: int) -> list[Row]:
@@ -90,16 +101,31 @@ def _rows(lines: Sequence[str], separator: str, skipped: int) -> list[Row]:
     return rows
 
 
-def _separator(lines: Sequence[str], skipped: int, known: Collection[str]) -> str:
-    """Returns the separator that splits the most lines into rows of one width."""
+def _separator(lines: Sequence[str], skipped: int, known: Collection[str], *, ragged: bool) -> str:
+    """Returns the separator that splits the most lines into rows of one width or, if ragged, into values."""
     best, most = ONE_COLUMN, 0
     for separator in _SEPARATORS:
         rows = _rows(lines, separator, skipped)
-        width = _commonest(len(row.cells) for row in rows if len(row.cells) > 1)
-        alike = sum(row.last_line - row.first_line + 1 for row in rows if len(row.cells) == width > 1)
-        if alike > most and (len(rows[0].cells) > 1 or not _is_one_column(rows, separator, lines, known)):
+        alike = _ragged_fit(rows, lines, known) if ragged else _even_fit(rows, separator, lines, known)
+        if alike > most:
             best, most = separator, alike
     return best
+
+
+def _even_fit(rows: list[Row], separator: str, lines: Sequence[str], known: Collection[str]) -> int:
+    width = _commonest(len(row.cells) for row in rows if len(row.cells) > 1)
+    alike = sum(row.last_line - row.first_line + 1 for row in rows if len(row.cells) == width > 1)
+    return 0 if alike and len(rows[0].cells) == 1 and _is_one_column(rows, separator, lines, known) else alike
+
+
+def _ragged_fit(rows: list[Row], lines: Sequence[str], known: Collection[str]) -> int:
+    split = [row for row in rows if len(row.cells) > 1]
+    data = [row for row in rows if _is_data(row)]
+    # Decimal commas split a lone column too, but not its header or its whole numbers.
+    are_numbers = data and all(is_number(lines[row.first_line - 1].strip()) for row in data)
+    if are_numbers and any(len(row.cells) == 1 for row in rows[max(0, rows.index(data[0]) - 1) :]):
+        return 0
+    return sum(not data or any(map(_is_value, row.cells)) or _names_any(row, known) for row in split)
 
 
 def _is_one_column(rows: list[Row], separator: str, lines: Sequence[str], known: Collection[str]) -> bool:
@@ -133,6 +159,27 @@ def _top_row(rows: list[Row], known: Collection[str]) -> int:
         if (named and set_apart) or ((named or set_apart) and _heads_numbers(row, rows[position + 1 :])):
             return position
     return full[0]
+
+
+def _ragged_top(rows: list[Row], known: Collection[str]) -> tuple[Row | None, int]:
+    """Returns any header, and the position at which the data starts. A row of units may lie between them."""
+    top = list(takewhile(lambda row: not _is_value(row.cells[0]), rows[:_MOST_TITLES]))
+    named = next((position for position, row in enumerate(top) if _names_any(row, known) and not _is_data(row)), 0)
+    first = next((position for position in range(named, len(rows)) if _is_data(rows[position])), named + 1)
+    above = rows[named:first][::-1]
+    # A title may share a word with the header beneath it.
+    headers = [row for row in above if _names_any(row, known)]
+    is_wide = any(row.extent > 1 for row in rows[first : first + 1])
+    headers = headers or [row for row in above[:1] if row.cells[0][:1] != "#" and (row.extent > 1 or not is_wide)]
+    return max(headers, key=lambda row: row.extent, default=None), first
+
+
+def _is_data(row: Row) -> bool:
+    return row.cells[0][:1].isdecimal() or (not row.cells[0].startswith("#") and any(map(_is_value, row.cells)))
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or bool(_FIGURES.fullmatch(cell))
 
 
 def _is_followed_at_once(rows: list[Row], position: int) -> bool:

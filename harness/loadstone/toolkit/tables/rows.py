@@ -1,12 +1,15 @@
-"""Reads CSV, TSV and similar tables with pyarrow, one block of lines at a time."""
+"""Streams a CSV, TSV or similar table that may be larger than memory, one block of lines at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.text_files import read_lines
+from loadstone.toolkit.tables.layout import HEAD_LINES, find_layout
+from loadstone.toolkit.tables.spelling import is_total, totals_note
 
 MAX_COLUMNS = 10_000
 _BLOCK_CHARACTERS = 1 << 19
@@ -15,24 +18,48 @@ _BLOCK_CHARACTERS = 1 << 19
 _Line: TypeAlias = tuple[int, str]
 
 
-def read_table(
-    path: Path, lines: Iterable[_Line] | None = None, *, separators: str = "\t;,"
-) -> Iterator[tuple[int, list[str]]]:
-    """Streams the rows that are not empty, each as its line's number and its cells without surrounding spaces.
+class TableRows:
+    """A table that is read a row at a time. A row is one line with a number, a time or ids, and may have any width."""
 
-    A row is one line, a header is a row like any other, and rows may differ in length. The separator is the first of
-    `separators` in the first line that has any. To read only some lines, or to mend them first, pass them as `lines`
-    in the form that `read_lines` gives.
-    """
-    separator = None
-    for block in _blocks(read_lines(path, strip=False) if lines is None else lines):
-        if separator is None:
-            separator = next((mark for _, text in block for mark in separators if mark in text), None)
-        rows = _split(path, block, separator or separators[0])
-        for number, _ in block:
-            # A spreadsheet saves an empty row as its separators.
-            if any(rows[number]):
-                yield number, rows[number]
+    separator: str
+    # Without a header there are no names, and its line is 0.
+    names: list[str]
+    header_line: int
+    # Says that a row of totals was left out, once the last line has been read.
+    totals_note: str | None
+
+    def __init__(self, path: Path, *, wanted: Collection[str] = (), mend: Callable[[str], str] | None = None) -> None:
+        """`wanted` and `mend` are as for TableFile."""
+        self._path, self._mend, self.totals_note = path, mend, None
+        head = dict(islice(self._mended_lines(), HEAD_LINES))
+        lines = [head.get(number, "") + "\n" for number in range(1, max(head, default=0) + 1)]
+        layout = find_layout(lines, wanted, ragged=True)
+        self.separator, self.names, self._lines_above = layout.separator, layout.names, layout.lines_above
+        self.header_line = layout.header.first_line if layout.header else 0
+        self._header_text = head.get(self.header_line)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yields the number and the text of each line of data."""
+        last = None
+        for number, text in self._mended_lines():
+            # A spreadsheet saves an empty row as its separators. Files that were joined each bring their header.
+            if number > self._lines_above and text.strip(',;|"\t ') and text != self._header_text:
+                if last:
+                    yield last
+                last = number, text
+        if last and is_total([cell.strip('" ') for cell in last[1].split(self.separator)]):
+            self.totals_note = totals_note(self._path)
+        elif last:
+            yield last
+
+    def rows(self, lines: Iterable[tuple[int, str]] | None = None) -> Iterator[tuple[int, list[str]]]:
+        """Yields each line's number and its cells, without the spaces around them. `lines` chooses only some."""
+        for block in _blocks(self.lines() if lines is None else lines):
+            yield from sorted(_split(self._path, block, self.separator).items())
+
+    def _mended_lines(self) -> Iterator[_Line]:
+        lines = read_lines(self._path, strip=False)
+        return ((number, self._mend(text)) for number, text in lines) if self._mend else lines
 
 
 def _blocks(lines: Iterable[_Line]) -> Iterator[list[_Line]]:

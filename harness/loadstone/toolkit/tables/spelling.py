@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 # In lower case.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
@@ -34,6 +35,10 @@ def is_total(cells: Sequence[str]) -> bool:
     """Says whether a row is a spreadsheet's totals."""
     sums = [cell for cell in cells[1:] if cell]
     return bool(_TOTAL.fullmatch(cells[0]) and sums and all(map(is_number, sums)))
+
+
+def totals_note(path: Path) -> str:
+    return f"The last row of {path.name} was taken for its totals, and left out. If it is data, move it up a row."
 
 
 def shown_mark(cells: Iterable[str]) -> str | None:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.text_files import read_lines, read_start, read_utf8
-from loadstone.toolkit.tables.layout import Layout, find_layout
-from loadstone.toolkit.tables.spelling import folded, shown_mark
+from loadstone.toolkit.tables.layout import HEAD_LINES, Layout, find_layout
+from loadstone.toolkit.tables.spelling import folded, shown_mark, totals_note
 
 # `digits` are whole numbers that would not survive as numbers, such as 007.
 Kind: TypeAlias = Literal["numbers", "digits", "text", "lists", "objects"]
@@ -23,7 +23,6 @@ _PARQUET_SIGNATURE = b"PAR1"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(rb'\s*\{\s*"')
 _JSON_LIST = re.compile(rb'\s*\[\s*\{\s*"')
-_HEAD_LINES = 100
 
 
 class TableFile:
@@ -34,6 +33,9 @@ class TableFile:
     names: list[str]
     # What was assumed or left out, as sentences for the user.
     notes: list[str]
+    # The one among them that says that a row of totals was left out.
+    totals_note: str | None
+    has_header: bool
 
     def __init__(
         self,
@@ -43,14 +45,16 @@ class TableFile:
         header_line: int | None = None,
         decimal_mark: str | None = None,
         mend: Callable[[str], str] | None = None,
+        ragged: bool = False,
     ) -> None:
         """`wanted` holds names that the header may have, which helps to tell it from a title.
 
         `header_line` says where the header is, or with 0 that there is none. `mend` rewrites each line of text first.
+        A `ragged` table is a log: each row has a number or a time, and is cut or padded to the table's width.
         """
         from loadstone.toolkit.tables import typed_formats
 
-        self.path, self.notes = path, []
+        self.path, self.notes, self.totals_note, self.has_header = path, [], None, True
         self._decimal_mark = decimal_mark
         self._layout: Layout | None = None
         self._find_lines: Callable[[], Sequence[int] | NDArray[Any]] | None = None
@@ -67,7 +71,7 @@ class TableFile:
         else:
             if mend:
                 content = "\n".join(map(mend, content.decode().split("\n"))).encode()
-            self._read_delimited(content, wanted, header_line)
+            self._read_delimited(content, wanted, header_line, ragged=ragged)
         self.names = self._table.column_names
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise InputError(f"{path} has more than one column named '{repeated[0]}'. Give each its own name.")
@@ -157,25 +161,32 @@ class TableFile:
             return column.cast("float64")
         return column.cast("string") if types.is_temporal(column.type) else column
 
-    def _read_delimited(self, content: bytes, wanted: Collection[str], header_line: int | None) -> None:
+    def _read_delimited(
+        self, content: bytes, wanted: Collection[str], header_line: int | None, *, ragged: bool
+    ) -> None:
         from loadstone.toolkit.tables.delimited import read_body
 
         if not content.endswith(b"\n"):
             content += b"\n"
-        head = [line.decode() for line in islice(io.BytesIO(content), _HEAD_LINES + (header_line or 0))]
-        self._layout = layout = find_layout(head, wanted, header_line)
-        body = read_body(self.path, content, layout)
+        head = [line.decode() for line in islice(io.BytesIO(content), HEAD_LINES + (header_line or 0))]
+        self._layout = layout = find_layout(head, wanted, header_line, ragged=ragged)
+        self.has_header = layout.header is not None
+        body = read_body(self.path, content, layout, ragged=ragged)
         self._find_lines = body.lines
         self._table = body.data()
         written = layout.names or [""] * layout.width
         # A separator at the end of each line makes a column with neither a name nor values.
         kept = [position for position, name in enumerate(written) if name or _has_values(self._table[position])]
         names = [(written[each] or f"Unnamed: {each}") if layout.header else str(each + 1) for each in kept]
+        if ragged:
+            # Only one or two of a log's columns are read, so a repeated name need not stop it.
+            names = [f"{name} ({each + 1})" if name in names[:each] else name for each, name in enumerate(names)]
         self._table = self._table.select(kept).rename_columns(names)
         if header_line is None:
             self.notes += _assumptions(self.path, layout)
         if body.ends_in_total:
-            self.notes.append(f"The last row of {self.path.name} was taken for its totals, and left out.")
+            self.totals_note = totals_note(self.path)
+            self.notes.append(self.totals_note)
 
 
 def _assumptions(path: Path, layout: Layout) -> list[str]:
