@@ -92,6 +92,13 @@ def test_movielens_ratings_that_a_spreadsheet_saved_again(form):
     assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
 
 
+def test_movielens_says_that_it_left_out_a_row_of_totals(caplog):
+    opened(
+        NCF, "user,movie,rating,timestamp\n" + "7,10,4,2\n" * 5 + "9,20,1,1\n,,21,11\n", kind="movielens", negatives=1
+    )
+    assert "taken for its totals" in caplog.text
+
+
 def listed(sample):
     return {name: array.tolist() for name, array in sample.items()}
 

@@ -128,6 +128,29 @@ def test_a_faulty_or_ambiguous_table_is_refused_at_its_line(content, fault):
         columns(content)
 
 
+@pytest.mark.parametrize(
+    ("rows", "last", "is_total"),
+    [
+        (["a,1.5,2"] * 5, ",7.5,10", True),
+        (["a,-0.1,0"] * 6, ",-0.6,0\n,,", True),
+        (["a;1,5;200"] * 5, ";7,5;1.000", True),
+        (["1,2,3"] * 5, "5,10,15", True),
+        (["0,0,3"] * 20, "0,0,60", True),
+        (["a,1.5,2"] * 4, ",6,8", False),
+        (["a,1.5,2"] * 5, ",7.5,11", False),
+        (["a,1.5,2"] * 5, "b,7.5,10", False),
+        (["a,1.5,2"] * 5, "5,7.5,10", False),
+        (["0,0,1"] * 5, "0,0,5", False),
+        (["a,0,0"] * 30, ",0,0", False),
+        (["1,1,1"] + ["0,0,0"] * 30, "1,1,1", False),
+    ],
+)
+def test_a_last_row_of_sums_is_left_out_only_on_strong_evidence(rows, last, is_total):
+    header = "p;q;r" if ";" in last else "p,q,r"
+    table = TableFile(saved("\n".join([header, *rows, last])))
+    assert (len(table), "taken for its totals" in str(table.notes)) == (len(rows) + (not is_total), is_total)
+
+
 def test_the_last_of_many_rows_can_decide_a_columns_type():
     rows = "".join(f"{number},{number}\n" for number in range(1, 3000))
     read = columns(f"id,n\n{rows}007,0.5\n")

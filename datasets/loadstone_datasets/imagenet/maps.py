@@ -91,6 +91,8 @@ def _read_table(
     if any(images.find(name) for name in table.names if not name.isdecimal()):
         # Where labels are names, the first row looks like a header.
         table = TableFile(file, header_line=0, mend=mend)
+    if table.totals_note:
+        warn(table.totals_note)
     # Images may be named by number, and then a label can look like one too.
     named = table.find(*_FILE_COLUMNS)
     candidates = [named, *table.names] if named else table.names

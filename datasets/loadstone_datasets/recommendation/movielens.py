@@ -1,6 +1,7 @@
 """Reads MovieLens ratings as the `movielens` data set."""
 
 import re
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -44,7 +45,7 @@ class MovieLens(ClickDataset):
         options = self.options
         tables = needed_tables(model, "MovieLens", {"user", "item"}, "ncf")
         self.file = _find_ratings(options.path)
-        ratings = _read_ratings(self.file)
+        ratings = _read_ratings(self.file, self.warn)
         # Numbered from 0 in the order of their ids, which have gaps.
         users, films = (np.unique(ratings[:, column], return_inverse=True)[1] for column in (0, 1))
         for name, ids in (("user", users), ("item", films)):
@@ -92,10 +93,12 @@ def _find_ratings(path: Path) -> Path:
     return found
 
 
-def _read_ratings(file: Path) -> NDArray[np.int64]:
+def _read_ratings(file: Path, warn: Callable[[str], None]) -> NDArray[np.int64]:
     """Returns a row of user, film and time for each rating."""
     wanted = [name for names in _COLUMNS.values() for name in names]
     table = TableFile(file, wanted=wanted, mend=None if _is_plain_table(file) else _with_tabs)
+    if table.totals_note:
+        warn(table.totals_note)
     named = {what: table.find(*names) for what, names in _COLUMNS.items()}
     columns = [column for column in named.values() if column]
     if len(columns) < len(named):

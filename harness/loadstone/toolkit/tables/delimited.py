@@ -15,6 +15,7 @@ from pyarrow import compute, csv
 from loadstone.sdk.errors import InputError
 from loadstone.toolkit.tables.layout import Layout
 from loadstone.toolkit.tables.spelling import is_total
+from loadstone.toolkit.tables.totals import ends_in_sums
 
 # No row may be longer than pyarrow's block.
 BLOCK_BYTES = 8 << 20
@@ -69,6 +70,7 @@ def read_body(path: Path, content: bytes, layout: Layout, *, ragged: bool) -> Bo
         is_data &= ~_rows_of(table, layout.names)
     last = len(is_data) - 1 - int(is_data[::-1].argmax())
     ends_in_total = is_total([column[last].as_py().strip() for column in table.columns])
+    ends_in_total = ends_in_total or ends_in_sums(table if is_data.all() else table.filter(is_data))
     if ends_in_total:
         is_data[last] = False
     return Body(table, is_data, first_line, ends_in_total)
