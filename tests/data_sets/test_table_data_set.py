@@ -30,6 +30,14 @@ def test_columns_are_renamed_and_stacked_in_the_order_given(caplog):
     assert not caplog.text
 
 
+def test_a_decimal_mark_that_is_borrowed_from_another_column_is_named(caplog):
+    content, options = "a;b;c\n1,500;0,5;1\n2,250;1;2\n", {"inputs_from": {"x": ["a", "b", "c"]}}
+    assert fed(content, taking(x=[3]), decimal_mark=",", **options) and not caplog.text
+    assert fed(content, taking(x=[3]), **options) == {"x": [[1.5, 0.5, 1], [2.25, 1, 2]]}
+    (warning,) = caplog.messages
+    assert "'a' is assumed to be ','" in warning and "dataset.decimal_mark" in warning
+
+
 def test_an_input_for_each_column_gets_its_type_and_shape(caplog):
     signature = taking(age=([1], "int64"), zip=([1], "int64"), note=([1], "bytes"))
     assert fed(PEOPLE, signature) == {"age": [[30], [41]], "zip": [[501], [12345]], "note": [[b"tall"], [b""]]}

@@ -55,6 +55,7 @@ class Table(ScoredFile):
         )
         for note in table.notes:
             self.warn(note)
+        noted = len(table.notes)
         self.keys = table.names
         self._rows = np.arange(len(table))
         if options.limit:
@@ -87,6 +88,9 @@ class Table(ScoredFile):
             self.score_labels(read_classes(table, labels, self._rows, options.classes), model)
         elif expected:
             self.score_outputs({name: read_expected(table, column, self._rows) for name, column in expected.items()})
+        # Reading the columns adds notes, from several threads in any order.
+        for note in sorted(table.notes[noted:]):
+            self.warn(note)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -86,6 +86,11 @@ def to_numbers(cells: Cells, given_mark: str | None, table_mark: str | None, *, 
     return _cast(compute.replace_substring(compute.replace_substring(plain, mark, "."), "\u2212", "-"))
 
 
+def leaves_mark_open(cells: Cells) -> bool:
+    """Says whether the cells have a point or a comma, and the first of them do not prove which is the decimal mark."""
+    return not shown_mark(_present(cells[:_SAMPLE])) and (holds(cells, ",") or holds(cells, "."))
+
+
 def _with_marks_swapped(chunk: pyarrow.Array) -> pyarrow.Array:
     """Translates all the cells' bytes at once, which is several times quicker than pyarrow's replace."""
     validity, offsets, characters = chunk.buffers()

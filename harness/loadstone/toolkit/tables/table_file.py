@@ -31,7 +31,7 @@ class TableFile:
     path: Path
     # With no header these are 1, 2 and so on. A header's gap is named as by pandas, such as `Unnamed: 0`.
     names: list[str]
-    # What was assumed or left out, as sentences for the user.
+    # What was assumed or left out, as sentences for the user. `numbers` may add to them.
     notes: list[str]
     # The one among them that says that a row of totals was left out.
     totals_note: str | None
@@ -117,7 +117,7 @@ class TableFile:
         """Returns booleans, integers or floats. An empty cell makes them floats, and is NaN."""
         import pyarrow
 
-        from loadstone.toolkit.tables.cells import CellError, holds, to_numbers
+        from loadstone.toolkit.tables.cells import CellError, holds, leaves_mark_open, to_numbers
 
         column = self._column(name)
         if pyarrow.types.is_string(column.type) or pyarrow.types.is_large_string(column.type):
@@ -127,6 +127,9 @@ class TableFile:
             if table_mark == "," and self._layout and self._layout.separator == "," and holds(column, "."):
                 # Between commas, another column's "1,2" may well be a list.
                 table_mark, doubt_points = None, True
+            is_doubtful = table_mark == "," or (table_mark and doubt_points)
+            if is_doubtful and not self._decimal_mark and leaves_mark_open(column):
+                self._note_borrowed_mark(name)
             try:
                 column = to_numbers(column, self._decimal_mark, table_mark, doubt_points=doubt_points)
             except CellError as error:
@@ -148,6 +151,14 @@ class TableFile:
     @cached_property
     def _table_mark(self) -> str | None:
         return shown_mark(cell for row in self._layout.sample for cell in row.cells) if self._layout else None
+
+    def _note_borrowed_mark(self, name: str) -> None:
+        note = (
+            f"In {self.path.name}, the decimal mark of '{name}' is assumed to be '{self._table_mark}', as elsewhere in "
+            "the table. dataset.decimal_mark overrides that."
+        )
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _column(self, name: str) -> Any:
         from pyarrow import types
