@@ -12,7 +12,7 @@ import peer_servers
 from loadstone import InputError, RunError
 from peer_servers import TritonModel
 from support.runs import cli
-from support.servers import also_timed, needs
+from support.servers import also_timed, needs, triton_serving
 
 MIXED = {"half": "FP16 [-1]", "ids": "INT64 [2]", "text": "STRING [1]"}
 MODELS = {
@@ -33,11 +33,7 @@ MODELS = {
 both = pytest.mark.parametrize("transport", ["http", "grpc"])
 
 
-@pytest.fixture(scope="module")
-def triton(tmp_path_factory):
-    needs("triton")
-    with peer_servers.triton(tmp_path_factory.mktemp("triton"), MODELS) as ports:
-        yield ports
+triton = triton_serving(MODELS)
 
 
 def nodes(ports, transport, model, **options):

@@ -11,7 +11,7 @@ import peer_servers
 from loadstone import InputError, RunError
 from peer_servers import TritonModel
 from support.runs import cli, write_config
-from support.servers import needs
+from support.servers import needs, triton_serving
 
 pytestmark = pytest.mark.full
 
@@ -41,11 +41,7 @@ MODELS = {
 both = pytest.mark.parametrize("transport", ["http", "grpc"])
 
 
-@pytest.fixture(scope="module")
-def triton(tmp_path_factory):
-    needs("triton")
-    with peer_servers.triton(tmp_path_factory.mktemp("triton"), MODELS) as ports:
-        yield ports
+triton = triton_serving(MODELS)
 
 
 def nodes(ports, transport, model, **options):

@@ -25,6 +25,18 @@ def needs(server):
         )
 
 
+def triton_serving(models):
+    """Returns a fixture that starts one real Triton for a module."""
+
+    @pytest.fixture(scope="module")
+    def triton(tmp_path_factory):
+        needs("triton")
+        with peer_servers.triton(tmp_path_factory.mktemp("triton"), models) as ports:
+            yield ports
+
+    return triton
+
+
 @contextmanager
 def flask_server(app):
     server = make_server("127.0.0.1", 0, app, threaded=True)
