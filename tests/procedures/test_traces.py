@@ -40,8 +40,9 @@ def milliseconds(text, **keys):
         '10,{"a":1,"b":2}\n10.25,"a" b\n12\n',
         "Requests, March\n10\n10,25\n12\n",
         "-0,25\n0\n1,75\n",
+        "time\n10\n10.25\n12\nTotal,32.25\n",
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_the_column_and_its_unit_come_from_the_header(text):
     assert milliseconds(text) == [0, 250, 2000]

@@ -69,8 +69,10 @@ def read_body(path: Path, content: bytes, layout: Layout, *, ragged: bool) -> Bo
         # Files that were joined end to end each bring their header.
         is_data &= ~_rows_of(table, layout.names)
     last = len(is_data) - 1 - int(is_data[::-1].argmax())
-    ends_in_total = is_total([column[last].as_py().strip() for column in table.columns])
-    ends_in_total = ends_in_total or ends_in_sums(table if is_data.all() else table.filter(is_data))
+    cells = [column[last].as_py().strip() for column in table.columns]
+    # In a ragged table the sums may have been cut off.
+    is_labelled = is_total([*cells, "0"] if ragged else cells)
+    ends_in_total = is_labelled or ends_in_sums(table if is_data.all() else table.filter(is_data))
     if ends_in_total:
         is_data[last] = False
     return Body(table, is_data, first_line, ends_in_total)

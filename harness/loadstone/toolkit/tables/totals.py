@@ -31,7 +31,7 @@ def ends_in_sums(table: pyarrow.Table) -> bool:
             numbers = _numbers(column, mark)
             if not _is_sum(numbers[-1], numbers[:-1]):
                 return False
-            terms.append(np.count_nonzero(numbers[:-1]) if numbers[-1] else 0)
+            terms.append(int(np.count_nonzero(numbers[:-1])) if numbers[-1] else 0)
     except CellError:
         return False
     # A gap beneath a column that has no other also speaks for totals.
