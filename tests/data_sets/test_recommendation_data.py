@@ -92,6 +92,13 @@ def test_movielens_ratings_that_a_spreadsheet_saved_again(form):
     assert opened(NCF, ratings, kind="movielens", split="train").sample(0)["item"][0] == 2
 
 
+def test_movielens_says_that_it_left_out_a_row_of_totals(caplog):
+    opened(
+        NCF, "user,movie,rating,timestamp\n" + "7,10,4,2\n" * 5 + "9,20,1,1\n,,21,11\n", kind="movielens", negatives=1
+    )
+    assert "taken for its totals" in caplog.text
+
+
 def listed(sample):
     return {name: array.tolist() for name, array in sample.items()}
 
@@ -104,6 +111,25 @@ def test_criteos_columns_are_found_by_name(order, separator, title):
     rows = [separator.join(row[position] for position in order) for row in ([*CRITEO_NAMES, "Id"], [*cells, "77"])]
     data = opened(DLRM, title + "\n".join(rows), kind="criteo")
     assert (listed(data.sample(0)), data.labels(0).tolist()) == (listed(clean.sample(0)), [1])
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "rows"),
+    [
+        (DLRM, "criteo", [CRITEO_NAMES, ROW.replace("3", "3.5", 1).split("\t")]),
+        (DIN, "behaviour", [["items", "categories", "item", "category", "label"], ["4 5", "1 2", "6", "3", "0"]]),
+    ],
+)
+def test_click_files_as_a_spreadsheet_saves_them(model, kind, rows, caplog):
+    clean = listed(opened(model, "\n".join(map("\t".join, rows)), kind=kind, split="all").sample(0))
+    header, row = (";".join(cells).replace(".", ",") for cells in rows)
+    content = f"sep=;\nClicks, by day;;\nExported;2024-01-01\n;;\n{header}\n;;\n{row}\nTotal;;3\n"
+    # Criteo's second reading is from the cache.
+    for _ in range(2):
+        caplog.clear()
+        data = opened(model, content, kind=kind, split="all")
+        assert (len(data), listed(data.sample(0))) == (1, clean)
+        assert "taken for its totals" in caplog.text
 
 
 @settings(max_examples=20)
