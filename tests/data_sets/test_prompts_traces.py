@@ -68,7 +68,7 @@ def test_workers_agree_on_shared_blocks_alone_and_no_trial_repeats_them():
     assert theirs[0] == third[0] and theirs[1][:6] != third[1][:6]
     assert text(one, 3).split()[:6] != text(one, 3).split()[:6]
     starts = {first[0][:6]}
-    for salt in (2, None, None):
+    for salt in (2, 3, 4):
         one.begin_trial(salt)
         starts.add(blocks(text(one))[0][:6])
     assert len(starts) == 4

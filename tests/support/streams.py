@@ -54,7 +54,7 @@ def paced(ttft=0.0, tpot=0.0, per_chunk=1, counts=True):
 
 
 @contextmanager
-def llm_server(stream=None, models=("tiny",), tls=None):
+def llm_server(stream=None, models=("tiny",), tls=None, closes=False):
     """`stream` takes a request's body, and yields pieces of a stream or returns a whole response.
 
     The server's `bodies` leave out the short requests with which Loadstone finds its dialect, which are its `probes`.
@@ -73,6 +73,8 @@ def llm_server(stream=None, models=("tiny",), tls=None):
                     content = self.rfile.read(int(headers.get("Content-Length", 0)))
                     if method == "POST":
                         self.answer(json.loads(content))
+                        if closes:
+                            return
                     elif "/models" in path:
                         self.wfile.write(response({"data": [{"id": name} for name in models]}))
                     else:

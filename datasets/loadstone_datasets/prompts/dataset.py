@@ -91,7 +91,7 @@ class PromptFile(Prompts):
     def conversation(self, index: int) -> list[Turn]:
         return [self._trace.turn(index)] if self._trace else self._conversations[index]
 
-    def begin_trial(self, salt: int | None = None) -> None:
+    def begin_trial(self, salt: int) -> None:
         if self._trace:
             self._trace.renew(salt)
 

@@ -1,5 +1,6 @@
 """Makes up conversations of exact lengths, as the `synthetic-prompts` data set."""
 
+import secrets
 from typing import Self
 
 import numpy as np
@@ -83,11 +84,11 @@ class SyntheticPrompts(Prompts):
                 f"{short:.0%} of the prompts have under {FRESH_WORDS // 2} tokens of their own, so some may repeat "
                 "and be found in the server's cache. Raise dataset.input_tokens."
             )
-        self.begin_trial()
+        self.begin_trial(secrets.randbits(64))
 
-    def begin_trial(self, salt: int | None = None) -> None:
+    def begin_trial(self, salt: int) -> None:
         """Makes new prefixes, which are the same in every worker that is given this salt."""
-        seed = [self.options.seed, salt or 0]
+        seed = [self.options.seed, salt]
         self._filler = Filler(self._words, int(self._inputs.max()), self._prefix_count, seed)
 
     def __len__(self) -> int:

@@ -81,12 +81,11 @@ class TracePrompts:
             leading = len(list(takewhile(lambda passage: passage is not None, passages)))
             self._shared_tokens.append(min(leading * BLOCK_TOKENS, request.input_tokens))
         self._longest = max(request.input_tokens for request in requests)
-        self.renew(None)
+        self.renew(secrets.randbits(64))
 
-    def renew(self, salt: int | None) -> None:
+    def renew(self, salt: int) -> None:
         """Gives every shared block another text, which is the same in every worker that is given this salt."""
-        seed = secrets.randbits(64) if salt is None else salt
-        self._filler = Filler(self._words, self._longest, self._passage_count, [seed])
+        self._filler = Filler(self._words, self._longest, self._passage_count, [salt])
 
     def turn(self, index: int) -> Turn:
         request, filler = self._requests[index], self._filler

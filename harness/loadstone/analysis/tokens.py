@@ -14,7 +14,7 @@ from loadstone.sdk.units import figure
 from loadstone.trial.dispatch_settings import GenerationSettings
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
-from loadstone.trial.result import Tokens
+from loadstone.trial.result import ServerMetrics, Tokens
 from loadstone.trial.token_rows import Counter
 
 # A template may join with the text's ends, and chance may make two prompts start with one word.
@@ -74,8 +74,7 @@ class TokenFigures:
             )
         return None
 
-    def warnings(self, prefix_hit_percents: Sequence[float]) -> Iterator[str]:
-        """`prefix_hit_percents` are those that the servers' own metrics give."""
+    def warnings(self, metrics: Sequence[ServerMetrics]) -> Iterator[str]:
         if not len(self.answered["status"]):
             return
         if self._total("tokens_out") is None:
@@ -83,7 +82,7 @@ class TokenFigures:
         elif len(self.tpot()) and (doubt := self.why_no_tpot()):
             yield doubt
         yield from self._other_lengths()
-        yield from self._unasked_cache_hits(prefix_hit_percents)
+        yield from self._unasked_cache_hits([node.prefix_hit_percent for node in metrics if node.prefix_hit_percent is not None])
 
     def _measured(self, name: str, chosen: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(BOUNDED_FIGURES[name].measure(self.answered, figures.due_times(self.answered))[chosen])

@@ -33,7 +33,6 @@ from loadstone.trial.result import (
 )
 from loadstone.trial.spec import Trial
 
-_UNMEASURED = "tpot_unknown"
 _TRACED = "This run was traced, which slows it, so it cannot be submitted."
 _OUR_GUESS = (
     "Loadstone guessed these inputs, so the fault may be its own. Set dataset.inputs.NAME.shape or "
@@ -111,8 +110,8 @@ def judge(evidence: Evidence, records: Columns) -> Result:
 
     tokens = TokenFigures(records, trial.generation) if trial.generation and "first_token" in records else None
     gaps = evidence.chunk_gaps.milliseconds(figures.PERCENTILES) if evidence.chunk_gaps else None
-    if tokens and clean and trial.mode == "performance":
-        reasons += _unmeasured_bound_reasons(trial, tokens)
+    unmeasured = list(_unmeasured_bound_reasons(trial, tokens)) if tokens and counts.ok else []
+    reasons += unmeasured
 
     split, server_warnings = with_totals(records, evidence.server_totals)
     breakdown = figures.breakdown_ms(split, timed_log)
@@ -141,20 +140,17 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         warnings.append(_TRACED)
     if finder and (timed_log or trial.pacing):
         warnings += finder.warnings()
-    ttft = tpot = goodput = None
+    ttft = tpot = None
     if tokens:
         ttft, tpot = figures.latency_ms(tokens.ttft()), figures.latency_ms(tokens.tpot())
         if timed_log and times_tokens(trial):
             ttft = figures.loadgen_ttft_ms(timed_log)
-        warnings += tokens.warnings([])
-    if (
-        throughput
-        and trial.bounds
-        and trial.mode == "performance"
-        and not any(reason.code == _UNMEASURED for reason in reasons)
-    ):
-        lag = (breakdown or {}).get("issue_lag") or 0 if timed_log else 0
-        goodput = throughput * float((shares_of_limit(trial.bounds, records, lag / 1000) <= 1).mean())
+        warnings += tokens.warnings(evidence.server_metrics)
+    goodput = None
+    if throughput and trial.bounds and trial.mode == "performance" and not unmeasured:
+        # Only LoadGen's records lack the time from a query's due time to its issue.
+        lag_ms = breakdown["issue_lag"] if breakdown and timed_log else None
+        goodput = throughput * float((shares_of_limit(trial.bounds, records, (lag_ms or 0) / 1000) <= 1).mean())
     totals = tokens.totals(counts.ok / throughput) if tokens and throughput else None
     every_node_read = len(evidence.telemetry) >= len(_nodes(trial))
     settings = trial_settings(trial)
@@ -280,8 +276,9 @@ def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
 
 
 def _unmeasured_bound_reasons(trial: Trial, tokens: TokenFigures) -> Iterator[Reason]:
-    if any(bound.figure == "tpot" for bound in trial.bounds) and (why := tokens.why_no_tpot()):
-        yield Reason(code=_UNMEASURED, message="There is a bound on TPOT, which could not be measured.", fix=why)
+    bounded = trial.mode == "performance" and any(bound.figure == "tpot" for bound in trial.bounds)
+    if bounded and (why := tokens.why_no_tpot()):
+        yield Reason(code="tpot_unknown", message="There is a bound on TPOT, which could not be measured.", fix=why)
 
 
 def _on_node(node: NodeSettings) -> str:

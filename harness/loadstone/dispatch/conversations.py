@@ -36,11 +36,11 @@ class Conversations:
         self._begun = 0
         self._continuing = False
 
-    def begin_trial(self, *, continuing: bool) -> None:
+    def begin_trial(self, salt: int, *, continuing: bool) -> None:
         """Without `continuing`, only first turns are sent."""
         self._waiting.clear()
         self._begun, self._continuing = 0, continuing
-        self.prompts.begin_trial()
+        self.prompts.begin_trial(salt)
 
     def next(self, drawn: int) -> Conversation:
         if self._waiting and self._waiting[0].resumes <= perf_counter_ns():

@@ -15,6 +15,8 @@ from loadstone.trial.fault import UNKNOWN, Fault, Status
 
 # Connections are opened ahead only this many at a time, to stay within a small listen backlog.
 _OPENED_TOGETHER = 4
+# A close within this many nanoseconds of a stream's end is no idle timeout.
+_PROMPT_CLOSE = 500_000_000
 
 
 class HttpTransport:
@@ -35,6 +37,8 @@ class HttpTransport:
         # Used newest first, so that a light load stays on warm connections.
         self.idle: list[_Connection] = []
         self.keeps_alive = False
+        # llama.cpp promises to keep a connection open, and then closes it after each stream.
+        self.closes_after_streams = False
         self._endpoint, self._method = endpoint, method
         self._address: tuple[str, int] | None = None
         self._opening: set[asyncio.Task[None]] = set()
@@ -85,7 +89,7 @@ class HttpTransport:
 
     def close(self) -> None:
         while self.idle:
-            self.idle.pop().transport.abort()
+            self.idle.pop().abort()
 
     async def _open_for(self, connection: "_Connection", call: Call) -> None:
         try:
@@ -135,6 +139,7 @@ class _Connection(asyncio.Protocol):
         self.opening: asyncio.Task[None] | None = None
         self._pool = pool
         self._reused = False
+        self._stream_ended = UNKNOWN
         reader = StreamReader if pool.streams else ReplyReader
         self._reader = reader(pool.most_bytes, pool.reply_heads, self._deliver, self.fail)
         # The event loop feeds the reader directly, which saves a call for each reply.
@@ -164,12 +169,20 @@ class _Connection(asyncio.Protocol):
         if self.opening:
             self.opening.cancel()
         if hasattr(self, "transport"):
-            self.transport.abort()
+            self.abort()
+
+    def abort(self) -> None:
+        # A close of our own says nothing about the server.
+        self._stream_ended = UNKNOWN
+        self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        just_streamed = self._stream_ended != UNKNOWN and perf_counter_ns() - self._stream_ended < _PROMPT_CLOSE
+        if just_streamed and not self._reader.received:
+            self._pool.closes_after_streams, self._pool.keeps_alive = True, False
         if self.call and self._reader.received:
             self._reader.feed_end(clean=error is None)
         else:
@@ -179,10 +192,12 @@ class _Connection(asyncio.Protocol):
         call, pool = self.call, self._pool
         assert call is not None
         call.connection = self.call = None
+        if pool.streams:
+            self._stream_ended, keep_alive = perf_counter_ns(), keep_alive and not pool.closes_after_streams
         pool.keeps_alive = keep_alive
         # A request refused early may be only half written.
         if keep_alive and not self.transport.get_write_buffer_size():
             pool.idle.append(self)
         else:
-            self.transport.abort()
+            self.abort()
         pool.on_reply(call, status, headers, body)

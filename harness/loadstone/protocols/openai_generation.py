@@ -72,6 +72,8 @@ class OpenAiGeneration(OpenAiServer):
         self._given_limit: Any = next((options.body[key] for key in _LIMIT_KEYS if key in options.body), None)
         # What the server adds to a lone message, if it counts tokens.
         self.template_tokens: int | None = None
+        # The requests that it took to find the dialect.
+        self.probes = 0
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         """Finds the server's dialect, by asking for two tokens in each until one is not refused."""
@@ -80,6 +82,7 @@ class OpenAiGeneration(OpenAiServer):
             self._dialect = _Dialect(limit_key, asks_for_usage, hold)
             path, _, body = self.encode({"text": np.array([_PROBE_WORD.encode()], object)})
             status, reply = ask("POST", path, body)
+            self.probes += 1
             if status not in _REFUSALS:
                 break
         if status in (*_REFUSALS, 404):

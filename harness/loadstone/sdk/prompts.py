@@ -55,8 +55,8 @@ class Prompts(Dataset):
     def conversation(self, index: int) -> Sequence[Turn]:
         """Returns one or more turns. It is called each time that the sample is sent, while the clock runs."""
 
-    def begin_trial(self) -> None:
-        """Changes whatever must not be found in a server's cache from an earlier trial."""
+    def begin_trial(self, salt: int) -> None:
+        """Changes whatever must not be in a server's cache from before. `salt` is new, and the same in every worker."""
 
     def count_tokens(self, text: str) -> int | None:
         """Counts with the model's tokenizer, if there is one. It is asked only where a server gives no count."""

@@ -126,8 +126,7 @@ class Runner:
             self._progress.warn(warning)
         if self._supervision.telemetry:
             self._start_telemetry(workload)
-        if workload.dispatch:
-            self.untimed_requests += len(workload.dispatch.nodes) * len(self._group.workers)
+        self.untimed_requests += workload.checks_sent * len(self._group.workers)
         return workload
 
     def _start_telemetry(self, workload: Workload) -> None:

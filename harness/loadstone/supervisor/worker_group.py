@@ -1,8 +1,9 @@
 """Handles one or more workers as one."""
 
+import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -63,6 +64,7 @@ class WorkerGroup:
 
     def reset(self, trial: Trial) -> None:
         self.failures = []
+        trial = replace(trial, salt=secrets.randbits(64))
         self._shares = [trial.share(number, len(self.workers)) for number in range(len(self.workers))]
         for worker, share in zip(self.workers, self._shares, strict=True):
             worker.reset(share.scheduled_samples())

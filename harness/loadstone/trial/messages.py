@@ -48,6 +48,8 @@ class Workload:
     dispatch: DispatchSettings | None = None
     node_systems: tuple[Mapping[str, Any] | None, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The requests with which one worker checked the nodes.
+    checks_sent: int = 0
     # For a recorded trace: when each sample is due, in seconds.
     times: tuple[float, ...] | None = None
 

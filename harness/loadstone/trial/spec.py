@@ -64,6 +64,8 @@ class Trial:
     trace: Level = "none"
     # Without it, LoadGen sets the pace.
     pacing: Pacing | None = None
+    # Drawn anew each time that the trial runs, so that its prompts are not those that a server has cached.
+    salt: int = 0
 
     @property
     def filling_samples(self) -> int:

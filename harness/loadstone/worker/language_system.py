@@ -19,7 +19,7 @@ from loadstone.sdk.prompts import Prompts, Turn, text_of
 from loadstone.sdk.protocol import Request
 from loadstone.sdk.signature import Arrays
 from loadstone.toolkit.registry import PROTOCOLS
-from loadstone.trial.dispatch_settings import GenerationSettings, NodeSettings
+from loadstone.trial.dispatch_settings import GenerationSettings
 from loadstone.trial.spec import Trial
 from loadstone.worker.remote_system import RemoteSystem
 
@@ -48,12 +48,13 @@ class LanguageSystem(RemoteSystem):
             self.workload,
             name=self.workload.name if config.rules else f"{protocol.model} at {', '.join(config.nodes.urls)}",
             dispatch=replace(dispatch, generation=generation),
+            checks_sent=self.workload.checks_sent + sum(cast(OpenAiGeneration, node.protocol).probes for node in self._nodes),
             times=None if times is None else tuple(times),
         )
 
     def begin_trial(self, trial: Trial) -> None:
         # An accuracy log needs each sample's own reply under its index.
-        self._conversations.begin_trial(continuing=trial.mode == "performance")
+        self._conversations.begin_trial(trial.salt, continuing=trial.mode == "performance")
 
     def announce(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
@@ -92,10 +93,6 @@ class LanguageSystem(RemoteSystem):
             return node.encode.finish(protocol.request(turn.messages, protocol.limited(turn)))
         except InputError as error:
             raise InputError(f"{self.library.dataset.locate(index)} cannot be sent: {error}.") from error
-
-    def _size_window(self, number: int, node: NodeSettings) -> NodeSettings:
-        self._conversations.begin_trial(continuing=False)
-        return super()._size_window(number, node)
 
 
 class _Indices(Dataset):

@@ -80,6 +80,7 @@ class RemoteSystem(System):
             dispatch=DispatchSettings(options.protocol, options.balance, options.timeout, settings, requests),
             node_systems=tuple(node.info.system if node.info else None for node in nodes),
             warnings=tuple(warnings),
+            checks_sent=len(nodes) + (len(nodes) - len(self._failing) if self._usual != self._largest else 0),
         )
 
     def load_model(self) -> str | None:
