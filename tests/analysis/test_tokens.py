@@ -43,7 +43,14 @@ def records(ttft_ms=50, tpot_ms=10, gap_s=1, **changes):
     first = due + np.multiply(ttft_ms, 10**6).astype(int)
     last = first + 10 * np.multiply(tpot_ms, 10**6).astype(int)
     values = dict.fromkeys((*ROW.names, *TOKEN_ROW.names), UNKNOWN)
-    values |= {"scheduled": due, "issued": due, "sent": due, "first_token": first, "last_token": last, "done": last + 10**6}
+    values |= {
+        "scheduled": due,
+        "issued": due,
+        "sent": due,
+        "first_token": first,
+        "last_token": last,
+        "done": last + 10**6,
+    }
     values |= {"status": 0, "node": 0, "retries": 0, "items": 1, "turn": 0, "index": np.arange(COUNT), "chunks": 6}
     values |= {"asked_in": 100, "tokens_in": 120, "asked_out": 11, "tokens_out": 11, "shared_in": 0, "counter": 0}
     return {name: np.broadcast_to(value, COUNT).copy() for name, value in (values | changes).items()}

@@ -28,7 +28,11 @@ def sweep(server, **arguments):
 
 
 def serve(server, queries=30, **arguments):
-    overrides = {"scenarios.Server.min_queries": queries, "scenarios.Server.percentile": 50, **arguments.pop("overrides", {})}
+    overrides = {
+        "scenarios.Server.min_queries": queries,
+        "scenarios.Server.percentile": 50,
+        **arguments.pop("overrides", {}),
+    }
     defaults = {"qps": 100, "duration": "0s", "out": "out", "scenarios": ["Server"]}
     return loadstone.run(nodes=[server.chat], overrides=overrides, **{**defaults, **SHORT, **arguments}).results[0]
 
@@ -163,7 +167,9 @@ def test_a_trace_is_replayed_with_its_times_lengths_and_blocks():
     keys = ("timestamp", "input_length", "output_length", "hash_ids")
     Path("t.jsonl").write_text("\n".join(json.dumps(dict(zip(keys, row, strict=True))) for row in rows))
     with llm_server() as server:
-        _, records = sweep(server, workers=2, input_tokens=None, output_tokens=None, overrides={"dataset.path": "t.jsonl"})
+        _, records = sweep(
+            server, workers=2, input_tokens=None, output_tokens=None, overrides={"dataset.path": "t.jsonl"}
+        )
     assert (records["scheduled"] // 10**6).tolist() == [0, 100, 400]
     assert (records["tokens_in"].tolist(), records["tokens_out"].tolist()) == ([605, 705, 35], [3, 5, 2])
     first, second = (body["messages"][0]["content"].split() for body in server.bodies[-3:] if body["max_tokens"] > 2)

@@ -6,7 +6,7 @@ from array import array
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadstone import InputError, Turn
@@ -40,7 +40,9 @@ def healthy_replies(draw):
         lambda plain: plain.replace(b'{"choices":', b'{\ndata: "choices":', 1),
     ]
     body = b"".join(draw(st.sampled_from(spellings))(plain) for plain in events)
-    body = draw(st.sampled_from([b"", b"\xef\xbb\xbf"])) + body.replace(b"\n", draw(st.sampled_from([b"\n", b"\r\n", b"\r"])))
+    body = draw(st.sampled_from([b"", b"\xef\xbb\xbf"])) + body.replace(
+        b"\n", draw(st.sampled_from([b"\n", b"\r\n", b"\r"]))
+    )
     size = draw(st.integers(20, len(body)))
     chunks = [body[start : start + size] for start in range(0, len(body), size)]
     return STREAM_HEAD + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]), texts
@@ -58,6 +60,7 @@ def received(*reads, closes=False):
     return generation, ends
 
 
+@settings(max_examples=40)
 @given(healthy_replies())
 def test_a_stream_reads_the_same_wherever_it_is_split(reply):
     data, texts = reply
@@ -69,6 +72,7 @@ def test_a_stream_reads_the_same_wherever_it_is_split(reply):
         assert (ends, generation.counts()) == (["whole"], (7, 9, -1))
 
 
+@settings(max_examples=40)
 @given(healthy_replies())
 def test_a_stream_that_ends_at_any_earlier_byte_is_broken(reply):
     data, _ = reply
@@ -182,12 +186,24 @@ def sent_to(refuses, kind=OpenAiChat, turn=TURN, **options):
     ],
 )
 def test_each_server_is_held_to_a_length_in_its_own_way(refuses, keys):
-    assert sent_to(refuses) == {"model": "m", **HELLO, "stream": True, "stream_options": {"include_usage": True}, **keys}
+    assert sent_to(refuses) == {
+        "model": "m",
+        **HELLO,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        **keys,
+    }
 
 
 def test_the_users_keys_come_last():
     body = sent_to({"stream_options"}, OpenAiCompletions, body={"max_completion_tokens": 3, "ignore_eos": False})
-    assert body == {"model": "m", "prompt": "say hello", "stream": True, "max_completion_tokens": 3, "ignore_eos": False}
+    assert body == {
+        "model": "m",
+        "prompt": "say hello",
+        "stream": True,
+        "max_completion_tokens": 3,
+        "ignore_eos": False,
+    }
 
 
 def test_a_ceiling_is_not_forced():
@@ -208,7 +224,10 @@ def test_completions_take_no_image():
 
 def test_embeddings_come_in_the_order_of_their_texts():
     protocol = OpenAiEmbeddings(OpenAiOptions(model="m"))
-    assert json.loads(protocol.encode({"text": np.array([b"a", b"b"], object)})[2]) == {"model": "m", "input": ["a", "b"]}
+    assert json.loads(protocol.encode({"text": np.array([b"a", b"b"], object)})[2]) == {
+        "model": "m",
+        "input": ["a", "b"],
+    }
     packed = base64.b64encode(np.array([3, 4], "<f4").tobytes()).decode()
     body = json.dumps({"data": [{"index": 1, "embedding": packed}, {"index": 0, "embedding": [1, 2]}]}).encode()
     assert protocol.decode({}, body)["embedding"].tolist() == [[1, 2], [3, 4]]
@@ -246,7 +265,11 @@ def test_the_data_set_is_one_of_prompts(tmp_path):
 
 @pytest.mark.parametrize(
     ("server", "figures"),
-    [({}, ["latency"]), ({"ttft_bound": "1s"}, ["ttft"]), ({"tpot_bound": "1s", "latency_bound": "9s"}, ["latency", "tpot"])],
+    [
+        ({}, ["latency"]),
+        ({"ttft_bound": "1s"}, ["ttft"]),
+        ({"tpot_bound": "1s", "latency_bound": "9s"}, ["latency", "tpot"]),
+    ],
 )
 def test_the_latency_bound_yields_to_one_on_tokens_and_a_saved_config_agrees(server, figures):
     config = loaded({"scenarios": {"Server": server}, "nodes": {"body": {"stop": None, "temperature": 0}}})

@@ -82,7 +82,9 @@ class TokenFigures:
         elif len(self.tpot()) and (doubt := self.why_no_tpot()):
             yield doubt
         yield from self._other_lengths()
-        yield from self._unasked_cache_hits([node.prefix_hit_percent for node in metrics if node.prefix_hit_percent is not None])
+        yield from self._unasked_cache_hits(
+            [node.prefix_hit_percent for node in metrics if node.prefix_hit_percent is not None]
+        )
 
     def _measured(self, name: str, chosen: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(BOUNDED_FIGURES[name].measure(self.answered, figures.due_times(self.answered))[chosen])

@@ -48,7 +48,8 @@ class LanguageSystem(RemoteSystem):
             self.workload,
             name=self.workload.name if config.rules else f"{protocol.model} at {', '.join(config.nodes.urls)}",
             dispatch=replace(dispatch, generation=generation),
-            checks_sent=self.workload.checks_sent + sum(cast(OpenAiGeneration, node.protocol).probes for node in self._nodes),
+            checks_sent=self.workload.checks_sent
+            + sum(cast(OpenAiGeneration, node.protocol).probes for node in self._nodes),
             times=None if times is None else tuple(times),
         )
 
