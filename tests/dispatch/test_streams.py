@@ -140,7 +140,9 @@ def numbered_replies():
     return lambda body: [delta(reasoning="hm"), delta(content=f"reply-{next(numbers)}"), finish(), usage(body, 6)]
 
 
-@pytest.mark.parametrize("load", [{"concurrency": 2}, pytest.param({"qps": 20, "workers": 2}, marks=full)], ids=str)
+@pytest.mark.parametrize(
+    "load", [{"concurrency": 2}, pytest.param({"qps": 6, "arrivals": "uniform", "workers": 2}, marks=full)], ids=str
+)
 def test_a_turn_carries_the_real_replies_and_waits(load):
     with llm_server(numbered_replies()) as server:
         _, records = sweep(server, requests=12, overrides={"dataset.turns": 3, "dataset.think_time": "80ms"}, **load)
