@@ -172,6 +172,7 @@ def test_a_history_ends_before_its_candidate():
     ("model", "kind", "content", "fault"),
     [
         (DLRM, "criteo", f"{ROW}\n{ROW[:-1]}\n", "data:2: the row has 39 fields"),
+        (DLRM, "criteo", f"#DIV/0!{ROW[1:]}\n{ROW}", "data:1: the label is '#DIV/0!'"),
         (DLRM, "criteo", ROW.replace("3", "x", 1), "data:1: 'x' in field 2"),
         (DLRM, "criteo", gzip.compress(ROW.encode())[:-9], "not a whole gzip file"),
         (NCF, "criteo", ROW, "describes no such tables"),

@@ -18,6 +18,8 @@ _MOST_TITLES = 30
 HEAD_LINES = 100
 # A date, a clock time or a list of ids.
 _FIGURES = re.compile(r"\d[-+\d:.,/TZ ]*")
+# A spreadsheet's #DIV/0! or #N/A, in any language.
+_ERROR_CELL = re.compile(r"#\S+[!?]|#N/[A-Z]")
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,8 @@ def _ragged_top(rows: list[Row], known: Collection[str]) -> tuple[Row | None, in
 
 
 def _is_data(row: Row) -> bool:
-    return row.cells[0][:1].isdecimal() or (not row.cells[0].startswith("#") and any(map(_is_value, row.cells)))
+    is_remark = row.cells[0].startswith("#") and not _ERROR_CELL.fullmatch(row.cells[0])
+    return row.cells[0][:1].isdecimal() or (not is_remark and any(map(_is_value, row.cells)))
 
 
 def _is_value(cell: str) -> bool:
