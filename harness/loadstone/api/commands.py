@@ -68,16 +68,16 @@ def run(
     repeats: int | None = None,
     trace: str | None = None,
     user_conf: str | Path | None = None,
-    **arguments: Unpack[Language],
+    **common: Unpack[Language],
 ) -> Summary:
     """Run MLPerf scenarios from a file, a preset's name or a dict.
 
     Here and in the others, a failed verdict is returned, not raised. InputError, RunError and
     KeyboardInterrupt are raised once any partial result has been saved.
     """
-    keys, common = _language_keys(arguments)
+    keys, others = _language_keys(common)
     keys |= {"repeats": repeats, "trace": trace}
-    flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **common)
+    flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **others)
     loaded = load_run_config(config, flags)
     return run_scenarios(Command("run", loaded, WATCHER.get()), plans.plan_run(loaded.config))
 
@@ -92,13 +92,13 @@ def search(
     precision: float | str | None = None,
     max_trials: int | None = None,
     duration: str | None = None,
-    **arguments: Unpack[Language],
+    **common: Unpack[Language],
 ) -> Summary:
     """Find the highest Server rate within the bounds. The summary has `peak_qps` and `lowest_failing_qps`."""
-    keys, common = _language_keys(arguments)
+    keys, others = _language_keys(common)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
-    flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **common)
+    flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **others)
     loaded = load_run_config(config, flags)
     return search_peak(Command("search", loaded, WATCHER.get()), plans.plan_search(loaded.config))
 
@@ -119,10 +119,10 @@ def sweep(
     busy_wait: bool | None = None,
     stop_on_error: bool | None = None,
     title: str | None = None,
-    **arguments: Unpack[Language],
+    **common: Unpack[Language],
 ) -> Summary:
     """Measure latency against load. Each result is a point."""
-    keys, common = _language_keys(arguments)
+    keys, others = _language_keys(common)
     keys |= _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
     keys |= _keys("sweep", duration=duration, requests=requests, warmup=warmup, warmup_pause=warmup_pause)
     keys |= _keys("sweep", workers=workers, goodput_p99=goodput_p99, busy_wait=busy_wait, stop_on_error=stop_on_error)
@@ -132,7 +132,7 @@ def sweep(
         "sweep.concurrency": qps and not concurrency,
         "sweep.qps": concurrency and not qps,
     }
-    flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **common)
+    flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **others)
     loaded = load_run_config(config, flags)
     return sweep_load(Command("sweep", loaded, WATCHER.get()), plans.plan_sweep(loaded.config))
 
@@ -142,10 +142,10 @@ def scale(
     *,
     counts: str | Sequence[int] | None = None,
     duration: str | None = None,
-    **arguments: Unpack[Language],
+    **common: Unpack[Language],
 ) -> Summary:
     """Measure Offline throughput, or the peak within bounds on tokens, against the number of nodes, as `scaling`."""
-    keys, common = _language_keys(arguments)
+    keys, others = _language_keys(common)
     keys["scale.counts"] = counts
     flags = Flags(
         scenarios=[OFFLINE.name],
@@ -153,7 +153,7 @@ def scale(
         mode="performance",
         duration=duration,
         keys=keys,
-        **common,
+        **others,
     )
     loaded = load_run_config(config, flags)
     return scale_out(Command("scale", loaded, WATCHER.get()), plans.plan_scale(loaded.config))
