@@ -188,7 +188,7 @@ def test_a_history_ends_before_its_candidate():
         (DIN, "behaviour", "1 5 4\n2 7\n", "data:2: the history is empty"),
         (DIN, "behaviour", "1 2;1 1;20;1;0\n", "data:1: the id 20 is outside"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_malformed_file_is_named_with_its_line(model, kind, content, fault):
     with pytest.raises(InputError, match=fault):
