@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from loadstone.analysis.accuracy_changes import judge_accuracy
 from loadstone.analysis.estimates import Estimate, Estimates, NoiseSource
-from loadstone.analysis.measures import Measure, Noise, interval
+from loadstone.analysis.measures import TOKEN_RATE, Measure, Noise, interval
 
 _REAL = ("better", "worse", "regression", "changed")
 _UNJUDGED = ("missing", "not in the baseline", "invalid", "cannot be judged")
@@ -88,8 +88,17 @@ def _changes(run: str, baseline: Estimates, estimates: Estimates, limit: float |
             _, rate_after = after.throughput
             yield _change(run, measure, before, after, None)
             yield _change(run, rate_measure, rate_before, rate_after, limit)
+        elif before and _follows_the_load(measure, before):
+            yield _change(run, measure, before, after, None)
         else:
             yield _change(run, measure, before, after, limit)
+
+
+def _follows_the_load(measure: Measure, baseline: Estimate) -> bool:
+    """Tell whether the load, and not the server, set a language model's figure. No limit applies to such a one."""
+    if baseline.overloaded:
+        return measure.figure == "ttft"
+    return measure.under_load and measure.unit == TOKEN_RATE
 
 
 def _change(run: str, measure: Measure, before: Estimate | None, after: Estimate | None, limit: float | None) -> Change:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache
 from statistics import geometric_mean
 from typing import TypeAlias
 
@@ -18,6 +19,7 @@ from loadstone.analysis.measures import (
     noise_between,
     noise_within,
     scaled_measure,
+    token_measures_of,
 )
 from loadstone.rules.scenarios import scenario_named
 from loadstone.trial.records import Columns
@@ -44,7 +46,7 @@ class Estimate:
     noise_source: NoiseSource = NoiseSource.REPEATS
     invalid: bool = False
     accuracy: Accuracy | None = None
-    # Of a sweep's point at a set rate: whether it fell behind, and the rate that it answered.
+    # Of a sweep's point at a set rate: whether it fell behind and, beside its latency, the rate that it answered.
     overloaded: bool = False
     throughput: "tuple[Measure, Estimate] | None" = None
 
@@ -86,18 +88,30 @@ def estimates_of(summary: Summary, record_sources: Sequence[RecordSource]) -> Es
         if result.mode == "accuracy":
             estimates |= _accuracies(result)
             continue
-        measure, value = measure_of(result)
-        if summary.command == "scale":
-            measure = scaled_measure(measure, len(result.nodes))
+        nodes = len(result.nodes) if summary.command == "scale" else None
+        _add_speeds(estimates, result, cache(record_source), nodes)
+    return estimates
+
+
+def _add_speeds(estimates: Estimates, result: Result, record_source: RecordSource, nodes: int | None) -> None:
+    qps = result.settings.get("qps") if scenario_named(result.scenario).paced else None
+
+    def add(measure: Measure, value: float | None) -> Estimate:
+        if nodes is not None:
+            measure = scaled_measure(measure, nodes)
         estimate = estimates.setdefault(measure, Estimate())
         estimate.add(measure, value, result, record_source)
-        if scenario_named(result.scenario).paced and (qps := result.settings.get("qps")):
-            estimate.overloaded |= is_past_knee(result)
-            if estimate.throughput is None:
-                estimate.throughput = Measure(f"Throughput at {qps:g} queries/s", "samples/s"), Estimate()
-            rate_measure, rate = estimate.throughput
-            rate.add(rate_measure, result.throughput, result, record_source)
-    return estimates
+        estimate.overloaded |= bool(qps) and is_past_knee(result)
+        return estimate
+
+    main = add(*measure_of(result))
+    if qps:
+        if main.throughput is None:
+            main.throughput = Measure(f"Throughput at {qps:g} queries/s", "samples/s"), Estimate()
+        rate_measure, rate = main.throughput
+        rate.add(rate_measure, result.throughput, result, record_source)
+    for measure, value in token_measures_of(result).items():
+        add(measure, value)
 
 
 def _accuracies(result: Result) -> Estimates:

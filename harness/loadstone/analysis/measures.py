@@ -1,4 +1,4 @@
-"""Picks the one figure by which runs of a scenario are compared, and estimates its noise."""
+"""Picks the figures by which runs of a scenario are compared, and estimates their noise."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,12 +9,15 @@ from typing import TypedDict
 import numpy as np
 
 from loadstone.analysis import figures
+from loadstone.analysis.token_readings import figure_name, known_times, streamed_times_ms, written_by
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.bound import Bound
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
+TOKEN_RATE = "tokens/s"
 _PARTS = 5
+_MOMENTS = 200
 # Student's t for a two-sided 95% interval, by degrees of freedom.
 _STUDENT = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 12: 2.18, 20: 2.09, 60: 2.00}
 
@@ -29,6 +32,8 @@ class Measure:
     percentile: float | None = None
     # It is a latency at a chosen rate, which its name gives.
     under_load: bool = False
+    # The time that the percentile is of.
+    figure: str = "latency"
 
 
 @dataclass(frozen=True)
@@ -60,19 +65,49 @@ def measure_of(result: Result) -> tuple[Measure, float | None]:
     if not scenario.chosen_load:
         size = f" of {settings['samples_per_query']}" if scenario.grouped else ""
         return Measure(f"{scenario}{size} p{percentile:g}", "ms", percentile), score
-    # The highest percentile that results hold, without passing the one that was judged.
-    shown = max(known for known in figures.PERCENTILES if known <= percentile)
-    rate = f"{settings['qps']:g}" if settings.get("qps") else "no"
-    name = f"{settings.get('arrivals', scenario.name).title()} p{shown} at {rate} queries/s"
+    shown = _shown_percentile(result)
+    name = _name_at_load(result, f"p{shown}")
     latency = result.latency_ms[f"p{shown}"] if result.latency_ms else None
     return Measure(name, "ms", shown, under_load=True), latency
 
 
+def token_measures_of(result: Result) -> dict[Measure, float]:
+    """Give a language model's further figures: the median and the tail of TTFT and of TPOT, and tokens a second."""
+    scenario = scenario_named(result.scenario)
+    at_a_rate = scenario.chosen_load and not result.settings.get("concurrency")
+    values = {}
+    for figure, times in streamed_times_ms(result).items():
+        for percentile in (50, _shown_percentile(result)):
+            name = _name_at_load(result, f"{figure_name(figure)} p{percentile}")
+            values[Measure(name, "ms", percentile, at_a_rate, figure)] = times[f"p{percentile}"]
+    if result.tokens and result.tokens.output_per_second:
+        measure = Measure(_name_at_load(result, "output"), TOKEN_RATE, under_load=at_a_rate)
+        values[measure] = result.tokens.output_per_second
+    return values
+
+
+def _shown_percentile(result: Result) -> float:
+    """Give the highest percentile that results hold, without passing the one that was judged."""
+    judged = result.settings.get("percentile") or 99
+    return max((known for known in figures.PERCENTILES if known <= judged), default=figures.PERCENTILES[0])
+
+
+def _name_at_load(result: Result, what: str) -> str:
+    scenario, settings = scenario_named(result.scenario), result.settings
+    if settings.get("concurrency"):
+        return f"{what[0].upper()}{what[1:]} at concurrency {settings['concurrency']}"
+    if not scenario.chosen_load:
+        size = f" of {settings['samples_per_query']}" if scenario.grouped else ""
+        return f"{scenario}{size} {what}"
+    rate = f"{settings['qps']:g}" if settings.get("qps") else "no"
+    return f"{settings.get('arrivals', scenario.name).title()} {what} at {rate} queries/s"
+
+
 def bound_names(bounds: Sequence[Bound]) -> dict[Bound, str]:
-    """Name each bound by its percentile and, where there are several, by its figure too."""
-    if len(bounds) == 1:
+    """Name each bound by its percentile and, unless it is latency alone, by its figure too."""
+    if [bound.figure for bound in bounds] == ["latency"]:
         return {bounds[0]: f"p{bounds[0].percentile:g}"}
-    return {bound: f"p{bound.percentile:g} {bound.figure}" for bound in bounds}
+    return {bound: f"p{bound.percentile:g} {figure_name(bound.figure)}" for bound in bounds}
 
 
 def scaled_measure(measure: Measure, nodes: int) -> Measure:
@@ -82,9 +117,10 @@ def scaled_measure(measure: Measure, nodes: int) -> Measure:
 def spreads(results: Iterable[Result]) -> list[Spread]:
     groups: dict[Measure, list[float]] = {}
     for result in results:
-        measure, value = measure_of(result)
-        if result.mode == "performance" and result.valid and value:
-            groups.setdefault(measure, []).append(value)
+        if result.mode == "performance" and result.valid:
+            for measure, value in [measure_of(result), *token_measures_of(result).items()]:
+                if value:
+                    groups.setdefault(measure, []).append(value)
     return [
         {
             "name": measure.name,
@@ -104,15 +140,36 @@ def noise_between(values: Sequence[float]) -> Noise:
 def noise_within(measure: Measure, records: Columns, *, per_query: bool) -> Noise | None:
     """Estimate noise from the fifths of one run. Their scatter is taken whole, as another run would differ by more."""
     if measure.percentile:
-        latencies = figures.latencies(records, per_query=per_query)
+        if measure.figure == "latency":
+            latencies = figures.latencies(records, per_query=per_query)
+        else:
+            _, latencies = known_times(measure.figure, records)
         if len(latencies) < 4 * _PARTS:
             return None
         values = [figures.percentile(np.sort(part), measure.percentile) for part in np.array_split(latencies, _PARTS)]
+    elif "tokens_out" in records:
+        values = _written_in_parts(measure, records)
     else:
         done = np.sort(records["done"])
         ends = np.unique(done[np.linspace(0, len(done) - 1, _PARTS + 1).astype(int)])
         values = list(np.diff(np.searchsorted(done, ends, "right")) / np.diff(ends))
-    return Noise(variance(map(math.log, values)), len(values) - 1) if len(values) == _PARTS else None
+    if len(values) < _PARTS or min(values) <= 0:
+        return None
+    return Noise(variance(map(math.log, values)), len(values) - 1)
+
+
+def _written_in_parts(measure: Measure, records: Columns) -> list[float]:
+    """Give the rate at which a language model wrote each fifth of its tokens, or of its replies."""
+    if len(records["done"]) < _PARTS:
+        return []
+    amounts = records["tokens_out"] if measure.unit == TOKEN_RATE else np.ones_like(records["done"])
+    moments = np.linspace(0, records["done"].max(), _MOMENTS)
+    written = written_by(moments, records, amounts)
+    if not written[-1]:
+        return []
+    # The first fifth starts with the run, and the last one ends with it.
+    inner = np.interp(written[-1] * np.arange(1, _PARTS) / _PARTS, written, moments)
+    return list(1 / np.diff([0, *inner, moments[-1]]))
 
 
 def interval(first: Noise, second: Noise) -> float:

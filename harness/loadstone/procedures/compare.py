@@ -58,4 +58,4 @@ def _estimates(saved: Saved) -> Estimates:
 
 def _facts(saved: Saved) -> Facts:
     config = yaml.safe_load(saved.config) or {}
-    return facts_of(saved.summary, saved.system, config.get("model", {}))
+    return facts_of(saved.summary, saved.system, config)

@@ -8,18 +8,23 @@ from typing import BinaryIO
 
 import numpy as np
 
+from loadstone.analysis.token_readings import cached_percent
 from loadstone.toolkit.files import write_whole
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result, Summary
 
 _CHUNK = 65536
-_TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute")
+_TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute", "first_token", "last_token")
 _LATENCIES = ("mean", "p50", "p90", "p95", "p99", "p99.9", "max")
 
 
 def write_sweep_csv(summary: Summary) -> None:
     rows = [_sweep_row(point) for point in summary.results]
+    if any(point.tokens for point in summary.results):
+        rows = [row | _token_columns(point) for row, point in zip(rows, summary.results, strict=True)]
+    if any(point.server_metrics or point.managed_server for point in summary.results):
+        rows = [row | _server_columns(point) for row, point in zip(rows, summary.results, strict=True)]
     if title := summary.answer.get("title"):
         rows = [{"title": _as_text(title), **row} for row in rows]
     text = io.StringIO()
@@ -43,6 +48,36 @@ def _sweep_row(point: Result) -> dict[str, float | str | None]:
         "limit": point.limit.by if point.limit else None,
         **{status.cause: point.errors.get(status.cause, 0) for status in Status if status != Status.OK},
         "verdict": "valid" if point.valid else " ".join(reason.code for reason in point.reasons),
+    }
+
+
+def _token_columns(point: Result) -> dict[str, float | str | None]:
+    times = {"ttft": point.ttft_ms, "tpot": point.tpot_ms, "chunk_gap": point.chunk_gap_ms}
+    tokens = point.tokens
+    return {
+        **{f"{figure}_{name}_ms": (times[figure] or {}).get(name) for figure in times for name in _LATENCIES},
+        "input_tokens": tokens.input if tokens else None,
+        "output_tokens": tokens.output if tokens else None,
+        "cached_percent": cached_percent(point),
+        "output_tokens_per_second": tokens.output_per_second if tokens else None,
+        "output_tokens_per_second_per_user": tokens.output_per_second_per_user if tokens else None,
+        "tokens_per_chunk": tokens.per_chunk if tokens else None,
+        "tokens_source": tokens.source if tokens else None,
+        "goodput_qps": point.goodput,
+        "gpu_joules_per_token": point.gpu_joules_per_token,
+    }
+
+
+def _server_columns(point: Result) -> dict[str, float | str | None]:
+    nodes, server = point.server_metrics, point.managed_server
+    preemptions = [node.preemptions for node in nodes if node.preemptions is not None]
+    return {
+        "most_waiting": max((count for node in nodes for count in node.waiting or ()), default=None),
+        "most_running": max((count for node in nodes for count in node.running or ()), default=None),
+        "most_kv_cache_percent": max((share for node in nodes for share in node.kv_cache_percent or ()), default=None),
+        "preemptions": sum(preemptions) if preemptions else None,
+        "server_ready_s": server.ready_s if server else None,
+        "server_peak_memory_bytes": server.peak_memory_bytes if server else None,
     }
 
 

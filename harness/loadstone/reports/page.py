@@ -34,6 +34,8 @@ _log = logging.getLogger("loadstone")
 class _Image:
     title: str
     base64_svg: str
+    # It takes two rows of the page's grid.
+    tall: bool
 
 
 @dataclass(frozen=True)
@@ -148,14 +150,15 @@ def _overview(summary: Summary) -> list["Figure"]:
     if path := answer.get("path"):
         bounds = next((bounds for bounds in map(saved_bounds, summary.results) if bounds), ())
         return charts.of_search(path, bounds)
-    return [charts.of_overlay(scenario_named(name), runs) for name, runs in answer.get("curves", {}).items()]
+    return [charts.of_overlay(name, runs) for name, runs in answer.get("curves", {}).items()]
 
 
 def _image(plot: "Figure") -> _Image:
     from loadstone.reports import charts
 
     # As an image and not inline, so that the plots' ids cannot clash.
-    return _Image(plot.axes[0].get_title("left"), base64.b64encode(charts.render(plot, "svg")).decode())
+    svg = base64.b64encode(charts.render(plot, "svg")).decode()
+    return _Image(plot.axes[0].get_title("left"), svg, tall=plot.get_figheight() > plot.get_figwidth())
 
 
 def _pretty(value: object) -> str:

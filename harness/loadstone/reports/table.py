@@ -1,6 +1,6 @@
 """Defines a plain table, and puts numbers and results into words for its cells."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from loadstone.sdk.units import figure
@@ -26,6 +26,10 @@ def cell(value: float | None, unit: str = "", *, divisor: float = 1) -> str:
     return "-" if value is None else figure(value / divisor) + unit
 
 
+def cells(values: Mapping[str, float | None] | None, names: Sequence[str]) -> list[str]:
+    return [cell((values or {}).get(name)) for name in names]
+
+
 def verdict_of(result: Result) -> str:
     return "valid" if result.valid else "INVALID"
 
@@ -37,8 +41,12 @@ def headline(result: Result) -> str:
     if result.score is None:
         return ""
     percentile = f"p{result.settings['percentile']:g} estimate " if result.score.unit == "ms" else ""
-    items = f", {figure(result.items.per_second)} items/s" if result.items else ""
-    return f"{percentile}{figure(result.score.value)} {result.score.unit}{items}"
+    parts = [f"{percentile}{figure(result.score.value)} {result.score.unit}"]
+    if result.items:
+        parts.append(f"{figure(result.items.per_second)} items/s")
+    if result.tokens and result.tokens.output_per_second:
+        parts.append(f"{figure(result.tokens.output_per_second)} tokens/s")
+    return ", ".join(parts)
 
 
 def title_of(result: Result, *, brief: bool = False) -> str:

@@ -1,15 +1,17 @@
 """Turns a command's summary into plain tables, which the terminal and the page both show."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from loadstone.analysis.bounds import saved_bounds
 from loadstone.analysis.comparison import SavedChange
 from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import Spread
+from loadstone.analysis.token_readings import figure_name, tails_ms
 from loadstone.reports.featured import featured_results
 from loadstone.reports.profile_tables import profile_tables
-from loadstone.reports.table import ReportTable, cell, headline, title_of, verdict_of
+from loadstone.reports.table import ReportTable, cell, cells, headline, title_of, verdict_of
 from loadstone.reports.telemetry_tables import telemetry_tables
+from loadstone.reports.token_tables import server_tables, token_tables
 from loadstone.rules.scenarios import scenario_named
 from loadstone.trial.result import Counts, Result, Summary
 from loadstone.trial.summary_rows import ScalingRow, SearchStep, TuningStep
@@ -24,7 +26,8 @@ def tables_of(summary: Summary) -> list[ReportTable]:
     tables = list(_BY_COMMAND.get(summary.command, _run_tables)(summary))
     if summary.command != "profile":
         shown = summary.results if summary.command == "sweep" else featured_results(summary)
-        tables += telemetry_tables([result for result in shown if result.mode == "performance"])
+        timed = [result for result in shown if result.mode == "performance"]
+        tables = [*tables[:1], *token_tables(timed), *tables[1:], *server_tables(shown), *telemetry_tables(timed)]
     return [table for table in tables if table.rows]
 
 
@@ -49,7 +52,7 @@ def _results(results: Sequence[Result]) -> ReportTable:
                 verdict_of(result),
                 headline(result) or "-",
                 _limit(result),
-                *_cells(None if queued else result.latency_ms, _PERCENTILES),
+                *cells(None if queued else result.latency_ms, _PERCENTILES),
                 _tally(result.counts),
             ]
         )
@@ -85,8 +88,8 @@ def _nodes(results: Sequence[Result]) -> ReportTable:
             node.name,
             f"{node.ok:,}",
             f"{node.failed:,}",
-            *_cells(node.latency_ms, ["p99"]),
-            *_cells(node.breakdown_ms, list(_PARTS)),
+            *cells(node.latency_ms, ["p99"]),
+            *cells(node.breakdown_ms, list(_PARTS)),
         ]
         for result in results
         for node in result.nodes
@@ -110,7 +113,7 @@ def _sizes(results: Sequence[Result]) -> ReportTable:
             result.scenario,
             f"{band.least:,} to {band.most:,}" if band.most > band.least else f"{band.least:,}",
             f"{band.samples:,}",
-            *_cells(band.latency_ms, _PERCENTILES),
+            *cells(band.latency_ms, _PERCENTILES),
         ]
         for result in results
         if result.items
@@ -122,6 +125,7 @@ def _sizes(results: Sequence[Result]) -> ReportTable:
 def _search_tables(summary: Summary) -> Iterator[ReportTable]:
     path: Sequence[SearchStep] = summary.answer.get("path", ())
     trials = list(zip(path, summary.results, strict=False))
+    streamed = [figure for figure in ("ttft", "tpot") if any(figure in tails_ms(step) for step in path)]
     rows = [
         [
             "full length" if step["full_length"] else "probe",
@@ -130,13 +134,15 @@ def _search_tables(summary: Summary) -> Iterator[ReportTable]:
             _limit(result),
             cell(step["qps"]),
             cell(step["latency_ms"]),
+            *cells(tails_ms(step), streamed),
             cell(result.duration_s),
         ]
         for step, result in trials
     ]
     note = _MISSES if any(_failed_within_bounds(step, result) for step, result in trials) else ""
     labels = ["Trial", "Verdict", "Cause", "Limited by"]
-    yield ReportTable("Trials", labels, ["Queries/s", "Tail ms", "Seconds"], rows, note)
+    numbers = ["Queries/s", "Tail ms", *(f"{figure_name(figure)} ms" for figure in streamed), "Seconds"]
+    yield ReportTable("Trials", labels, numbers, rows, note)
     yield _nodes(featured_results(summary))
 
 
@@ -150,10 +156,10 @@ def _cause_of_failure(result: Result) -> str:
 
 
 def _failed_within_bounds(step: SearchStep, result: Result) -> bool:
-    tail_ms = step["latency_ms"]
-    if step["passed"] or not tail_ms or is_past_knee(result):
+    tails = tails_ms(step)
+    if step["passed"] or not tails or is_past_knee(result):
         return False
-    return all(tail_ms / 1000 <= bound.limit for bound in saved_bounds(result))
+    return all(bound.figure in tails and tails[bound.figure] / 1000 <= bound.limit for bound in saved_bounds(result))
 
 
 def _sweep_tables(summary: Summary) -> Iterator[ReportTable]:
@@ -178,7 +184,7 @@ def _points(points: Sequence[Result]) -> ReportTable:
             cell(point.throughput),
             f"{point.counts.ok:,}" if point.counts else "-",
             ", ".join(f"{count:,} {cause}" for cause, count in point.errors.items()) or "0",
-            *_cells(point.latency_ms, ["mean", *_PERCENTILES]),
+            *cells(point.latency_ms, ["mean", *_PERCENTILES]),
             cell(point.late_percent, "%"),
         ]
         for point in points
@@ -247,10 +253,6 @@ def _change_row(change: SavedChange) -> list[str]:
         "-" if percent is None else f"{percent:+.1f}%",
         "-" if noise is None else f"{noise:.1f}%",
     ]
-
-
-def _cells(values: Mapping[str, float | None] | None, names: Sequence[str]) -> list[str]:
-    return [cell((values or {}).get(name)) for name in names]
 
 
 def _limit(result: Result) -> str:
