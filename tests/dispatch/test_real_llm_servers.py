@@ -119,7 +119,7 @@ def test_generated_prompts_have_the_asked_length_under_the_template(server, toke
 
 
 def test_prompt_counts_equal_llama_servers_own_tokens(llama):
-    _, records = measure(llama, prompt_file([{"prompt": text} for text in QUESTIONS], output_tokens=2), 4)
+    _, records = measure(llama, prompt_file([{"prompt": text} for text in QUESTIONS], output_tokens=9), 4)
     for index, counted in zip(records["index"], records["tokens_in"], strict=True):
         prompt = post(f"{llama}/apply-template", messages=[user(QUESTIONS[index])])["prompt"]
         assert counted == len(post(f"{llama}/tokenize", content=prompt)["tokens"])
@@ -215,9 +215,9 @@ def test_llama_server_is_started_measured_and_stopped():
     command = llm_servers.llama_command("{port}")
     others = set(psutil.pids())
     config = {"dataset": synthetic_prompts(), "nodes": {"command": command, "protocol": "openai-chat"}}
-    summary = loadstone.sweep(config, concurrency=4, requests=24)
+    summary = loadstone.sweep(config, concurrency=4, requests=16)
     result, _ = only_point(summary)
-    assert result.tokens.output == 24 * 4 and result.managed_server.ready_s > 0
+    assert result.tokens.output == 16 * 4 and result.managed_server.ready_s > 0
     assert result.managed_server.peak_memory_bytes > llm_servers.gguf_file().stat().st_size
     # Four clients share its two slots.
     (metrics,) = result.server_metrics

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from loadstone.analysis.token_readings import mean_lengths
+from loadstone.config.bounds import BOUNDED_FIGURES
 from loadstone.trial.result import Summary
 
 # Each value under a dotted name, such as `machine.cpu.model`.
@@ -32,6 +33,9 @@ def facts_of(summary: Summary, system: Mapping[str, object], config: Mapping[str
             facts[f"{name} fingerprint"] = (result.fingerprints.get(name) or "")[:12]
         facts["target"] = "nodes" if result.nodes else "in process"
         settings = dict(result.settings)
+        # Settings hold only the bounds that were set, and one that a single run has is a difference too.
+        for figure in BOUNDED_FIGURES:
+            settings.setdefault(f"{figure}_bound_ms", None)
         facts.update(_flattened("model", settings.pop("model", {})))
         if result.mode == "performance":
             if summary.command != "run":

@@ -13,9 +13,10 @@ from loadstone.toolkit.files import write_whole
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result, Summary
+from loadstone.trial.token_rows import TOKEN_TIMES
 
 _CHUNK = 65536
-_TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute", "first_token", "last_token")
+_TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute", *TOKEN_TIMES)
 _LATENCIES = ("mean", "p50", "p90", "p95", "p99", "p99.9", "max")
 
 

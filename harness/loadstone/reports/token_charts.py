@@ -37,6 +37,7 @@ from loadstone.trial.result import Result
 # These come last, since `drawing` quietens matplotlib before it loads.
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 PER_USER_LABELS = (
     "Each user's speed against the total",
@@ -55,11 +56,12 @@ def draw_sweep(points: Sequence[Result], per_user: Axes, ttft: Axes, tpot: Axes)
     for load, speed in speeds:
         per_user.annotate(units.figure(load), speed, xytext=(3, 3), textcoords="offset points", fontsize=8)
     per_user.text(0.02, 0.03, f"Labels: {load_name}", transform=per_user.transAxes, fontsize=8, color="dimgrey")
-    per_user.set_xlim(left=0)
+    per_user.set_xlim(0, 1.1 * max(totals, default=1))
     for figure, axes in (("ttft", ttft), ("tpot", tpot)):
         label_axes(axes, f"{figure_name(figure)} against load", load_name, "ms")
         draw_percentiles(axes, loads, [streamed_times_ms(point).get(figure) for point in ordered])
         draw_bound(axes, saved_bounds(points[0]), figure)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], integer=True))
     return [finish(per_user), finish(ttft, may_be_logarithmic=True), finish(tpot, may_be_logarithmic=True)]
 
 
