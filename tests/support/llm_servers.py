@@ -1,4 +1,4 @@
-"""Starts real llama-server and `transformers serve` on loopback, with a small model, from what `scripts/peers` installs."""
+"""Starts real llama-server and `transformers serve` on loopback, from what `scripts/peers --full` installs."""
 
 import hashlib
 import os

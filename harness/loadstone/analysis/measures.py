@@ -159,7 +159,7 @@ def noise_within(measure: Measure, records: Columns, *, per_query: bool) -> Nois
 
 
 def _written_in_parts(measure: Measure, records: Columns) -> list[float]:
-    """Give the rate at which a language model wrote each fifth of its tokens, or of its replies."""
+    """Give the rate at which a language model wrote each of five equal parts of its tokens, or of its replies."""
     if len(records["done"]) < _PARTS:
         return []
     amounts = records["tokens_out"] if measure.unit == TOKEN_RATE else np.ones_like(records["done"])
@@ -167,9 +167,9 @@ def _written_in_parts(measure: Measure, records: Columns) -> list[float]:
     written = written_by(moments, records, amounts)
     if not written[-1]:
         return []
-    # The first fifth starts with the run, and the last one ends with it.
-    inner = np.interp(written[-1] * np.arange(1, _PARTS) / _PARTS, written, moments)
-    return list(1 / np.diff([0, *inner, moments[-1]]))
+    # The server fills at the start and empties at the end in every run alike, so a part at each end is left out.
+    shares = np.linspace(0, 1, _PARTS + 3)[1:-1]
+    return list(1 / np.diff(np.interp(written[-1] * shares, written, moments)))
 
 
 def interval(first: Noise, second: Noise) -> float:

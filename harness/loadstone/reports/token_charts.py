@@ -44,15 +44,26 @@ PER_USER_LABELS = (
     "output tokens a second in all",
     "tokens a second for each user",
 )
+_LEGEND_ABOVE: dict[str, Any] = {
+    "loc": "lower right",
+    "bbox_to_anchor": (1, 1),
+    "ncols": 3,
+    "fontsize": 8,
+    "frameon": False,
+    "borderpad": 0,
+    "borderaxespad": 0,
+    "columnspacing": 0.8,
+    "handlelength": 1.2,
+    "handletextpad": 0.3,
+}
 
 
 def draw_sweep(points: Sequence[Result], per_user: Axes, ttft: Axes, tpot: Axes) -> list[Figure]:
     load_name, loads, ordered = by_load(points)
     label_axes(per_user, *PER_USER_LABELS)
     speeds = [(load, speed) for load, point in zip(loads, ordered, strict=True) if (speed := curves.speeds(point))]
-    per_user.plot(
-        [total for _, (total, _) in speeds], [each for _, (_, each) in speeds], "o-", color=BLUE, markersize=3
-    )
+    totals, users_speeds = [total for _, (total, _) in speeds], [each for _, (_, each) in speeds]
+    per_user.plot(totals, users_speeds, "o-", color=BLUE, markersize=3)
     for load, speed in speeds:
         per_user.annotate(units.figure(load), speed, xytext=(3, 3), textcoords="offset points", fontsize=8)
     per_user.text(0.02, 0.03, f"Labels: {load_name}", transform=per_user.transAxes, fontsize=8, color="dimgrey")
@@ -100,6 +111,9 @@ def over_time(result: Result, records: Columns) -> Figure:
     for draw, axes in zip(panels, stack, strict=True):
         draw(axes)
         finish(axes)
+        if axes.get_legend():
+            # A panel is too low to hold it without hiding what is drawn.
+            axes.legend(**_LEGEND_ABOVE)
     stack[0].set_title("Over time", loc="left", fontsize=11)
     stack[-1].set(xlabel="seconds", xlim=(0, figures.duration(records) or 1))
     figure.align_ylabels()
