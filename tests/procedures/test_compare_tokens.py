@@ -61,6 +61,23 @@ def test_past_the_knee_tokens_a_second_are_judged_and_ttft_is_not():
     assert changes["Sweep TTFT p99 at 40 queries/s"]["verdict"] == "worse"
 
 
+@pytest.mark.parametrize(
+    ("codes", "verdict"),
+    [
+        ((["ttft_bound"], ["ttft_bound"]), "same"),
+        ((["ttft_bound"], []), "same"),
+        (([], ["ttft_bound"]), "invalid"),
+        ((["ttft_bound"], ["ttft_bound", "failed_samples"]), "invalid"),
+    ],
+)
+def test_a_point_past_a_bound_is_compared_unless_the_baseline_held_it(codes, verdict):
+    verdicts = [
+        {"valid": not own, "reasons": [{"code": code, "message": "", "fix": ""} for code in own]} for own in codes
+    ]
+    summary, changes = compare(*([trial(streams(), changes=own, concurrency=4)] for own in verdicts))
+    assert (changes["TTFT p99 at concurrency 4"]["verdict"], summary.valid) == (verdict, verdict == "same")
+
+
 def test_an_unsteady_ttft_is_too_noisy_though_latency_is_steady():
     records = streams(ttft_ms=10, output=201)
     records["first_token"] = records["first_token"] + np.repeat([0, 20, 0, 30, 0], 40) * MILLISECOND

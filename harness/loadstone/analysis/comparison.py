@@ -111,7 +111,7 @@ def _change(run: str, measure: Measure, before: Estimate | None, after: Estimate
         return replace(change, verdict="not in the baseline", fails=False)
     if after is None:
         return replace(change, verdict="missing")
-    if before.invalid or after.invalid:
+    if before.invalid or after.invalid or (after.broke_bound and not before.broke_bound):
         return change
     if before.accuracy and after.accuracy:
         judged = judge_accuracy(before.accuracy, after.accuracy, limit)

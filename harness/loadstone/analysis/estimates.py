@@ -21,6 +21,7 @@ from loadstone.analysis.measures import (
     scaled_measure,
     token_measures_of,
 )
+from loadstone.config.bounds import TOKEN_BOUND_KEYS
 from loadstone.rules.scenarios import scenario_named
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result, Summary
@@ -45,6 +46,8 @@ class Estimate:
     noise: Noise | None = None
     noise_source: NoiseSource = NoiseSource.REPEATS
     invalid: bool = False
+    # Of a sweep's point: nothing was wrong with it but that it broke a bound on tokens.
+    broke_bound: bool = False
     accuracy: Accuracy | None = None
     # Of a sweep's point at a set rate: whether it fell behind and, beside its latency, the rate that it answered.
     overloaded: bool = False
@@ -58,8 +61,10 @@ class Estimate:
 
     def add(self, measure: Measure, value: float | None, result: Result, record_source: RecordSource) -> None:
         scenario = scenario_named(result.scenario)
-        # A sweep goes past the knee on purpose, and its figures there are truly measured.
-        if not result.valid and not (scenario.paced and is_past_knee(result)):
+        # A sweep goes past its bounds and the knee on purpose, and its figures there are truly measured.
+        if scenario.paced and _broke_only_token_bounds(result):
+            self.broke_bound = True
+        elif not result.valid and not (scenario.paced and is_past_knee(result)):
             self.invalid = True
         if not value:
             return
@@ -112,6 +117,10 @@ def _add_speeds(estimates: Estimates, result: Result, record_source: RecordSourc
         rate.add(rate_measure, result.throughput, result, record_source)
     for measure, value in token_measures_of(result).items():
         add(measure, value)
+
+
+def _broke_only_token_bounds(result: Result) -> bool:
+    return bool(result.reasons) and all(reason.code in TOKEN_BOUND_KEYS for reason in result.reasons)
 
 
 def _accuracies(result: Result) -> Estimates:
