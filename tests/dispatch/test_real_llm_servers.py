@@ -222,8 +222,7 @@ def test_llama_server_is_started_measured_and_stopped():
     # Four clients share its two slots.
     (metrics,) = result.server_metrics
     assert max(metrics.running) == 2 and 1 <= max(metrics.waiting) <= 4
-    (log,) = summary.folder.glob("*.log")
     port = result.nodes[0].url.rpartition(":")[2]
-    assert f"127.0.0.1:{port}" in log.read_text()
+    assert f"127.0.0.1:{port}" in (summary.folder / "server.log").read_text()
     started = [process for process in psutil.process_iter(["cmdline"]) if process.pid not in others]
     assert not [process for process in started if port in (process.info["cmdline"] or ())]

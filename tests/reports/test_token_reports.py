@@ -2,12 +2,9 @@
 
 import csv
 import io
-import json
 import re
-import time
 from pathlib import Path
 
-import flask
 import numpy as np
 import pytest
 from PIL import Image
@@ -22,8 +19,9 @@ from loadstone.sdk.bound import Bound
 from loadstone.store.saved import read_saved
 from loadstone.trial.fault import Status
 from loadstone.trial.result import Result
+from support.nodes import response
 from support.runs import FORMAT_1, cli
-from support.servers import flask_server
+from support.streams import llm_server, paced, prompt_tokens
 from support.token_results import saved_run, streams, trial
 
 BOUNDS = {"ttft_bound_ms": 500, "tpot_bound_ms": 40}
@@ -185,27 +183,10 @@ def test_a_search_holds_each_bound_against_its_own_figure():
     assert "within the bound can still fail" in tables_of(summary)[0].note
 
 
-def chat_app():
-    app = flask.Flask("chat")
-    app.get("/v1/models")(lambda: {"data": [{"id": "<b>model</b>"}]})
-
-    @app.post("/v1/chat/completions")
-    def chat():
-        asked = flask.request.json
-        length = asked.get("max_tokens") or asked["max_completion_tokens"]
-        usage = {"prompt_tokens": len(asked["messages"][0]["content"].split()), "completion_tokens": length}
-        if not asked.get("stream"):
-            return {"choices": [{"message": {"content": " a" * length}, "finish_reason": "length"}], "usage": usage}
-
-        def events():
-            for _ in range(length):
-                time.sleep(0.002)
-                yield f"data: {json.dumps({'choices': [{'delta': {'content': ' a'}}]})}\n\n"
-            yield f"data: {json.dumps({'choices': [{'delta': {}, 'finish_reason': 'length'}], 'usage': usage})}\n\n"
-
-        return flask.Response(events(), content_type="text/event-stream")
-
-    return app
+def whole_reply(body):
+    length = body.get("max_tokens") or body["max_completion_tokens"]
+    choice = {"message": {"content": " word" * length}, "finish_reason": "length"}
+    return response({"choices": [choice], "usage": {"prompt_tokens": prompt_tokens(body), "completion_tokens": length}})
 
 
 @pytest.mark.parametrize(
@@ -213,9 +194,9 @@ def chat_app():
     [(True, "Each user"), pytest.param(False, "Latency against load", marks=pytest.mark.full)],
 )
 def test_a_real_sweep_writes_its_page_picture_and_csv(stream, first_plot):
-    with flask_server(chat_app()) as url:
+    with llm_server(paced(tpot=0.002) if stream else whole_reply) as server:
         flags = ["--concurrency", 2, "--requests", 20, "--output-tokens", 5, "--set", f"nodes.stream={stream}"]
-        done = cli("sweep", "--node", f"{url}/v1/chat/completions", *flags, "--out", "out")
+        done = cli("sweep", "--node", server.chat, *flags, "--out", "out")
     assert ("TTFT p50" in done.stdout) == stream and "Out/s" in done.stdout
     assert re.findall(r'<img[^>]* alt="([^"]*)"', Path("out/report.html").read_text())[0].startswith(first_plot)
     (row,) = read_csv("out/sweep.csv")
