@@ -52,6 +52,12 @@ def report(
     return met
 
 
+def report_targets(targets: Mapping[str, bool]) -> list[bool]:
+    for target, met in targets.items():
+        print(f"{target}: {'met' if met else 'MISSED'}", flush=True)
+    return list(targets.values())
+
+
 def measure(config: Mapping[str, object], *, may_fail: bool = False) -> loadstone.Result:
     """Run one scenario through Loadstone's public API, as a user would."""
     with tempfile.TemporaryDirectory() as folder:
