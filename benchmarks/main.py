@@ -8,6 +8,7 @@ from pathlib import Path
 import bert
 import clients
 import endurance
+import llm
 import network
 import overhead
 import pacing
@@ -15,6 +16,7 @@ import recommender
 import resnet
 import tables
 import truth
+import truth_llm
 import tuning
 from comparison import Setup
 
@@ -22,14 +24,20 @@ USUAL = {
     module.__name__: module.run
     for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning, tables)
 }
-# Each takes a quarter of an hour or more, so they run only when named.
-SUITES = USUAL | {"truth": truth.run, "endurance": endurance.run, "soak": endurance.soak}
+# These run only when named: the first installs 3 GB of other clients, and the rest take ten minutes or more each.
+SUITES = USUAL | {
+    "llm": llm.run,
+    "truth": truth.run,
+    "truth-llm": truth_llm.run,
+    "endurance": endurance.run,
+    "soak": endurance.soak,
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last three"
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last five"
     )
     parser.add_argument("--rounds", type=int, default=5)
     data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")

@@ -4,7 +4,7 @@ import math
 import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 import loadstone
-from comparison import Setup
+from comparison import Setup, report_targets
 from loadstone.machine.resources import core_count
 from loadstone.sdk.units import figure
 from truth_server import served
@@ -25,7 +25,7 @@ _RANDOM_OFFLINE_SAMPLES = 20_000
 # What a system with no peak is searched up to.
 _CAP = 1000
 # Shares of the true peak for `--goodput-p99`, and of the capacity for a plain sweep.
-_GOODPUT_LOADS, _LIGHT, _OVERLOAD = (0.6, 0.9, 1.03, 1.1), 0.2, 1.05
+GOODPUT_LOADS, LIGHT, OVERLOAD = (0.6, 0.9, 1.03, 1.1), 0.2, 1.05
 _SIGNS = {"limiter": "rate limiter", "cache": "response cache", "stalls": "stalled"}
 _UNCALIBRATED = ("one fixed, loose bound", "eight exponential, no times")
 
@@ -48,8 +48,12 @@ class Row:
     @property
     def highest_ratio(self) -> float:
         rates = [rate / self.truth for rate in (self.peak, self.goodput, self.tuned) if rate]
-        overload = _OVERLOAD if self.overload == "valid" else 0
+        overload = OVERLOAD if self.overload == "valid" else 0
         return max(*rates, (self.offline or 0) / self.system.capacity, overload)
+
+    @property
+    def named_text(self) -> str:
+        return ", ".join(said if said == real else f"{said} (*{real}*)" for said, real in self.named)
 
     @property
     def signs(self) -> dict[str, bool]:
@@ -69,7 +73,9 @@ def run(setup: Setup) -> list[bool]:
     print("|---|---|---|---|---|---|---|---|---|---|")
     for row in rows:
         print(_line(row))
-    return _targets(rows)
+    signs = [seen for row in rows for seen in row.signs.values()]
+    warned = f"{sum(signs)} of {len(signs)} limiters, caches and stalls are warned of; target all"
+    return report_targets(standard(rows) | {warned: all(signs)})
 
 
 def examine(system: System, truth: float) -> Row:
@@ -85,12 +91,12 @@ def examine(system: System, truth: float) -> Row:
         row.peak, row.high = found.peak_qps, found.peak_interval_qps[1] or math.inf
         row.warnings += found.results[-1].warnings
     if system.percentile == 99:
-        loads = [share * truth for share in _GOODPUT_LOADS if system.servers or share <= 1]
+        loads = [share * truth for share in GOODPUT_LOADS if system.servers or share <= 1]
         bound = f"{system.bound}s"
         row.goodput = _command(row, loadstone.sweep, qps=loads, requests=QUERIES, goodput_p99=bound).goodput_qps
-    points = [(_LIGHT * capacity, QUERIES // 10)]
+    points = [(LIGHT * capacity, QUERIES // 10)]
     if system.servers:
-        points.append((_OVERLOAD * capacity, QUERIES))
+        points.append((OVERLOAD * capacity, QUERIES))
     for qps, requests in points:
         (point,) = _command(row, loadstone.sweep, qps=qps, requests=requests).results
         if qps > system.capacity:
@@ -138,14 +144,14 @@ def _command(
         return command(config, out=folder, **arguments)
 
 
-def _line(row: Row) -> str:
-    def ratio(rate: float | None, truth: float) -> str:
-        if not rate or rate == math.inf:
-            return "-"
-        return f"{figure(rate)}/s" if truth == math.inf else f"{rate / truth:.3f}"
+def ratio(rate: float | None, truth: float) -> str:
+    if not rate or rate == math.inf:
+        return "-"
+    return f"{figure(rate)}/s" if truth == math.inf else f"{rate / truth:.3f}"
 
+
+def _line(row: Row) -> str:
     system = row.system
-    named = [said if said == real else f"{said} (*{real}*)" for said, real in row.named]
     cells = [
         system.name if system.over_http else f"{system.name}, in process",
         f"p{system.percentile:g} {1000 * system.bound:,.0f} ms",
@@ -155,13 +161,14 @@ def _line(row: Row) -> str:
         ratio(row.goodput, row.truth),
         ratio(row.offline, system.capacity),
         row.overload,
-        ", ".join(named),
+        row.named_text,
         ", ".join(trait if seen else f"not {trait}" for trait, seen in row.signs.items()),
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def _targets(rows: list[Row]) -> list[bool]:
+def standard(rows: Sequence[Row]) -> dict[str, bool]:
+    """Say whether each target for quoted rates and named bottlenecks is met."""
     highest = max(row.highest_ratio for row in rows)
     covered = sum(bool(row.peak) and row.peak <= row.truth <= row.high for row in rows)
     middle = median((row.peak or 0) / row.truth for row in rows)
@@ -170,15 +177,10 @@ def _targets(rows: list[Row]) -> list[bool]:
         sum(said == real for said, real in named),
         sum(said not in (real, "unknown") for said, real in named),
     )
-    signs = [seen for row in rows for seen in row.signs.values()]
-    targets = {
+    return {
         f"The highest quoted rate is {highest:.3f} of the truth; target at most 1.02": highest <= 1.02,
         f"The interval holds the truth for {covered} of {len(rows)}; target 9 in 10": covered >= 0.9 * len(rows),
         f"The median peak is {middle:.3f} of the truth; target within 5%": abs(middle - 1) <= 0.05,
         f"A wrong bottleneck is named {wrong} times of {len(named)}; target never": not wrong,
         f"The real one is named {right} times; target 8 in 10": right >= 0.8 * len(named),
-        f"{sum(signs)} of {len(signs)} limiters, caches and stalls are warned of; target all": all(signs),
     }
-    for target, met in targets.items():
-        print(f"{target}: {'met' if met else 'MISSED'}")
-    return list(targets.values())
