@@ -13,6 +13,7 @@ import pytest
 
 from support.nodes import node, response, scripted
 from support.runs import ROOT, cli
+from support.streams import llm_server
 
 
 def blocks(page, language):
@@ -38,6 +39,17 @@ def test_the_plugin_examples(examples):
     assert "right 100" in cli("run", "c.yaml", "--set", "model=remote.py:Remote", "--set", "engine.instances=4").stdout
     with scripted(lambda request: response({"rests": [row % 2 for row in json.loads(request.body)["rows"]]})) as server:
         assert "right 100" in cli("run", "c.yaml", "--node", server.url, "--protocol", "rows.py:Rows").stdout
+
+
+@pytest.mark.full
+def test_the_language_model_examples():
+    Path("riddles.py").write_text(blocks("docs/plugins.md", "py")[0])
+    Path("c.yaml").write_text(blocks("docs/llm.md", "yaml")[0])
+    with llm_server() as server:
+        load = ["--node", server.chat, "--concurrency=1", "--requests=2", "--warmup=0"]
+        assert "TTFT" in cli("sweep", "c.yaml", *load).stdout and server.bodies[-1]["temperature"] == 0
+        assert cli("sweep", *load, "--set=dataset=riddles.py:Riddles").returncode == 0
+    assert [message["role"] for message in server.bodies[-1]["messages"]] == ["user", "assistant", "user"]
 
 
 def test_the_same_plugins_from_an_installed_package(examples):

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 import loadstone
 from loadstone.store.saved import read_records, read_saved
 from support.ray_hosts import ADDRESS, HOSTS, two_hosts
-from support.runs import LOADSTONE, PLUGINS, read_json, saved_result, synthetic, wait_until, write_config
+from support.runs import LOADSTONE, PLUGINS, ROOT, read_json, saved_result, synthetic, wait_until, write_config
 
 on_ray, full = pytest.mark.ray, pytest.mark.full
 
@@ -64,6 +65,33 @@ def test_workers_on_both_hosts_share_one_schedule(cluster):
     assert {clock.name.partition("@")[2] for clock in point.workers} == set(HOSTS) and point.counts.ok == 200
     # The two hosts really have one clock.
     assert all(abs(clock.clock_offset_ms) <= clock.uncertainty_ms for clock in point.workers)
+
+
+_LLM_SERVER = """
+import sys, time
+sys.path.insert(0, sys.argv[1])
+from support.streams import llm_server, paced
+with llm_server(paced(0.01, 0.002)) as server:
+    print(server.chat, flush=True)
+    time.sleep(200)
+"""
+
+
+@full
+@on_ray
+def test_workers_on_both_hosts_time_streams(cluster):
+    Path("c.yaml").write_text(f"cluster: {{address: '{ADDRESS}', place_workers: true}}")
+    with cluster.start(sys.executable, "-c", _LLM_SERVER, ROOT / "tests") as server:
+        try:
+            load = ["--workers=2", "--qps=20", "--requests=20", "--output-tokens=5", "--out=out"]
+            done = cluster.loadstone("sweep", "c.yaml", "--node", server.stdout.readline().strip(), *load)
+        finally:
+            server.kill()
+    assert done.returncode == 0, done.said
+    (point,) = read_saved(Path("out")).summary.results
+    assert (len(point.workers), point.tokens.output) == (2, 100) and point.ttft_ms["p50"] >= 10
+    assert point.chunk_gap_ms["mean"] == pytest.approx(point.tpot_ms["mean"])
+    assert_nothing_left(cluster)
 
 
 @on_ray

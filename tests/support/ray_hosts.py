@@ -51,7 +51,7 @@ class Cluster:
                 process.out, process.said = process.communicate(timeout=200)
             finally:
                 process.kill()
-        assert "Traceback" not in process.said
+        assert "Traceback" not in process.said, process.said
         return process
 
     def loadstone(self, *arguments):

@@ -1,6 +1,7 @@
 """Sends timed requests to one node over HTTP/1.1 keep-alive connections, each with one request at a time."""
 
 import asyncio
+import logging
 import socket
 from functools import lru_cache
 from time import perf_counter_ns
@@ -90,6 +91,13 @@ class HttpTransport:
     def close(self) -> None:
         while self.idle:
             self.idle.pop().abort()
+
+    def stop_reusing(self) -> None:
+        if not self.closes_after_streams:
+            logging.getLogger("loadstone").info(
+                "%s closed its connection after a stream, so each request now opens one.", self._endpoint.url
+            )
+        self.closes_after_streams, self.keeps_alive = True, False
 
     async def _open_for(self, connection: "_Connection", call: Call) -> None:
         try:
@@ -182,7 +190,7 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         just_streamed = self._stream_ended != UNKNOWN and perf_counter_ns() - self._stream_ended < _PROMPT_CLOSE
         if just_streamed and not self._reader.received:
-            self._pool.closes_after_streams, self._pool.keeps_alive = True, False
+            self._pool.stop_reusing()
         if self.call and self._reader.received:
             self._reader.feed_end(clean=error is None)
         else:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from copy import deepcopy
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -74,7 +75,7 @@ class RemoteWorker:
 
     def receive(self, seconds: float) -> Done | Note | Fault | None:
         pending = self._agent.actor.call_worker.remote("receive", seconds)
-        return cast(Done | Note | Fault | None, self._agent.result(pending, _TIMEOUT_SECONDS, add_name=True))
+        return cast(Done | Note | Fault | None, _own(self._agent.result(pending, _TIMEOUT_SECONDS, add_name=True)))
 
     def clock_offset(self) -> tuple[int, int]:
         """Compare the clocks by the quickest of several round trips, taking the reading to lie in its middle."""
@@ -105,7 +106,9 @@ class RemoteWorker:
     def columns(self, unfinished: Status) -> Columns:
         # A lost worker's records are lost with it, and the trial is already void.
         with suppress(RunError):
-            return cast(Columns, self._agent.call("call_worker", "columns", unfinished, timeout=15 * _TIMEOUT_SECONDS))
+            return cast(
+                Columns, _own(self._agent.call("call_worker", "columns", unfinished, timeout=15 * _TIMEOUT_SECONDS))
+            )
         with closing(RecordFile()) as empty:
             return empty.columns(unfinished)
 
@@ -120,3 +123,8 @@ class RemoteWorker:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self._agent.call("call_worker", method, *arguments, timeout=_TIMEOUT_SECONDS)
+
+
+def _own(value: object) -> object:
+    """Copy a value, since the arrays that Ray hands over are read-only."""
+    return deepcopy(value)
