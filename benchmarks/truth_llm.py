@@ -1,5 +1,6 @@
 """Runs the measuring commands on simulated LLM servers, and sets each answer beside the truth."""
 
+import json
 import math
 import multiprocessing
 import sys
@@ -10,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import numpy as np
 
 import loadstone
 from chat_server import serving
@@ -44,6 +47,8 @@ class _Outcome:
     summary: loadstone.Summary
     # The server's own, for each request, in the order in which they finished.
     timings: list[Timing]
+    # When the last result's requests were due, in seconds. In a short trial, the bottleneck depends on that draw.
+    schedule: np.ndarray
 
 
 def run(setup: Setup, queries: int = QUERIES) -> list[bool]:
@@ -85,14 +90,14 @@ def _search(row: LlmRow, queries: int) -> None:
 
 def _sweep_within_bounds(row: LlmRow, queries: int) -> None:
     system, loads = row.system, [share * row.truth for share in GOODPUT_LOADS]
-    swept = _command(system, loadstone.sweep, qps=loads, requests=queries, **_bounds(system)).summary
-    row.goodput, heaviest = swept.goodput_qps, swept.results[-1]
+    outcome = _command(system, loadstone.sweep, qps=loads, requests=queries, **_bounds(system))
+    row.goodput, heaviest = outcome.summary.goodput_qps, outcome.summary.results[-1]
     codes = {reason.code for reason in heaviest.reasons}
     row.broke = {name for name in ("ttft", "tpot") if f"{name}_bound" in codes}
     row.really_broke = broken_bounds(system, simulate(system, poisson(loads[-1], 100_000)))
     # Where no bound was seen to break, `limit` says where the time went.
     (cause,) = row.really_broke if row.broke else (None,)
-    row.named.append((heaviest.limit.by, true_bottleneck(system, loads[-1], queries, cause)))
+    row.named.append((heaviest.limit.by, true_bottleneck(system, outcome.schedule, cause)))
 
 
 def sweep_lightly(row: LlmRow, requests: int) -> None:
@@ -110,14 +115,15 @@ def sweep_lightly(row: LlmRow, requests: int) -> None:
         (requests - 1) * system.cached_tokens,
     )
     row.warnings += point.warnings
-    row.named.append((point.limit.by, true_bottleneck(system, qps, requests)))
+    row.named.append((point.limit.by, true_bottleneck(system, outcome.schedule)))
 
 
 def _overload(row: LlmRow, queries: int) -> None:
     qps = OVERLOAD * row.system.capacity
-    (point,) = _command(row.system, loadstone.sweep, qps=qps, requests=queries).summary.results
+    outcome = _command(row.system, loadstone.sweep, qps=qps, requests=queries)
+    (point,) = outcome.summary.results
     row.overload = point.reasons[0].code if point.reasons else "valid"
-    row.named.append((point.limit.by, true_bottleneck(row.system, qps, queries)))
+    row.named.append((point.limit.by, true_bottleneck(row.system, outcome.schedule)))
 
 
 def _offline(row: LlmRow, queries: int) -> None:
@@ -154,7 +160,10 @@ def _command(
         dataset["prefix"] = {"tokens": system.shared_prefix}
     with tempfile.TemporaryDirectory() as folder, serving(Simulated(system)) as server:
         config = {"dataset": dataset, "nodes": {"urls": [server.url], "protocol": "openai-chat"}, **(sections or {})}
-        return _Outcome(command(config, out=folder, **arguments), server.ask("timings"))
+        summary = command(config, out=folder, **arguments)
+        last = json.loads(Path(folder, "summary.json").read_text())["results"][-1]
+        with np.load(Path(folder, last).with_name("queries.npz")) as records:
+            return _Outcome(summary, server.ask("timings"), records["scheduled"] / 1e9)
 
 
 def _line(row: LlmRow) -> str:

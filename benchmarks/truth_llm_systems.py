@@ -162,10 +162,9 @@ def true_peak(system: LlmSystem, requests: int = 500_000) -> float:
     return (low + high) / 2
 
 
-def true_bottleneck(system: LlmSystem, qps: float, requests: int, broken: str | None = None) -> str:
+def true_bottleneck(system: LlmSystem, arrivals: np.ndarray, broken: str | None = None) -> str:
     """Say what broke the bound on this figure or, with none, where most of the mean latency goes."""
-    arrivals = poisson(qps, requests)
-    phases = simulate(system, arrivals * requests / qps / arrivals[-1])
+    phases = simulate(system, arrivals)
     stalled, decode = phases.stalled.mean(), (phases.decode - phases.stalled).mean()
     if broken == "ttft":
         return "prefill" if phases.prefill.mean() > system.ttft_bound else "queue"

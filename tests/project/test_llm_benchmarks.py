@@ -58,7 +58,7 @@ def test_a_system_breaks_the_bound_that_it_was_made_to(name, bound, cause):
     peak = true_peak(system, 20_000)
     assert broken_bounds(system, simulate(system, poisson(0.97 * peak, 20_000))) == set()
     assert broken_bounds(system, simulate(system, poisson(1.1 * peak, 20_000))) == {bound}
-    assert true_bottleneck(system, 1.1 * peak, 5000, bound) == cause
+    assert true_bottleneck(system, poisson(1.1 * peak, 5000), bound) == cause
 
 
 def test_the_prefix_cache_hits_only_whole_blocks_from_the_start():
