@@ -48,6 +48,12 @@ def tokenizer():
     return AutoTokenizer.from_pretrained(llm_servers.checkpoint())
 
 
+@pytest.fixture(autouse=True)
+def no_page(monkeypatch):
+    """Plots would take as long as the requests."""
+    monkeypatch.setattr("loadstone.reports.page.write_report", lambda *arguments, **options: None)
+
+
 def post(url, **body):
     reply = urllib3.request("POST", url, json=body, timeout=120)
     assert reply.status == 200
@@ -217,6 +223,8 @@ def test_llama_server_is_started_measured_and_stopped():
     config = {"dataset": synthetic_prompts(), "nodes": {"command": command, "protocol": "openai-chat"}}
     summary = loadstone.sweep(config, concurrency=4, requests=16)
     result, _ = only_point(summary)
+    # It closes the connection after each stream without saying so, which must not count as dropping requests.
+    assert result.reasons == []
     assert result.tokens.output == 16 * 4 and result.managed_server.ready_s > 0
     assert result.managed_server.peak_memory_bytes > llm_servers.gguf_file().stat().st_size
     # Four clients share its two slots.

@@ -164,11 +164,11 @@ def test_a_figure_keeps_its_whole_zeros(number, text):
         ({"latency_bound_ms": 50}, {"bound": 50, "p90 must be below": 50}),
         (
             {"latency_bound_ms": 50, "wait_bound_ms": 5},
-            {"latency bound": 50, "wait bound": 5, "p90 latency must be below": 50, "p90 wait must be below": 5},
+            {"bound": 50, "p90 latency must be below": 50},
         ),
     ],
 )
-def test_a_plot_shows_each_bound_of_its_result(bounds, drawn):
+def test_a_latency_plot_shows_only_the_bound_on_latency(bounds, drawn):
     result, folder = read_saved(FORMAT_1).each()[1]
     result.settings.update(bounds)
     distribution, *_ = charts.of_result(result, read_records(folder))
