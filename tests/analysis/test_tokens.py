@@ -1,6 +1,6 @@
 """A language model's figures, warnings and limits, from records whose truth is plain."""
 
-from array import array
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,11 +8,13 @@ import pytest
 
 from loadstone.analysis.bounds import misses_unloaded
 from loadstone.analysis.conditions import Remedies, performance_reasons
+from loadstone.analysis.token_limits import busy_phase
+from loadstone.analysis.token_phases import stalled
 from loadstone.analysis.verdict import Evidence, Expectations, judge
+from loadstone.dispatch.windows import find_stream_window
 from loadstone.rules.rounds import LATEST_ROUND, SEEDS
 from loadstone.rules.scenarios import SERVER, SWEEP
 from loadstone.sdk.bound import Bound
-from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.dispatch_settings import (
     DispatchSettings,
     GenerationSettings,
@@ -27,6 +29,7 @@ from loadstone.trial.result import ServerMetrics
 from loadstone.trial.spec import Pacing, Trial
 from loadstone.trial.token_rows import TOKEN_ROW
 from support.runs import codes
+from truth_llm_systems import LLM_SYSTEMS, poisson, simulate
 
 COUNT = 1000
 TTFT, TPOT, LATENCY = Bound("ttft", 99, 0.1), Bound("tpot", 99, 0.02), Bound("latency", 99, 0.1)
@@ -56,11 +59,9 @@ def records(ttft_ms=50, tpot_ms=10, gap_s=1, **changes):
     return {name: np.broadcast_to(value, COUNT).copy() for name, value in (values | changes).items()}
 
 
-def judged(columns, *bounds, gaps_ms=(), metrics=()):
+def judged(columns, *bounds, metrics=()):
     trial = Trial(SWEEP, "performance", TARGET, SEEDS[LATEST_ROUND], 1, 1, qps=1, bounds=bounds, pacing=Pacing())
-    gaps = ChunkGaps()
-    gaps.add(array("q", [gap * 10**6 for gap in gaps_ms]))
-    return judge(Evidence(trial, Expectations(), {}, chunk_gaps=gaps, server_metrics=list(metrics)), columns)
+    return judge(Evidence(trial, Expectations(), {}, server_metrics=list(metrics)), columns)
 
 
 def every(nth, value, usual):
@@ -100,18 +101,55 @@ def test_a_tpot_that_was_not_measured_meets_no_bound(columns, fix):
 
 
 @pytest.mark.parametrize(
-    ("columns", "gaps_ms", "code", "by"),
+    ("columns", "code", "by"),
     [
-        (records(every(10, 120, 90)), [10], "ttft_bound", "queue"),
-        (records(every(10, 500, 50), tokens_in=every(10, 1200, 120)), [10], "ttft_bound", "prefill"),
-        (records(150), [10], "ttft_bound", "prefill"),
-        (records(tpot_ms=30), [30], "tpot_bound", "decode"),
-        (records(tpot_ms=30), [10] * 9 + [210], "tpot_bound", "prefill"),
+        (records(every(10, 120, 90)), "ttft_bound", "queue"),
+        (records(every(10, 500, 50), tokens_in=every(10, 1200, 120)), "ttft_bound", "prefill"),
+        (records(150), "ttft_bound", "prefill"),
+        (records(tpot_ms=30), "tpot_bound", "decode"),
     ],
 )
-def test_the_verdict_names_the_bound_and_its_cause(columns, gaps_ms, code, by):
-    result = judged(columns, TTFT, TPOT, gaps_ms=gaps_ms)
+def test_the_verdict_names_the_bound_and_its_cause(columns, code, by):
+    result = judged(columns, TTFT, TPOT)
     assert (codes(result), result.limit.by) == ([code], by)
+
+
+def simulated(system, load):
+    """The records of a simulated server at this share of its capacity, with a millisecond of noise, and its truth."""
+    arrivals, noise = poisson(load * system.capacity, COUNT), np.random.default_rng(0).exponential(0.001, (2, COUNT))
+    phases = simulate(system, arrivals)
+    first = arrivals + phases.queue + phases.prefill
+    due, first, last = (np.array([arrivals, first + noise[0], first + phases.decode + noise[1]]) * 1e9).astype(int)
+    times = {"scheduled": due, "issued": due, "sent": due, "first_token": first, "last_token": last, "done": last}
+    return records(chunks=system.decode_steps + 1, **times), phases
+
+
+@pytest.mark.parametrize("system", LLM_SYSTEMS.values(), ids=LLM_SYSTEMS)
+def test_the_time_that_others_prefill_takes_from_decoding_is_found(system):
+    for load in (0.2, 0.9, 1.05):
+        columns, truth = simulated(system, load)
+        assert abs(stalled(columns).sum() / 1e9 - truth.stalled.sum()) < 0.12 * truth.decode.sum()
+    turn = system.full_turn
+    assert busy_phase(simulated(system, 100)[0], None).by == max(turn, key=turn.get)
+
+
+def test_a_tpot_that_prefill_broke_is_put_down_to_it():
+    assert judged(simulated(LLM_SYSTEMS["prefill in every step"], 1.05)[0], TPOT).limit.by == "prefill"
+
+
+@pytest.mark.parametrize(("slots", "step_per_request"), [(1, 0), (6, 0), (64, 0), (384, 0.00003), (384, 0.0003)])
+def test_the_window_lets_a_batching_server_reach_its_capacity(slots, step_per_request):
+    system = replace(LLM_SYSTEMS["64 slots"], slots=slots, step_per_request=step_per_request, prefill=0.00004)
+
+    def send_burst(count):
+        phases = simulate(system, np.zeros(count))
+        return phases.queue + phases.prefill + phases.decode
+
+    node = replace(NODE, round_trip=send_burst(1)[0], ceiling=Window(16384, WindowOrigin.MOST))
+    window, _ = find_stream_window(node, send_burst)
+    assert (
+        replace(system, slots=min(slots, window.size)).capacity > 0.99 * system.capacity and window.size <= 12 * slots
+    )
 
 
 def test_slow_decoding_is_hopeless_only_for_requests_that_ran_alone():

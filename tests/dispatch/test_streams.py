@@ -281,6 +281,6 @@ def test_search_and_scale_find_the_peak_within_the_bounds():
     with llm_server(with_slots(2, paced(0.005, 0.001))) as one, llm_server(with_slots(2, paced(0.005, 0.001))) as other:
         found = loadstone.search(nodes=[one.chat], **given)
         scaled = loadstone.scale(nodes=[one.chat, other.chat], **given)
-    assert 80 < found.peak_qps < 200 and "p90 ttft within 40 ms" in found.conclusion
+    assert 80 < found.peak_qps < 200 and "p90 TTFT within 40 ms" in found.conclusion
     first, second = (row["throughput"] for row in scaled.scaling)
     assert 80 < first < 200 and first < second < 400

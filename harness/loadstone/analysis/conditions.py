@@ -92,7 +92,7 @@ def _tail(bound: Bound, records: Columns) -> float:
 
 
 def _tail_text(bound: Bound, seconds: float) -> str:
-    return f"p{bound.percentile:g} {bound.figure} was {rough_duration(seconds)}"
+    return f"p{bound.percentile:g} {bound.name} was {rough_duration(seconds)}"
 
 
 def _too_short(message: str) -> Reason:

@@ -43,7 +43,6 @@ class LimitFinder:
     breakdown: Mapping[str, float | None]
     # The worker's use of the CPU.
     cores: float | None
-    chunk_gap_ms: dict[str, float] | None = None
     # The bounds that broke, the worst first.
     broken: Sequence[Bound] = ()
 
@@ -136,7 +135,7 @@ class LimitFinder:
                 return limit
             return busy_phase(self.records, self.cores)
         held = self._place_of_send_wait(max(self._flights, key=lambda flights: flights.send_wait))
-        limit = token_limit(self.records, self.broken, self.chunk_gap_ms, held, self.cores)
+        limit = token_limit(self.records, self.broken, held, self.cores)
         return (
             limit.model_copy(update={"key": _WINDOW_KEY}) if limit.by == "harness" and self._binding_window else limit
         )

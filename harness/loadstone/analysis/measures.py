@@ -9,9 +9,9 @@ from typing import TypedDict
 import numpy as np
 
 from loadstone.analysis import figures
-from loadstone.analysis.token_readings import figure_name, known_times, streamed_times_ms, written_by
+from loadstone.analysis.token_readings import known_times, streamed_times_ms, written_by
 from loadstone.rules.scenarios import scenario_named
-from loadstone.sdk.bound import Bound
+from loadstone.sdk.bound import Bound, figure_name
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 

@@ -7,71 +7,62 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis import figures
+from loadstone.analysis.token_phases import least_prefill, stalled, streaming_share
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import figure, rough_duration
 from loadstone.trial.fault import Status
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Limit
 
-_PHASES = {"harness": "in the harness", "queue": "queueing", "prefill": "in prefill", "decode": "decoding"}
-# Above this share of decoding's time, the stalls in it are what broke a bound.
-_STALLED_SHARE = 0.3
-# A gap of this many times the usual one is a stall.
-_STALL_GAPS = 3
+# An estimated share this near a half does not tell the two phases apart.
+_TOO_CLOSE = 0.05
+_SPENT = {
+    "harness": "was spent in the harness",
+    "queue": "was spent queueing",
+    "prefill": "went on prefill",
+    "decode": "was spent decoding",
+    "unknown": "passed before the send, for a reason that is not known",
+}
 
 
-def token_limit(
-    records: Columns, broken: Sequence[Bound], gaps_ms: dict[str, float] | None, held: str, cores: float | None
-) -> Limit:
+def token_limit(records: Columns, broken: Sequence[Bound], held: str, cores: float | None) -> Limit:
     """Split the streams' time. `broken` has the worst bound first. A wait in the client is put down to `held`."""
-    own = {name: column[records["status"] == Status.OK] for name, column in records.items()}
-    prefill, due = least_prefill(own), figures.due_times(own)
-    parts = {"harness": own["issued"] - due, "queue": own["first_token"] - own["sent"] - prefill, "prefill": prefill}
-    parts[held] = parts.get(held, 0) + own["sent"] - own["issued"]
-    to_first_token = dict(parts)
-    parts["decode"] = own["done"] - own["first_token"]
+    own = _answered(records)
+    prefill, others, due = least_prefill(own), stalled(own), figures.due_times(own)
+    to_first = {"harness": own["issued"] - due, "queue": own["first_token"] - own["sent"] - prefill, "prefill": prefill}
+    to_first[held] = to_first.get(held, 0) + own["sent"] - own["issued"]
+    decode = own["done"] - own["first_token"] - others
+    parts = to_first | {"prefill": prefill + others, "decode": decode}
     total = float((own["done"] - due).mean())
     shares = {name: float(part.mean()) / total for name, part in parts.items()}
 
     if broken and broken[0].figure == "tpot":
-        by, message = _slow_decoding(gaps_ms)
+        share = float(others.sum() / (others + decode).sum())
+        by = "prefill" if share > 0.5 else "decode"
+        message = f"About {figure(100 * share)}% of the time between tokens went on other requests' prefill."
+        if not share:
+            message = "Decoding set the time between tokens. Other requests' prefill was not seen to hold it up."
     elif broken:
-        counted = to_first_token if broken[0].figure == "ttft" else parts
-        by, message = _cause_of_misses(broken[0], counted)
+        by, message = _cause_of_misses(broken[0], to_first if broken[0].figure == "ttft" else parts)
     else:
         by = max(shares, key=lambda name: shares[name])
-        message = f"{figure(100 * shares[by])}% of the mean latency of {rough_duration(total / 1e9)} {_spent(by)}."
+        message = f"{figure(100 * shares[by])}% of the mean latency of {rough_duration(total / 1e9)} {_SPENT[by]}."
     return Limit(by=by, message=message, shares=shares, harness_cores=cores)
 
 
 def busy_phase(records: Columns, cores: float | None) -> Limit:
     """Say on which phase a server that was kept full spent more of its time."""
-    own = {name: column[records["status"] == Status.OK] for name, column in records.items()}
-    prefill, decode = least_prefill(own), own["done"] - own["first_token"]
-    # Requests decode side by side, but prefill takes the whole device for as long as it lasts.
-    share = min(1.0, float(prefill.sum()) / len(np.unique(own["node"])) / float(own["done"].max()))
-    if share > 0.5 and prefill.sum() > decode.sum():
-        by, message = "prefill", "The server was full, and a request's prefill took longer than its decoding."
-    elif share <= 0.5:
-        by, message = "decode", f"The server was full, and prefill took at most {figure(100 * share)}% of its time."
-    else:
-        by, message = "model", "The server was full. Whether prefill or decoding set its rate cannot be told."
-    return Limit(by=by, message=message, harness_cores=cores)
-
-
-def least_prefill(answered: Columns) -> NDArray[Any]:
-    """Estimate each sample's time to its first token on an idle server, in nanoseconds. The rest of it was a wait.
-
-    No prompt takes longer than a longer one did, nor longer than a shorter one did in proportion to their lengths.
-    """
-    waits = (answered["first_token"] - answered["sent"]).astype(float)
-    lengths = np.maximum(answered["tokens_in"], answered["asked_in"]) - answered["tokens_cached"].clip(0)
-    distinct, groups = np.unique(lengths.clip(1), return_inverse=True)
-    fastest = np.full(len(distinct), np.inf)
-    np.minimum.at(fastest, groups, waits)
-    by_longer = np.minimum.accumulate(fastest[::-1])[::-1]
-    by_shorter = np.minimum.accumulate(fastest / distinct) * distinct
-    return np.asarray(np.minimum(by_longer, by_shorter)[groups])
+    own = _answered(records)
+    streaming = float((own["done"] - own["first_token"]).sum())
+    decoding = streaming - float(stalled(own).sum())
+    # Requests may each have a place of their own, or all wait while a batch of prompts is read.
+    of_each = decoding / (streaming + float(least_prefill(own).sum()))
+    nodes = [own["node"] == node for node in np.unique(own["node"])]
+    running = np.mean([streaming_share(own["first_token"][each], own["done"][each]) for each in nodes])
+    share = min(of_each, float(running) * decoding / streaming)
+    message = f"The server was full. About {figure(100 * share)}% of its time went on decoding, the rest on prefill."
+    by = "decode" if share > 0.5 else "prefill"
+    return Limit(by=by if abs(share - 0.5) > _TOO_CLOSE else "model", message=message, harness_cores=cores)
 
 
 def _cause_of_misses(bound: Bound, parts: dict[str, NDArray[Any]]) -> tuple[str, str]:
@@ -84,22 +75,10 @@ def _cause_of_misses(bound: Bound, parts: dict[str, NDArray[Any]]) -> tuple[str,
     causes = work if sum(work.values()) > bound.limit * 1e9 else waits
     by = max(causes, key=lambda name: causes[name])
     return by, (
-        f"Of the {rough_duration(sum(means.values()) / 1e9)} {bound.figure} of the requests that missed the bound, "
-        f"{rough_duration(means[by] / 1e9)} {_spent(by)}."
+        f"Of the {rough_duration(sum(means.values()) / 1e9)} {bound.name} of the requests that missed the bound, "
+        f"{rough_duration(means[by] / 1e9)} {_SPENT[by]}."
     )
 
 
-def _slow_decoding(gaps_ms: dict[str, float] | None) -> tuple[str, str]:
-    if not gaps_ms:
-        return "decode", "Decoding was too slow for the bound."
-    usual, mean, longest = (gaps_ms[name] / 1000 for name in ("p50", "mean", "p99"))
-    if usual > mean / 10 and mean - usual > _STALLED_SHARE * mean and longest > _STALL_GAPS * usual:
-        return "prefill", (
-            f"Chunks usually came {rough_duration(usual)} apart, but stalls of {rough_duration(longest)} took the mean "
-            f"to {rough_duration(mean)}. They are taken to be other requests' prefill, which holds decoding up."
-        )
-    return "decode", f"Decoding set the pace: chunks came {rough_duration(mean)} apart on average."
-
-
-def _spent(phase: str) -> str:
-    return f"was spent {_PHASES[phase]}" if phase in _PHASES else "passed before the send, for a reason not known"
+def _answered(records: Columns) -> Columns:
+    return {name: column[records["status"] == Status.OK] for name, column in records.items()}

@@ -13,12 +13,6 @@ from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
-_NAMES = {"ttft": "TTFT", "tpot": "TPOT"}
-
-
-def figure_name(figure: str) -> str:
-    return _NAMES.get(figure, figure)
-
 
 def streamed_times_ms(result: Result) -> dict[str, dict[str, float]]:
     """Give TTFT and TPOT, where known. With everything queued at once, TTFT says nothing of the model."""

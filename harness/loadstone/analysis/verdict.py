@@ -47,6 +47,10 @@ _FIXES = {
     Status.OVERLOADED: "Lower nodes.max_in_flight, or raise the server's queue limit.",
     Status.BAD_REQUEST: "Mend that sample, or choose a model and a protocol that can take it.",
 }
+_GENERATION_FIXES = {
+    Status.BAD_REPLY: "See the server's log, and any proxy's. A very short reply may also hold no whole character.",
+    Status.TIMEOUT: "If the server is only slow to start a reply, or does not stream, raise nodes.timeout.",
+}
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     finder = None
     if breakdown and trial.mode == "performance":
         broken = broken_bounds(trial.bounds, records, [reason.code for reason in reasons])
-        finder = LimitFinder(trial, split, breakdown, evidence.worker_cores, gaps, broken)
+        finder = LimitFinder(trial, split, breakdown, evidence.worker_cores, broken)
     # A schedule of n requests spans only n - 1 gaps, which would flatter a short point.
     scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
     throughput = counts.ok / max(duration, scheduled) if duration else None
@@ -263,6 +267,7 @@ def _stop_reasons(evidence: Evidence, records: Columns) -> list[Reason]:
 
 
 def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
+    fixes = _FIXES | _GENERATION_FIXES if evidence.trial.generation else _FIXES
     for failure in evidence.failures:
         count = int(((records["status"] == failure.status) & (records["node"] == failure.node)).sum())
         where = "" if failure.node == UNKNOWN else _on_node(_nodes(evidence.trial)[failure.node])
@@ -271,7 +276,7 @@ def _failure_reasons(evidence: Evidence, records: Columns) -> Iterator[Reason]:
             code="failed_samples",
             message=f"{count:,} of {len(records['status']):,} samples failed{where} ({failure.status.cause}), "
             f"and a valid run has none. The first: {failure.message.rstrip('.')}.",
-            fix=_OUR_GUESS if may_be_ours else _FIXES[failure.status],
+            fix=_OUR_GUESS if may_be_ours else fixes[failure.status],
         )
 
 

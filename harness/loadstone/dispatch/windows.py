@@ -5,8 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import TypeAlias
 
 from loadstone.trial.dispatch_settings import NodeSettings, Window, WindowOrigin
+
+# Sends this many at once, and gives each round trip, or None if any failed.
+SendBurst: TypeAlias = Callable[[int], Sequence[float] | None]
 
 LARGEST_WINDOW = 16384
 # Samples vary and so do nodes, so a full window may use only this share of the timeout.
@@ -18,6 +22,9 @@ _FAST_NODE_WINDOW = 64
 _SLOW_NODE_WINDOW = 256
 # In a burst of this many, replies are too many for their scatter to hide a gain.
 _CONCLUSIVE_BURST = 32
+_LEAST_STREAM_GAIN = 1.08
+# If like requests differ this much, some waited for two rounds of others, and a larger burst would only take longer.
+_QUEUED_STREAMS = 2.5
 # At a stated rate, the window lets replies take this many times as long as a lone one.
 _SLOWDOWN = 8
 # Connections are opened ahead for the requests that a pause of this length would pile up.
@@ -28,13 +35,8 @@ def usual_window(round_trip: float) -> int:
     return _FAST_NODE_WINDOW if round_trip < _FAST_NODE_SECONDS else _SLOW_NODE_WINDOW
 
 
-def find_window(
-    node: NodeSettings, timeout: float, send_burst: Callable[[int], Sequence[float] | None]
-) -> tuple[Window, int]:
-    """Sends ever larger bursts while the node's rate grows. Gives the window, and how many the node serves at once.
-
-    `send_burst` gives each request's round trip, or None if any failed.
-    """
+def find_window(node: NodeSettings, timeout: float, send_burst: SendBurst) -> tuple[Window, int]:
+    """Sends ever larger bursts while the node's rate grows. Gives the window, and how many the node serves at once."""
     count, mean, slowest = 1, node.round_trip, node.round_trip
     unloaded, doubted = node.round_trip, False
     while count < node.ceiling.size:
@@ -54,6 +56,26 @@ def find_window(
             return Window(max(1, size), WindowOrigin.SATURATES), width
         doubted = not gained
     return node.ceiling, _served_at_once(count, mean, unloaded)
+
+
+def find_stream_window(node: NodeSettings, send_burst: SendBurst) -> tuple[Window, int]:
+    """Does the same for a language model, whose rate goes on growing a little with its batch long after it has slowed.
+
+    No timeout limits this window, since a stream that waits behind live ones does not time out.
+    """
+    count, rate = 1, 1 / node.round_trip
+    while count < node.ceiling.size:
+        larger = min(node.ceiling.size, 4 * count)
+        if (round_trips := send_burst(larger)) is None:
+            return Window(count, WindowOrigin.ERRORS), count
+        if larger / max(round_trips) < _LEAST_STREAM_GAIN * rate:
+            # The surplus waits in the server, so that it never idles while we hear of an end.
+            return Window(min(larger, 3 * count), WindowOrigin.SATURATES), count
+        if max(round_trips) > _QUEUED_STREAMS * min(round_trips):
+            first_round = sum(seconds < 1.5 * min(round_trips) for seconds in round_trips)
+            return Window(larger, WindowOrigin.SATURATES), max(count, first_round)
+        count, rate = larger, larger / max(round_trips)
+    return node.ceiling, count
 
 
 def fitted_to_concurrency(node: NodeSettings, concurrency: int) -> NodeSettings:

@@ -147,7 +147,7 @@ def _no_rate_passes(trial: Trial, qps: float, probe: Outcome) -> Reason:
     return Reason(
         code="no_rate_passes",
         message=f"No rate passed, down to {figure(qps)} queries a second. Even without queueing, "
-        f"p{bound.percentile:g} {bound.figure} was {rough_duration(tails[bound])}, against a bound of "
+        f"p{bound.percentile:g} {bound.name} was {rough_duration(tails[bound])}, against a bound of "
         f"{rough_duration(bound.limit)}.",
         fix=f"Set scenarios.{trial.scenario}.{bound.key}: {looser}.{token_bounds_hint(trial)}",
     )

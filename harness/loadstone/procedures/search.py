@@ -151,7 +151,7 @@ class PeakSearch:
 
     def _first_broken(self, peak: float) -> str | None:
         """Say which bound broke at the lowest rate above the peak at which one did, and why."""
-        names = {bound.key: bound.figure for bound in self._outline.bounds}
+        names = {bound.key: bound.name for bound in self._outline.bounds}
         for qps in sorted(rate for rate in self._latest if rate > peak):
             result = self._latest[qps][0]
             if result.limit and (broken := [names[reason.code] for reason in result.reasons if reason.code in names]):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from loadstone.analysis.bounds import saved_bounds
-from loadstone.analysis.token_readings import figure_name, tails_ms
+from loadstone.analysis.token_readings import tails_ms
 from loadstone.reports import curves, token_charts
 from loadstone.reports.curves import Curve
 from loadstone.reports.drawing import (
@@ -30,7 +30,7 @@ from loadstone.reports.drawing import (
 )
 from loadstone.reports.fonts import fonts_for
 from loadstone.rules.scenarios import scenario_named
-from loadstone.sdk.bound import Bound
+from loadstone.sdk.bound import Bound, figure_name
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 from loadstone.trial.summary_rows import ScalingRow, SearchStep

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from loadstone.analysis.measures import bound_names
-from loadstone.analysis.token_readings import figure_name
 from loadstone.reports.curves import Curve
-from loadstone.sdk.bound import Bound
+from loadstone.sdk.bound import Bound, figure_name
 from loadstone.trial.result import Result
 
 # It would announce the building of its font cache.

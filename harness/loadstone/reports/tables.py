@@ -6,13 +6,14 @@ from loadstone.analysis.bounds import saved_bounds
 from loadstone.analysis.comparison import SavedChange
 from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import Spread
-from loadstone.analysis.token_readings import figure_name, tails_ms
+from loadstone.analysis.token_readings import tails_ms
 from loadstone.reports.featured import featured_results
 from loadstone.reports.profile_tables import profile_tables
 from loadstone.reports.table import ReportTable, cell, cells, headline, title_of, verdict_of
 from loadstone.reports.telemetry_tables import telemetry_tables
 from loadstone.reports.token_tables import server_tables, token_tables
 from loadstone.rules.scenarios import scenario_named
+from loadstone.sdk.bound import figure_name
 from loadstone.trial.result import Counts, Result, Summary
 from loadstone.trial.summary_rows import ScalingRow, SearchStep, TuningStep
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from loadstone.analysis import figures
 from loadstone.analysis.bounds import saved_bounds
-from loadstone.analysis.token_readings import figure_name, known_times, streamed_times_ms
+from loadstone.analysis.token_readings import known_times, streamed_times_ms
 from loadstone.reports import curves
 from loadstone.reports.drawing import (
     BLUE,
@@ -29,6 +29,7 @@ from loadstone.reports.drawing import (
 )
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk import units
+from loadstone.sdk.bound import figure_name
 from loadstone.trial.fault import UNKNOWN
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result

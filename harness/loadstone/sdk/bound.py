@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from loadstone.sdk.units import rough_duration
 
 
+def figure_name(figure: str) -> str:
+    return figure.upper() if figure in ("ttft", "tpot") else figure
+
+
 @dataclass(frozen=True)
 class Bound:
     # Such as "latency".
@@ -18,5 +22,9 @@ class Bound:
         """The config key that sets the limit. A trial that breaks the bound has a reason with this code."""
         return f"{self.figure}_bound"
 
+    @property
+    def name(self) -> str:
+        return figure_name(self.figure)
+
     def __str__(self) -> str:
-        return f"p{self.percentile:g} {self.figure} within {rough_duration(self.limit)}"
+        return f"p{self.percentile:g} {self.name} within {rough_duration(self.limit)}"

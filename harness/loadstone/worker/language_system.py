@@ -12,6 +12,7 @@ from loadstone.config.schema import Config
 from loadstone.dispatch.conversations import PROMPT_INDEX, Conversations
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.remote_node import RemoteNode
+from loadstone.dispatch.windows import SendBurst, find_stream_window
 from loadstone.protocols.openai_generation import OpenAiGeneration
 from loadstone.sdk.dataset import Dataset
 from loadstone.sdk.errors import InputError
@@ -19,7 +20,7 @@ from loadstone.sdk.prompts import Prompts, Turn, text_of
 from loadstone.sdk.protocol import Request
 from loadstone.sdk.signature import Arrays
 from loadstone.toolkit.registry import PROTOCOLS
-from loadstone.trial.dispatch_settings import GenerationSettings
+from loadstone.trial.dispatch_settings import GenerationSettings, NodeSettings, Window
 from loadstone.trial.spec import Trial
 from loadstone.worker.remote_system import RemoteSystem
 
@@ -87,6 +88,11 @@ class LanguageSystem(RemoteSystem):
 
     def _create_dispatcher(self) -> Dispatcher:
         return Dispatcher(self._nodes, self._config.nodes, fixed_shapes=False, conversations=self._conversations)
+
+    def _find_window(self, node: NodeSettings, send_burst: SendBurst) -> tuple[Window, int]:
+        if cast(OpenAiGeneration, self._nodes[0].protocol).options.stream:
+            return find_stream_window(node, send_burst)
+        return super()._find_window(node, send_burst)
 
     def _request_for(self, node: RemoteNode, index: int) -> Request:
         protocol, turn = cast(OpenAiGeneration, node.protocol), self._conversations.prompts.conversation(index)[0]

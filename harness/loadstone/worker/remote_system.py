@@ -10,7 +10,7 @@ from loadstone.dispatch.advice import advise, is_our_mistake
 from loadstone.dispatch.batch_axis import could_batch
 from loadstone.dispatch.dispatcher import Dispatcher
 from loadstone.dispatch.remote_node import RemoteNode, check_alike, connect, naming_node_in_errors, system_name
-from loadstone.dispatch.windows import LARGEST_WINDOW, find_window
+from loadstone.dispatch.windows import LARGEST_WINDOW, SendBurst, find_window
 from loadstone.engine.host import Host
 from loadstone.machine.resources import connection_limit
 from loadstone.protocols.node_info import NodeInfo
@@ -192,12 +192,15 @@ class RemoteSystem(System):
             return node if node.engine else replace(node, width=node.max_in_flight)
         if number in self._failing:
             return node
-        window, width = find_window(node, self._config.nodes.timeout, partial(self._send_burst, number, node))
+        window, width = self._find_window(node, partial(self._send_burst, number, node))
         if window.origin is WindowOrigin.ERRORS:
             self._dispatcher.close_idle()
             # The node may still be working on what failed.
             time.sleep(node.round_trip)
         return replace(node, window=window, width=min(window.size, max(width, node.width)))
+
+    def _find_window(self, node: NodeSettings, send_burst: SendBurst) -> tuple[Window, int]:
+        return find_window(node, self._config.nodes.timeout, send_burst)
 
     def _send_burst(self, number: int, node: NodeSettings, count: int) -> list[float] | None:
         if node.round_trip > _NOTICEABLE_SECONDS or count > _NOTICEABLE_BURST:
