@@ -56,6 +56,7 @@ def records(ttft_ms=50, tpot_ms=10, gap_s=1, **changes):
     }
     values |= {"status": 0, "node": 0, "retries": 0, "items": 1, "turn": 0, "index": np.arange(COUNT), "chunks": 6}
     values |= {"asked_in": 100, "tokens_in": 120, "asked_out": 11, "tokens_out": 11, "shared_in": 0, "counter": 0}
+    values |= {"tokens_unseen": 0, "text_bytes": 44}
     return {name: np.broadcast_to(value, COUNT).copy() for name, value in (values | changes).items()}
 
 
@@ -83,6 +84,15 @@ def test_failures_add_no_tokens_and_misses_no_goodput():
     assert (result.tokens.output, result.throughput, result.goodput) == (8800, 0.8, pytest.approx(0.6))
 
 
+def test_reasoning_that_was_never_streamed_is_no_part_of_tpot():
+    result = judged(records(tpot_ms=30, tokens_out=41, asked_out=41, tokens_unseen=30), TPOT)
+    assert (result.tpot_ms["p50"], result.tokens.output, codes(result)) == (30, 41_000, ["tpot_bound"])
+
+
+def test_a_trial_that_is_mostly_its_ending_says_so():
+    assert "only finishing" in " ".join(judged(records(tpot_ms=500, gap_s=0.01)).warnings)
+
+
 def test_a_reply_of_one_token_has_no_tpot():
     assert judged(records(tpot_ms=every(2, 0, 10), tokens_out=every(2, 1, 11))).tpot_ms["mean"] == 10
 
@@ -93,6 +103,7 @@ def test_a_reply_of_one_token_has_no_tpot():
         (records(tokens_out=every(500, UNKNOWN, 11)), "dataset.tokenizer"),
         (records(tpot_ms=0, tokens_out=1), "dataset.output_tokens"),
         (records(tpot_ms=0), "buffers"),
+        (records(tokens_out=50), "reasoning"),
     ],
 )
 def test_a_tpot_that_was_not_measured_meets_no_bound(columns, fix):
@@ -178,6 +189,8 @@ def test_loadgen_ignores_the_latency_when_it_times_tokens_and_we_do_not(bounds, 
         ({"tokens_cached": every(2, 120, UNKNOWN)}, "50% of the input tokens were hits"),
         ({"index": np.arange(COUNT) % 100}, None),
         ({"index": np.arange(COUNT) % 100, "asked_in": UNKNOWN}, "900 of 1,000 requests repeated"),
+        ({"text_bytes": 15}, "reasoning that it does not stream"),
+        ({"text_bytes": 11, "chunks": 11}, None),
         ({"tokens_out": UNKNOWN}, "A chunk is not a token"),
     ],
 )

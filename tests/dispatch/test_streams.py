@@ -135,6 +135,20 @@ def test_neither_a_long_generation_nor_the_wait_behind_it_is_a_timeout():
     assert point.valid and point.ttft_ms["max"] > 4000
 
 
+@full
+def test_no_stream_of_a_stated_rate_is_held_back():
+    together = threading.Barrier(300)
+
+    def slows_without_queueing(body):
+        yield delta(content="a")
+        together.wait(20)
+        yield finish()
+
+    with llm_server(after(2, slows_without_queueing)) as server:
+        point, _ = sweep(server, qps=300, requests=300)
+    assert point.counts.ok == 300
+
+
 def numbered_replies():
     numbers = count()
     return lambda body: [delta(reasoning="hm"), delta(content=f"reply-{next(numbers)}"), finish(), usage(body, 6)]

@@ -143,6 +143,16 @@ def test_a_broken_stream_says_how(ending, said):
         generation.check_end()
 
 
+@pytest.mark.parametrize(("before", "unseen"), [(b"", 30), (delta(reasoning="hm"), 0)])
+def test_reasoning_is_unseen_only_if_none_was_streamed(before, unseen):
+    generation, counts = (
+        Generation(40),
+        {"completion_tokens": 40, "completion_tokens_details": {"reasoning_tokens": 30}},
+    )
+    generation.feed(before + delta(content="a") + event({"choices": [], "usage": counts}), 0)
+    assert generation.unseen_tokens() == unseen
+
+
 def test_a_finished_reply_needs_a_token():
     generation = Generation(9)
     generation.feed(delta(role="assistant") + finish("stop") + usage(HELLO, 1) + DONE, 0)

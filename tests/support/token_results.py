@@ -23,6 +23,7 @@ def streams(ttft_ms=100, tpot_ms=10, output=21, count=200, apart_ms=50):
         **dict.fromkeys(["query", "index", "conversation"], position),
         **dict.fromkeys(["scheduled", "issued", "sent"], due),
         **dict.fromkeys(["tokens_out", "chunks"], np.full(count, output)),
+        "tokens_unseen": np.zeros(count, int),
         "items": np.ones(count, int),
         "first_token": first_token,
         "last_token": last_token,

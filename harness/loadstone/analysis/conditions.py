@@ -70,20 +70,21 @@ def point_reasons(trial: Trial, records: Columns) -> Iterator[Reason]:
     elif drain and drain.least < qps:
         yield _too_short(f"A backlog stood, and the point is too short to show that {figure(qps)} a second clears it.")
     elif tails and (doubt := _doubt_about_point(qps, tails, records)):
-        yield _too_short(doubt)
+        yield doubt
 
 
-def _doubt_about_point(qps: float, tails: Mapping[Bound, float], records: Columns) -> str | None:
+def _doubt_about_point(qps: float, tails: Mapping[Bound, float], records: Columns) -> Reason | None:
     for bound, tail in tails.items():
         lasting = pool([Tail.of(qps, measured(bound, records), bound.percentile)], [1], bound.percentile)
         if (most := lasting.fastest + lasting.wait_at(CAUTION)) >= bound.limit:
-            return (
+            return _too_short(
                 f"{_tail_text(bound, tail)}, but the point is too short to vouch for "
                 f"{rough_duration(bound.limit)}: over a long time it could be {rough_duration(most)}."
             )
     latencies = figures.latencies(records) / 1e9
     if qps and (needed := queries_to_show_overload(latencies, qps)) > len(latencies):
-        return f"It takes about {needed:,} requests to show whether the answers keep up with this rate."
+        message = f"It takes about {needed:,} requests to show whether the answers keep up with this rate."
+        return Reason(code="too_short", message=message, fix="Raise sweep.duration or sweep.requests.")
     return None
 
 

@@ -17,6 +17,7 @@ _STALL_NS, _STALL_SERVICES, _STALL_GAPS = 100e6, 3, 20
 _SLOW_NODE_RATIO, _WARMING_RATIO = 1.5, 1.25
 _SHORTEST_COMPARED_NS = 500_000
 _FEWEST_TO_COMPARE = 30
+_LONG_ENDING = 0.15
 
 LIMITER = (
     "The server refused requests with 429 or 503, as a rate limiter or a full queue does. That limit may lie "
@@ -38,6 +39,8 @@ def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
         )
     if trial.qps and not trial.scenario.all_at_once:
         yield from _too_brief(trial, trial.qps, answered)
+    if trial.generation and trial.qps and not trial.scenario.all_at_once:
+        yield from _long_ending(answered)
     yield from _stalls(answered)
     yield from _still_warming(answered)
     yield from _unmerged(trial, answered, shapes)
@@ -51,6 +54,15 @@ def _too_brief(trial: Trial, qps: float, answered: Columns) -> Iterator[str]:
         yield (
             "The trial is so brief, for latencies this long or this varied, that an overload might not have shown. "
             f"Run {needed:,} queries or more before relying on this rate."
+        )
+
+
+def _long_ending(answered: Columns) -> Iterator[str]:
+    last_begun, end = max(answered["first_token"].max(), answered["sent"].max()), answered["done"].max()
+    if (share := 1 - last_begun / end) > _LONG_ENDING:
+        yield (
+            f"For the last {figure(100 * share)}% of the trial, replies were only finishing. Its rates of requests and "
+            "tokens count that time, and so read low. A longer trial makes it matter less."
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis.figures import due_times
-from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.config.bounds import BOUNDED_FIGURES, streamed_tokens
 from loadstone.rules.scenarios import scenario_named
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
@@ -50,7 +50,7 @@ def known_times(figure: str, records: Columns) -> tuple[NDArray[np.bool_], NDArr
     if figure != "latency":
         known &= records["first_token"] != UNKNOWN
     if figure == "tpot":
-        known &= records["tokens_out"] > 1
+        known &= streamed_tokens(records) > 1
     return known, BOUNDED_FIGURES[figure].measure(records, due_times(records))[known]
 
 

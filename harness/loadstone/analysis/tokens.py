@@ -1,5 +1,6 @@
 """Works out a language model's figures from a trial's records, and warns where they may mislead."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis import figures
-from loadstone.config.bounds import BOUNDED_FIGURES
+from loadstone.config.bounds import BOUNDED_FIGURES, streamed_tokens
 from loadstone.sdk.units import figure
 from loadstone.trial.dispatch_settings import GenerationSettings
 from loadstone.trial.fault import UNKNOWN, Status
@@ -24,6 +25,12 @@ _LENGTH_TOLERANCE = 0.01
 _NOTABLE_SHARE = 0.05
 # No model makes a token in fewer nanoseconds.
 _FASTEST_TOKEN = 20_000
+# Text has about four bytes a token.
+_FEW_BYTES, _TOKENS_A_CHUNK = 2, 1.25
+_HIDDEN = (
+    "It may count reasoning that it does not stream, which makes TPOT read low. Have it stream its reasoning, or "
+    "report usage.completion_tokens_details.reasoning_tokens."
+)
 _CACHE_REMEDY = "Use more prompts than are sent, or synthetic-prompts, or turn the server's prefix cache off."
 
 
@@ -46,7 +53,7 @@ class TokenFigures:
         """Give nanoseconds for each answered sample of several tokens, or none if any was not counted."""
         if not self.generation.stream or self._total("tokens_out") is None:
             return np.zeros(0)
-        return self._measured("tpot", self.answered["tokens_out"] > 1)
+        return self._measured("tpot", streamed_tokens(self.answered) > 1)
 
     def totals(self, seconds: float) -> Tokens:
         output, chunks, tpot = self._total("tokens_out"), self._total("chunks"), self.tpot()
@@ -67,6 +74,8 @@ class TokenFigures:
             return "The server did not count every reply's tokens, and there is no tokenizer. Set dataset.tokenizer."
         if not len(tpot := self.tpot()):
             return "No reply had more than one token. Raise dataset.output_tokens."
+        if self._bytes_a_token() < 1:
+            return f"The server counted more tokens than it sent bytes of text. {_HIDDEN}"
         if np.median(tpot) < _FASTEST_TOKEN:
             return (
                 "Most replies came all at once, so TTFT is their whole time and TPOT says nothing. Look for a proxy "
@@ -81,6 +90,8 @@ class TokenFigures:
             yield f"{self.why_no_tpot()} A chunk is not a token, so TPOT and tokens a second are unknown."
         elif len(self.tpot()) and (doubt := self.why_no_tpot()):
             yield doubt
+        elif len(self.tpot()) and self._bytes_a_token() < _FEW_BYTES:
+            yield f"The replies had only {figure(self._bytes_a_token())} bytes of text for each token. {_HIDDEN}"
         yield from self._other_lengths()
         yield from self._unasked_cache_hits(
             [node.prefix_hit_percent for node in metrics if node.prefix_hit_percent is not None]
@@ -88,6 +99,13 @@ class TokenFigures:
 
     def _measured(self, name: str, chosen: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(BOUNDED_FIGURES[name].measure(self.answered, figures.due_times(self.answered))[chosen])
+
+    def _bytes_a_token(self) -> float:
+        """Give infinity where there is a chunk for nearly every token, since those were plainly streamed."""
+        tokens = float(streamed_tokens(self.answered).sum())
+        if tokens < _TOKENS_A_CHUNK * self.answered["chunks"].sum():
+            return math.inf
+        return float(self.answered["text_bytes"].sum()) / tokens
 
     def _total(self, column: str) -> int | None:
         counts = self.answered[column]

@@ -36,9 +36,13 @@ class BoundedFigure:
     spans_decoding: bool = False
 
 
+def streamed_tokens(columns: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    return np.asarray(columns["tokens_out"] - columns["tokens_unseen"].clip(0))
+
+
 def _time_per_token(columns: Mapping[str, NDArray[Any]], due: NDArray[Any]) -> NDArray[Any]:
     """Gives 0 for a reply of one token, which cannot miss a bound on this."""
-    later_tokens = columns["tokens_out"] - 1
+    later_tokens = streamed_tokens(columns) - 1
     return np.where(later_tokens > 0, (columns["last_token"] - columns["first_token"]) / later_tokens.clip(1), 0)
 
 

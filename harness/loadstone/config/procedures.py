@@ -69,8 +69,8 @@ class Sweep(Options):
     """The unit of its numbers: `s`, `ms`, `us` or `ns`. Without it, the header says, or they are seconds or epochs."""
     intervals: bool | None = None
     """Whether they are the gaps between requests, as in perf_analyzer's file. Without it, the header says."""
-    duration: PositiveDuration = 10.0
-    """Each point's length. A replay lasts as long as its file."""
+    duration: Auto[PositiveDuration] = None
+    """Each point's length. `auto` is 10s, or up to 120s for long generated replies. A replay takes its own time."""
     requests: Count | None = None
     """Each point's length in requests, in place of `duration`."""
     warmup: Auto[_NonNegative] = None

@@ -1,5 +1,6 @@
 """Chooses what each request to a language model says: a conversation's next turn, or else a new one's first."""
 
+import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Conversations:
         self.think_time = round(prompts.think_time * 1e9)
         self._waiting: deque[Conversation] = deque()
         self._begun = 0
-        self._continuing = False
+        self._continuing = self._warned = False
 
     def begin_trial(self, salt: int, *, continuing: bool) -> None:
         """Without `continuing`, only first turns are sent."""
@@ -53,6 +54,12 @@ class Conversations:
         """Says whether the conversation goes on. One whose request failed never comes here, and so ends."""
         if not self._continuing or conversation.position + 1 == len(conversation.turns):
             return False
+        if not answer and not self._warned:
+            self._warned = True
+            logging.getLogger("loadstone").warning(
+                "Some replies were only reasoning or tool calls. Later turns carry those as empty messages, and so "
+                "have a shorter context than a real client's."
+            )
         conversation.position += 1
         conversation.messages.append({"role": "assistant", "content": answer.decode()})
         conversation.messages += conversation.turns[conversation.position].messages

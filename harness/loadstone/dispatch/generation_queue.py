@@ -133,7 +133,14 @@ class GenerationQueue(NodeQueue):
         if tokens_out == UNKNOWN:
             counted = self._conversations.prompts.count_tokens((generation.aside + generation.answer).decode())
             tokens_out, counter = (counted, Counter.TOKENIZER) if counted else (UNKNOWN, Counter.NOBODY)
-        return _row(call)._replace(tokens_in=tokens_in, tokens_out=tokens_out, tokens_cached=cached, counter=counter)
+        return _row(call)._replace(
+            tokens_in=tokens_in,
+            tokens_out=tokens_out,
+            tokens_cached=cached,
+            tokens_unseen=generation.unseen_tokens() if counter is Counter.SERVER else 0,
+            text_bytes=len(generation.answer) + len(generation.aside),
+            counter=counter,
+        )
 
     def _fail(self, call: Call, fault: Fault) -> None:
         assert isinstance(call, _TurnCall)

@@ -96,6 +96,13 @@ def fitted_to_rate(node: NodeSettings, qps: float) -> NodeSettings:
     return replace(node, window=_within_ceiling(node, needed), guarded=True, connections=connections)
 
 
+def open_to_streams(node: NodeSettings, qps: float) -> NodeSettings:
+    """Holds back no stream of a stated rate. A server that would have slowed down would seem to have queued them."""
+    if node.window.origin is WindowOrigin.GIVEN:
+        return node
+    return replace(node, window=node.ceiling, connections=math.ceil(qps * (node.round_trip + _PAUSE_SECONDS)))
+
+
 class TimeoutGuard:
     """Shrinks a window that was never tried, once a node falls so far behind that requests would time out in it."""
 

@@ -85,6 +85,9 @@ class Calibrator:
         wanted = seconds or _calibration_seconds(trial)
         streamed = trial.scenario.closed_loop
         count = 2 if streamed else max(2, trial.target.width)
+        if trial.generation and not streamed:
+            # One round of long replies may fill the time, and leave much of the server idle.
+            count = trial.filling_samples
         most = max(count, _MOST_SAMPLES // trial.samples_per_query)
         while True:
             probe = (

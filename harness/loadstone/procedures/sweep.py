@@ -30,6 +30,8 @@ _AROUND_THE_KNEE = (0.25, 0.5, 0.7, 0.8, 0.9, 1.0, 1.1)
 _FASTEST = 300_000
 _BYTES_PER_REQUEST = 300
 _DRAIN_SECONDS = 30.0
+_USUAL_SECONDS, _LONGEST_SECONDS = 10.0, 120.0
+_REPLIES_A_POINT, _REPLIES_TO_CALIBRATE = 10, 3
 
 
 def sweep_load(command: Command, plan: SweepPlan) -> Summary:
@@ -40,7 +42,7 @@ def sweep_load(command: Command, plan: SweepPlan) -> Summary:
     if recorded is not None and recorded[0] == recorded[-1]:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
-        _check_memory(options.requests or qps * options.duration)
+        _check_memory(options.requests or qps * (options.duration or _USUAL_SECONDS))
     return command.conduct(lambda session: _Sweep(session, plan, recorded).run(assumptions))
 
 
@@ -66,6 +68,12 @@ class _Sweep:
         self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
         self._capacity: float | None = None
         self._goodput = 0.0
+        # A point must last many replies' time, or it is mostly the server's filling and emptying.
+        self._reply_seconds = 0.0
+        if outline.generation and isinstance(outline.target, DispatchSettings):
+            self._reply_seconds = max(node.round_trip for node in outline.target.nodes)
+        for_replies = min(_LONGEST_SECONDS, math.ceil(_REPLIES_A_POINT * self._reply_seconds))
+        self._duration = options.duration or max(_USUAL_SECONDS, for_replies)
 
     def run(self, assumptions: list[str]) -> None:
         session, options, draft = self._session, self._options, self._session.draft
@@ -140,7 +148,7 @@ class _Sweep:
         options = self._options
         if options.qps or options.concurrency or self._recorded is not None:
             return list(options.qps or options.concurrency or [None])
-        seconds = min(5.0, max(1.0, options.duration / 4))
+        seconds = max(min(5.0, max(1.0, self._duration / 4)), _REPLIES_TO_CALIBRATE * self._reply_seconds)
         target = self._outline.target
         windows = [node.max_in_flight for node in target.nodes] if isinstance(target, DispatchSettings) else []
         trial = self._trial(self._closed_loop(sum(windows) or 2 * target.width, seconds))
@@ -149,18 +157,20 @@ class _Sweep:
         if not capacity:
             self._session.file(outcome.result, outcome.folder)
             return []
-        return list(dict.fromkeys(float(f"{share * capacity:.2g}") for share in _AROUND_THE_KNEE))
+        # A language model's calibration reads low, by the time that its last replies take.
+        shares = (*_AROUND_THE_KNEE, 1.3) if self._outline.generation else _AROUND_THE_KNEE
+        return list(dict.fromkeys(float(f"{share * capacity:.2g}") for share in shares))
 
     def _point(self, load: float | None) -> Result:
         session, options = self._session, self._options
         if options.concurrency:
-            pacing, qps = self._closed_loop(int(load or 1), options.duration, options.requests), None
+            pacing, qps = self._closed_loop(int(load or 1), self._duration, options.requests), None
         else:
             if self._recorded is None:
                 assert load
-                _check_memory(options.requests or load * options.duration)
+                _check_memory(options.requests or load * self._duration)
                 offsets = arrivals.draw(
-                    options.arrivals, load, options.seed, seconds=options.duration, requests=options.requests
+                    options.arrivals, load, options.seed, seconds=self._duration, requests=options.requests
                 )
             else:
                 offsets = arrivals.replay(self._recorded, load)
@@ -195,7 +205,7 @@ class _Sweep:
             return float(arrivals.replay(self._recorded, load)[-1]) / 1e9
         if options.requests:
             return 0 if options.concurrency or not load else options.requests / load
-        return options.duration
+        return self._duration
 
     def _conclude(self, result: Result) -> None:
         draft = self._session.draft

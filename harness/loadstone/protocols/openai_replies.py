@@ -57,10 +57,15 @@ class _PromptDetails(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
 
 
+class _OutputDetails(msgspec.Struct, gc=False):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _PromptDetails | None = None
+    completion_tokens_details: _OutputDetails | None = None
 
 
 class _Chunk(msgspec.Struct, gc=False):
@@ -75,7 +80,18 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 class Generation:
     """Gathers one reply. Its methods raise InputError as soon as the reply is seen to be broken."""
 
-    __slots__ = ("_ending", "_events", "_most_tokens", "_usage", "answer", "aside", "first", "gaps", "last")
+    __slots__ = (
+        "_ending",
+        "_events",
+        "_most_tokens",
+        "_reasoned",
+        "_usage",
+        "answer",
+        "aside",
+        "first",
+        "gaps",
+        "last",
+    )
 
     def __init__(self, limit: int) -> None:
         # In UTF-8. `aside` is reasoning and tool calls, which count as output and are no part of the answer.
@@ -87,6 +103,7 @@ class Generation:
         self._most_tokens = limit + _SPARE_TOKENS
         self._ending: str | None = None
         self._usage = _Usage()
+        self._reasoned = False
 
     @property
     def chunks(self) -> int:
@@ -98,6 +115,11 @@ class Generation:
         cached = usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else None
         # A server that does not count may write zeros.
         return _count(usage.prompt_tokens, 1), _count(usage.completion_tokens, 1), _count(cached, 0)
+
+    def unseen_tokens(self) -> int:
+        """Counts the reasoning that the server says it did, but never sent. It came before the first chunk."""
+        details = self._usage.completion_tokens_details
+        return max(0, _count(details.reasoning_tokens, 0)) if details and not self._reasoned else 0
 
     def feed(self, piece: bytes, now: int) -> None:
         """Reads more of a stream's body."""
@@ -151,6 +173,7 @@ class Generation:
                 and (aside := part.aside())
             ):
                 self.aside += aside.encode()
+                self._reasoned = self._reasoned or bool(part.reasoning or part.reasoning_content)
                 generated = True
             if choice.finish_reason:
                 if choice.finish_reason not in _GOOD_ENDS:

@@ -12,7 +12,7 @@ from loadstone.analysis.server_times import drop_impossible_times
 from loadstone.analysis.verdict import Evidence, Expectations, judge, unfinished_result
 from loadstone.config.network import Nodes
 from loadstone.config.schema import Watchdog as Limits
-from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate
+from loadstone.dispatch.windows import fitted_to_concurrency, fitted_to_rate, open_to_streams
 from loadstone.machine.nvml import gpus_used_by
 from loadstone.machine.other_work import OtherWork, remote_warnings
 from loadstone.machine.sampler import Sampler
@@ -219,7 +219,8 @@ class Runner:
         def fit(node: NodeSettings) -> NodeSettings:
             # The one request that checked the node may have been a quick one.
             round_trip = max(node.round_trip, self._slowest_warm_up)
-            return fitted_to_rate(replace(node, round_trip=round_trip), qps / len(target.nodes))
+            fitted = open_to_streams if trial.generation and trial.generation.stream else fitted_to_rate
+            return fitted(replace(node, round_trip=round_trip), qps / len(target.nodes))
 
         return replace(trial, target=target.with_nodes(fit))
 

@@ -34,6 +34,9 @@ class TokenRow(NamedTuple):
     tokens_in: int = UNKNOWN
     tokens_out: int = UNKNOWN
     tokens_cached: int = UNKNOWN
+    # The part of `tokens_out` that was never streamed, and the UTF-8 bytes of what was.
+    tokens_unseen: int = UNKNOWN
+    text_bytes: int = UNKNOWN
     counter: int = Counter.NOBODY
 
 

@@ -97,7 +97,7 @@ class LoadGenDriver(Recorder):
 
     def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
         if ticket in self._token_counts:
-            self._token_counts[ticket] = max(_FEWEST_TOKENS, row.tokens_out)
+            self._token_counts[ticket] = max(_FEWEST_TOKENS, row.tokens_out - row.tokens_unseen)
         super().generated(ticket, row, gaps, think_time)
 
     def _release(self, ticket: int) -> None:
