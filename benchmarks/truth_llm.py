@@ -58,6 +58,9 @@ def run(setup: Setup, queries: int = QUERIES) -> list[bool]:
     # Each takes about a tenth of a core.
     with ProcessPoolExecutor(4 * core_count(), context) as pool:
         rows = list(pool.map(examine, systems, truths, [queries] * len(systems)))
+    # Errors of a millisecond are timed with nothing else running.
+    for row in rows:
+        sweep_lightly(row, queries // 10)
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
     for row in rows:
         print(_line(row))
@@ -68,7 +71,6 @@ def examine(system: LlmSystem, truth: float, queries: int) -> LlmRow:
     row = LlmRow(system, truth)
     _search(row, queries)
     _sweep_within_bounds(row, queries)
-    sweep_lightly(row, queries // 10)
     _overload(row, queries)
     _offline(row, queries)
     if system.prefix_cache:

@@ -153,7 +153,7 @@ def broken_bounds(system: LlmSystem, phases: Phases) -> set[str]:
     return {name for name, (values, bound) in figures.items() if np.mean(values > bound) > 0.01}
 
 
-def true_peak(system: LlmSystem, requests: int = 500_000) -> float:
+def true_peak(system: LlmSystem, requests: int = 2_000_000) -> float:
     """Find the highest Poisson rate at which both bounds hold for good."""
     low, high = 0.0, system.capacity
     for _ in range(10):

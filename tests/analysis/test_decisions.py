@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import truth_llm_systems
 from loadstone.analysis.backlog import TOLERATED_BLINDNESS, blindness, drain_of
 from loadstone.analysis.early_stopping import slow_allowed
 from loadstone.analysis.tails import Tail
@@ -26,8 +27,8 @@ def trial(system, qps, generator, queries=QUERIES):
     return due, simulate(system, due, int(generator.integers(2**31)))
 
 
-def search(system, seed, queries=QUERIES, spoiled=None, **goal):
-    """The trial numbered `spoiled` meets a pause of twice the bound."""
+def search(system, seed, queries=QUERIES, spoiled=None, steady=(), **goal):
+    """The trial numbered `spoiled` meets a pause of twice the bound. `steady` has the tails of further bounds."""
     generator, allowed = np.random.default_rng(seed), slow_allowed(system.percentile, queries)
 
     def run(qps, stage):
@@ -37,8 +38,8 @@ def search(system, seed, queries=QUERIES, spoiled=None, **goal):
         drain = drain_of(due, due + latencies, qps)
         behind = bool(drain and drain.rate < qps)
         passed = not behind and np.count_nonzero(latencies > system.bound) <= allowed
-        tail = None if behind else Tail.of(qps, latencies, system.percentile)
-        return Attempt(qps, bool(passed), stage is Stage.CONFIRMING, tail, drain)
+        tails = () if behind else (Tail.of(latencies, system.percentile), *steady)
+        return Attempt(qps, bool(passed), stage is Stage.CONFIRMING, tails, drain)
 
     capacity = system.capacity * generator.normal(1, 0.02)
     usual = Goal(0.75 * capacity, 0.05, 16, system.bound, system.percentile, capacity=capacity)
@@ -64,6 +65,33 @@ def test_over_hundreds_of_seeds_a_peak_is_neither_overclaimed_nor_far_off():
             covered += [peak.confirmed.qps <= truth <= peak.high for peak in peaks]
     assert len(ratios) >= 300 and np.median(ratios) >= 0.95 and np.mean(covered) >= 0.9
     assert np.mean(np.array(ratios) > 1.02) <= 0.01
+
+
+def test_a_second_bound_that_is_never_near_breaking_changes_no_search():
+    system = SYSTEMS["one fixed"]
+    steady = Tail.of(np.full(QUERIES, 0.7 * system.bound), system.percentile, queued=False)
+    for seed in range(10):
+        alone, beside = (search(system, seed, steady=others)[0] for others in ((), (steady,)))
+        assert (beside.confirmed.qps, beside.high) == (alone.confirmed.qps, alone.high)
+
+
+def test_a_peak_that_tpot_sets_is_neither_overclaimed_nor_far_off():
+    system = truth_llm_systems.LLM_SYSTEMS["continuous batching"]
+    truth, generator = truth_llm_systems.true_peak(system, 200_000), np.random.default_rng(0)
+
+    def run(qps, stage):
+        due = np.cumsum(generator.standard_exponential(QUERIES)) / qps
+        phases = truth_llm_systems.simulate(system, due)
+        tpot = phases.decode / (system.output_tokens - 1)
+        drain = drain_of(due, due + phases.queue + phases.prefill + phases.decode, qps)
+        behind = bool(drain and drain.rate < qps)
+        passed = not behind and np.count_nonzero(tpot > system.tpot_bound) <= slow_allowed(99, QUERIES)
+        tails = () if behind else (Tail.of(tpot, 99, queued=False),)
+        return Attempt(qps, bool(passed), stage is Stage.CONFIRMING, tails, drain)
+
+    goal = Goal(0.75 * system.capacity, 0.05, 16, system.tpot_bound, 99, capacity=system.capacity)
+    ratios = [Search(goal, run).find().confirmed.qps / truth for _ in range(40)]
+    assert np.median(ratios) >= 0.95 and max(ratios) <= 1.02
 
 
 @pytest.mark.parametrize("queries", [50, 300, QUERIES])

@@ -9,7 +9,7 @@ import pytest
 from loadstone.analysis.bounds import misses_unloaded
 from loadstone.analysis.conditions import Remedies, performance_reasons
 from loadstone.analysis.token_limits import busy_phase
-from loadstone.analysis.token_phases import stalled
+from loadstone.analysis.token_phases import others_prefill
 from loadstone.analysis.verdict import Evidence, Expectations, judge
 from loadstone.dispatch.windows import find_stream_window
 from loadstone.rules.rounds import LATEST_ROUND, SEEDS
@@ -139,9 +139,18 @@ def simulated(system, load):
 def test_the_time_that_others_prefill_takes_from_decoding_is_found(system):
     for load in (0.2, 0.9, 1.05):
         columns, truth = simulated(system, load)
-        assert abs(stalled(columns).sum() / 1e9 - truth.stalled.sum()) < 0.12 * truth.decode.sum()
+        stalled = others_prefill(columns).while_decoding.sum() / 1e9
+        assert abs(stalled - truth.stalled.sum()) < 0.12 * truth.decode.sum()
     turn = system.full_turn
     assert busy_phase(simulated(system, 100)[0], None).by == max(turn, key=turn.get)
+
+
+@pytest.mark.parametrize("system", LLM_SYSTEMS.values(), ids=LLM_SYSTEMS)
+@pytest.mark.parametrize("load", [0.9, 1.05, 1.5])
+def test_prompts_that_are_read_in_one_batch_are_prefill_and_no_queue(system, load):
+    columns, truth = simulated(system, load)
+    share = truth.queue.sum() / (truth.queue + truth.prefill + truth.decode).sum()
+    assert judged(columns).limit.shares["queue"] == pytest.approx(share, abs=0.07)
 
 
 def test_a_tpot_that_prefill_broke_is_put_down_to_it():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis.figures import due_times, percentile
+from loadstone.analysis.tails import Tail
 from loadstone.config.bounds import BOUNDED_FIGURES, on_tokens
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import rough_duration
@@ -77,6 +78,12 @@ def ran_alone(records: Columns) -> NDArray[Any]:
 def shares_of_limit(bounds: Sequence[Bound], records: Columns, lag: float = 0) -> NDArray[Any]:
     """Give each answered sample's largest figure as a share of its limit. A sample over 1 missed a bound."""
     return np.asarray(np.max([measured(bound, records, lag) / bound.limit for bound in bounds], axis=0))
+
+
+def tail_of(bound: Bound, records: Columns, lag: float = 0) -> Tail:
+    """Take the slow end of the bound's figure, in shares of its limit."""
+    queued = BOUNDED_FIGURES[bound.figure].includes_waiting
+    return Tail.of(measured(bound, records, lag) / bound.limit, bound.percentile, queued)
 
 
 def broken_bounds(bounds: Sequence[Bound], records: Columns, codes: Collection[str] = ()) -> list[Bound]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import Drain, find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import count_misses, judged_by_us, limits_text, measured, misses_unloaded
+from loadstone.analysis.bounds import count_misses, judged_by_us, limits_text, measured, misses_unloaded, tail_of
 from loadstone.analysis.early_stopping import queries_needed
-from loadstone.analysis.tails import CAUTION, Tail, pool
+from loadstone.analysis.tails import CAUTION, pool
 from loadstone.config.bounds import BOUNDED_FIGURES, on_tokens
 from loadstone.rules.scenarios import Scenario, scenario_named
 from loadstone.sdk.bound import Bound
@@ -75,8 +75,8 @@ def point_reasons(trial: Trial, records: Columns) -> Iterator[Reason]:
 
 def _doubt_about_point(qps: float, tails: Mapping[Bound, float], records: Columns) -> Reason | None:
     for bound, tail in tails.items():
-        lasting = pool([Tail.of(qps, measured(bound, records), bound.percentile)], [1], bound.percentile)
-        if (most := lasting.fastest + lasting.wait_at(CAUTION)) >= bound.limit:
+        lasting = pool([tail_of(bound, records)], [1], bound.percentile)
+        if (most := bound.limit * (lasting.fastest + lasting.wait_at(CAUTION))) >= bound.limit:
             return _too_short(
                 f"{_tail_text(bound, tail)}, but the point is too short to vouch for "
                 f"{rough_duration(bound.limit)}: over a long time it could be {rough_duration(most)}."

@@ -24,19 +24,21 @@ _MOST_DOUBT = 3.0
 class Tail:
     """Holds the slow end of one trial's latencies, in any one unit."""
 
-    qps: float
     count: int
     fastest: float
     slowest: NDArray[Any]
     # How many independent queries the trial is worth.
     worth: float
+    # How much the wait's logarithm grows, at the least, as misses get e times rarer.
+    least_spread: float
 
     @classmethod
-    def of(cls, qps: float, latencies: NDArray[Any], percentile: float) -> "Tail":
-        """Take the tail of latencies that are in the order of issue."""
+    def of(cls, latencies: NDArray[Any], percentile: float, queued: bool = True) -> "Tail":
+        """Take the tail of latencies that are in the order of issue. `queued` says that they include waiting."""
         ordered, count = np.sort(latencies), len(latencies)
         kept = min(count, math.ceil(_KEPT_SHARES * count * (1 - percentile / 100)))
-        return cls(qps, count, float(ordered[0]), ordered[count - kept :].copy(), _worth(latencies))
+        spread = _least_spread(ordered - ordered[0], 1 - percentile / 100, queued)
+        return cls(count, float(ordered[0]), ordered[count - kept :].copy(), _worth(latencies), spread)
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,22 @@ def pool(tails: Sequence[Tail], scales: Sequence[float], percentile: float) -> E
     waits = np.concatenate([(tail.slowest - fastest) * scale for tail, scale in zip(tails, scales, strict=True)])
     slowest = np.sort(waits)[::-1].clip(1e-9)
     missing = min(len(slowest), max(1, math.ceil(count * miss)))
-    # How much the wait's logarithm grows as misses get e times rarer: at least as in an exponential tail.
     upper = slowest[: 4 * missing]
-    spread = max(-1 / math.log(miss), float(np.log(upper / upper[-1]).mean()))
+    spread = max(float(np.median([tail.least_spread for tail in tails])), float(np.log(upper / upper[-1]).mean()))
     error = spread * math.sqrt((1 - miss) / miss / sum(tail.worth for tail in tails))
     return Estimate(fastest, float(slowest[missing - 1]), error)
+
+
+def _least_spread(waits: NDArray[Any], miss: float, queued: bool) -> float:
+    """Take the tail to be exponential: from zero for waits in a queue, and otherwise from the median.
+
+    A figure such as TPOT rises with the load for all requests alike, so most of it is no chance wait.
+    """
+    from_zero = -1 / math.log(miss)
+    median, top = np.quantile(waits, [0.5, 1 - miss])
+    if queued or top <= median:
+        return from_zero
+    return min(from_zero, float(1 - median / top) / math.log(0.5 / miss))
 
 
 def _worth(latencies: NDArray[Any]) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis import figures
-from loadstone.analysis.token_phases import least_prefill, stalled, streaming_share
+from loadstone.analysis.token_phases import least_prefill, others_prefill, streaming_share
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import figure, rough_duration
 from loadstone.trial.fault import Status
@@ -28,16 +28,17 @@ _SPENT = {
 def token_limit(records: Columns, broken: Sequence[Bound], held: str, cores: float | None) -> Limit:
     """Split the streams' time. `broken` has the worst bound first. A wait in the client is put down to `held`."""
     own = _answered(records)
-    prefill, others, due = least_prefill(own), stalled(own), figures.due_times(own)
+    others, due = others_prefill(own), figures.due_times(own)
+    prefill, stalled = least_prefill(own) + others.alongside, others.while_decoding
     to_first = {"harness": own["issued"] - due, "queue": own["first_token"] - own["sent"] - prefill, "prefill": prefill}
     to_first[held] = to_first.get(held, 0) + own["sent"] - own["issued"]
-    decode = own["done"] - own["first_token"] - others
-    parts = to_first | {"prefill": prefill + others, "decode": decode}
+    decode = own["done"] - own["first_token"] - stalled
+    parts = to_first | {"prefill": prefill + stalled, "decode": decode}
     total = float((own["done"] - due).mean())
     shares = {name: float(part.mean()) / total for name, part in parts.items()}
 
     if broken and broken[0].figure == "tpot":
-        share = float(others.sum() / (others + decode).sum())
+        share = float(stalled.sum() / (stalled + decode).sum())
         by = "prefill" if share > 0.5 else "decode"
         message = f"About {figure(100 * share)}% of the time between tokens went on other requests' prefill."
         if not share:
@@ -54,7 +55,7 @@ def busy_phase(records: Columns, cores: float | None) -> Limit:
     """Say on which phase a server that was kept full spent more of its time."""
     own = _answered(records)
     streaming = float((own["done"] - own["first_token"]).sum())
-    decoding = streaming - float(stalled(own).sum())
+    decoding = streaming - float(others_prefill(own).while_decoding.sum())
     # Requests may each have a place of their own, or all wait while a batch of prompts is read.
     of_each = decoding / (streaming + float(least_prefill(own).sum()))
     nodes = [own["node"] == node for node in np.unique(own["node"])]

@@ -1,5 +1,6 @@
 """Estimates from a stream's times what a client cannot see: its prefill, and others' prefill within its decoding."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,15 @@ _FEWEST_STREAMS = 20
 _LOOKS = 1000
 # Standard errors by which other prompts must be seen to slow decoding.
 _SIGNIFICANT = 4
+
+
+@dataclass(frozen=True)
+class OthersPrefill:
+    """Holds the nanoseconds of each sample that went on other requests' prompts."""
+
+    # Prompts that were read in one batch with its own, and so held up its first token.
+    alongside: NDArray[Any]
+    while_decoding: NDArray[Any]
 
 
 def least_prefill(answered: Columns) -> NDArray[Any]:
@@ -27,14 +37,15 @@ def least_prefill(answered: Columns) -> NDArray[Any]:
     return np.asarray(np.minimum(by_longer, by_shorter)[groups])
 
 
-def stalled(answered: Columns) -> NDArray[Any]:
-    """Estimate the nanoseconds of each sample's decoding that went on other requests' prefill."""
-    times, prompts = np.zeros(len(answered["node"])), _uncached(answered)
+def others_prefill(answered: Columns) -> OthersPrefill:
+    times, prompts = np.zeros((2, len(answered["node"]))), _uncached(answered)
     for node in np.unique(answered["node"]):
         own = answered["node"] == node
         first, last = (answered[name][own] / 1e9 for name in ("first_token", "last_token"))
-        times[own] = 1e9 * _stalled_on_one_node(first, last, answered["chunks"][own] - 1, prompts[own])
-    return times
+        if found := _others_on_one_node(first, last, answered["chunks"][own] - 1, prompts[own]):
+            times[:, own] = found.alongside, found.while_decoding
+    waits = answered["first_token"] - answered["sent"] - least_prefill(answered)
+    return OthersPrefill(np.minimum(times[0], waits), times[1])
 
 
 def streaming_share(first: NDArray[Any], last: NDArray[Any]) -> float:
@@ -44,9 +55,9 @@ def streaming_share(first: NDArray[Any], last: NDArray[Any]) -> float:
     return min(1.0, float(running.mean() / max(1, np.percentile(running, 90))))
 
 
-def _stalled_on_one_node(
+def _others_on_one_node(
     first: NDArray[Any], last: NDArray[Any], steps: NDArray[Any], prompts: NDArray[Any]
-) -> NDArray[Any]:
+) -> OthersPrefill | None:
     """Fit each decoding time to its own steps, the chunks that all streams got meanwhile, and the prompts then read.
 
     Both of the last two grow with the load, but the arrivals' bursts move them at different times.
@@ -54,13 +65,13 @@ def _stalled_on_one_node(
     times = last - first
     decoding = (steps > 0) & (times > 0)
     if decoding.sum() < _FEWEST_STREAMS:
-        return np.zeros(len(times))
+        return None
     rates = steps[decoding] / times[decoding]
     # Chunks of one step come moments apart, and belong to the same side of a stream's first or last token.
     margin = 0.25 / np.percentile(rates, 95)
     order = np.argsort(first)
     read = np.append(0, np.cumsum(prompts[order], dtype=float))
-    before, after = (read[np.searchsorted(first[order], moment + margin)] for moment in (first, last))
+    earlier, before, after = read[np.searchsorted(first[order], [first - margin, first + margin, last + margin])]
 
     moments, changes = np.append(first[decoding], last[decoding]), np.append(rates, -rates)
     order = np.argsort(moments)
@@ -72,8 +83,9 @@ def _stalled_on_one_node(
     costs = inverse @ times[decoding]
     error = np.std(times[decoding] - causes @ costs) * np.linalg.norm(inverse[2])
     if np.linalg.matrix_rank(causes) < len(costs) or costs[2] <= _SIGNIFICANT * error:
-        return np.zeros(len(times))
-    return np.asarray(np.minimum(costs[2] * (after - before), times))
+        return None
+    alongside, while_decoding = costs[2] * (before - earlier - prompts), np.minimum(costs[2] * (after - before), times)
+    return OthersPrefill(1e9 * alongside, 1e9 * while_decoding)
 
 
 def _uncached(answered: Columns) -> NDArray[Any]:

@@ -9,8 +9,7 @@ import numpy as np
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import find_drain, queries_to_show_overload
-from loadstone.analysis.bounds import count_misses, issue_lag, misses_unloaded, ran_alone, shares_of_limit
-from loadstone.analysis.tails import Tail
+from loadstone.analysis.bounds import count_misses, issue_lag, misses_unloaded, ran_alone, tail_of
 from loadstone.procedures.bracket import Peak, Search, Stage
 from loadstone.procedures.calibration import allowed_miss_share, rate_probe
 from loadstone.procedures.peak import Attempt, Goal
@@ -45,7 +44,7 @@ class RateTrials:
 
     def goal(self, start: float, precision: float, max_trials: int, max_qps: float | None = None) -> Goal:
         assert self.outline.percentile
-        # The attempts' tails are shares of the limits, so that several bounds are one bound of 1.
+        # The attempts' tails are shares of the limits, so every bound is 1.
         return Goal(start, precision, max_trials, 1.0, self.outline.percentile, max_qps or math.inf, self.capacity)
 
     def search(self, goal: Goal, deadline: float = math.inf) -> Peak:
@@ -103,17 +102,17 @@ class RateTrials:
             # Too short for LoadGen to vouch for, so it is held to the share of misses that the full length may have.
             allowed = allowed_miss_share(self.outline, qps) * log.values["result_query_count"]
             passed = count_misses(trial.bounds, log, outcome.records) <= allowed
-        shares = shares_of_limit(trial.bounds, outcome.records, issue_lag(result))
-        drain = find_drain(trial, outcome.records)
-        too_fast = result.errors or not len(shares) or (drain and drain.rate < qps)
+        answered = (outcome.records["status"] == Status.OK).any()
+        drain, lag = find_drain(trial, outcome.records), issue_lag(result)
+        too_fast = result.errors or not answered or (drain and drain.rate < qps)
         futile = _failed_alone(outcome.records) or any(reason.code == "retries" for reason in result.reasons)
         return Attempt(
             qps,
             passed and not too_fast,
             full_length,
-            tail=None if too_fast else Tail.of(qps, shares, trial.percentile or 99),
+            tails=() if too_fast else tuple(tail_of(bound, outcome.records, lag) for bound in trial.bounds),
             drain=None if result.errors else drain,
-            hopeless=not passed and (futile or not len(shares) or misses_unloaded(trial.bounds, outcome.records)),
+            hopeless=not passed and (futile or not answered or misses_unloaded(trial.bounds, outcome.records)),
         )
 
 
