@@ -114,10 +114,10 @@ def test_a_damaged_cache_entry_is_built_again_once(cache, victim, damage):
 
 def test_criteo_rows_cut_at_a_whole_row_are_read_again(cache):
     Path("day").write_text("".join("\t".join(["1", *["2"] * 13, *["a"] * 26]) + "\n" for _ in range(50)))
-    read_rows(Path("day"), "digest", "all", None)
+    read_rows(Path("day"), "digest", "all", None, pytest.fail)
     (rows,) = cache.glob("criteo/*/rows")
     rows.write_bytes(rows.read_bytes()[:3140])
-    assert len(read_rows(Path("day"), "digest", "all", None)) == 50
+    assert len(read_rows(Path("day"), "digest", "all", None, pytest.fail)) == 50
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -46,7 +46,9 @@ class Instant:
 def heard_at(offsets, oversleep):
     pacing = Pacing("replay", offsets, requests=len(offsets))
     trial = Trial(SWEEP, "performance", EngineSettings(), SEEDS[LATEST_ROUND], 1, 1, pacing=pacing)
-    library = SimpleNamespace(load=lambda indices: None, samples={0: {}}, items={0: 1}, reply=lambda *reply: b"")
+    library = SimpleNamespace(
+        load=lambda indices: None, samples={0: {}}, items={0: 1}, reply=lambda *reply: b"", paced=0
+    )
     clock = Clock(oversleep)
     target = Instant(clock)
     with closing(RecordFile()) as records, pytest.MonkeyPatch.context() as patch:
