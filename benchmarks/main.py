@@ -9,6 +9,7 @@ import bert
 import clients
 import endurance
 import llm
+import local_llm
 import network
 import overhead
 import pacing
@@ -27,6 +28,7 @@ USUAL = {
 # These run only when named: the first installs 3 GB of other clients, and the rest take ten minutes or more each.
 SUITES = USUAL | {
     "llm": llm.run,
+    "local-llm": local_llm.run,
     "truth": truth.run,
     "truth-llm": truth_llm.run,
     "endurance": endurance.run,
@@ -37,7 +39,7 @@ SUITES = USUAL | {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last five"
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last six"
     )
     parser.add_argument("--rounds", type=int, default=5)
     data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")

@@ -25,6 +25,7 @@ from loadstone.sdk.download import Download
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.image_recipe import ImageRecipe, image_files
 from loadstone.sdk.input_maker import InputMaker
+from loadstone.sdk.language_model import GenerationRequest, LanguageModel
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
@@ -53,12 +54,14 @@ __all__ = [
     "Description",
     "Download",
     "Duration",
+    "GenerationRequest",
     "ImageRecipe",
     "InputError",
     "InputFile",
     "InputFiles",
     "InputMaker",
     "InputPath",
+    "LanguageModel",
     "LatencyTable",
     "LoadstoneError",
     "Metric",

@@ -17,13 +17,13 @@ from loadstone.rules.scenarios import SERVER, SWEEP
 from loadstone.sdk.bound import Bound
 from loadstone.trial.dispatch_settings import (
     DispatchSettings,
-    GenerationSettings,
     NodeSettings,
     RequestSettings,
     Window,
     WindowOrigin,
 )
 from loadstone.trial.fault import UNKNOWN, Status
+from loadstone.trial.generation_settings import GenerationSettings
 from loadstone.trial.records import ROW
 from loadstone.trial.result import ServerMetrics
 from loadstone.trial.spec import Pacing, Trial

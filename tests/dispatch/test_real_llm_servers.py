@@ -12,8 +12,9 @@ import urllib3
 import loadstone
 from loadstone.store.saved import read_records, read_saved
 from loadstone.supervisor.progress import WATCHER, Progress
+from smollm import MODEL, checkpoint, gguf_file
 from support import llm_servers
-from support.llm_servers import CONTEXT, MODEL
+from support.llm_servers import CONTEXT
 from support.runs import cli
 
 pytestmark = pytest.mark.full
@@ -45,7 +46,7 @@ def server(request):
 def tokenizer():
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(llm_servers.checkpoint())
+    return AutoTokenizer.from_pretrained(checkpoint())
 
 
 @pytest.fixture(autouse=True)
@@ -226,7 +227,7 @@ def test_llama_server_is_started_measured_and_stopped():
     # It closes the connection after each stream without saying so, which must not count as dropping requests.
     assert result.reasons == []
     assert result.tokens.output == 16 * 4 and result.managed_server.ready_s > 0
-    assert result.managed_server.peak_memory_bytes > llm_servers.gguf_file().stat().st_size
+    assert result.managed_server.peak_memory_bytes > gguf_file().stat().st_size
     # Four clients share its two slots.
     (metrics,) = result.server_metrics
     assert max(metrics.running) == 2 and 1 <= max(metrics.waiting) <= 4

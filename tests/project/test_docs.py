@@ -52,6 +52,13 @@ def test_the_language_model_examples():
     assert [message["role"] for message in server.bodies[-1]["messages"]] == ["user", "assistant", "user"]
 
 
+@pytest.mark.full
+def test_the_language_model_plugin_example():
+    Path("parrot.py").write_text(blocks("docs/plugins.md", "py")[1])
+    Path("c.yaml").write_text("model: parrot.py:Parrot")
+    assert "TTFT" in cli("sweep", "c.yaml", "--concurrency=2", "--requests=4").stdout
+
+
 def test_the_same_plugins_from_an_installed_package(examples):
     Path("extras-1.dist-info").mkdir()
     Path("extras-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1\n")

@@ -17,8 +17,15 @@ def test_a_round_has_one_row_for_each_benchmark(name):
 
 @pytest.mark.parametrize("name", ROUNDS)
 def test_the_config_and_the_checker_read_the_same_rows(name):
-    assert all(benchmarks_in(name).get(row.name) is row for row in BENCHMARKS.values())
-    assert all(row.closed_scenarios.get("edge") for row in BENCHMARKS.values())
+    for row in BENCHMARKS.values():
+        if own := benchmarks_in(name).get(row.name):
+            assert (own.samples, own.scores, own.audits, own.conf_name) == (
+                row.samples,
+                row.scores,
+                row.audits,
+                row.conf_name,
+            )
+        assert row.closed_scenarios.keys() & {"edge", "datacenter"}
 
 
 def test_a_new_round_has_the_benchmarks_of_the_latest():
@@ -34,7 +41,7 @@ def test_each_row_names_known_tests_and_can_find_its_scores():
 
 @pytest.mark.parametrize("row", BENCHMARKS.values(), ids=BENCHMARKS)
 def test_check_reads_the_accuracy_line_that_submit_writes(row):
-    line = row.accuracy_line.format(exact_match=1, good=2, total=3, **dict.fromkeys(row.floors, 91.25))
+    line = row.scores_line({"exact_match": 1} | {score.name: 91.25 for score in row.scores}, total=3)
     assert all(score.values_in(line) == [91.25] for score in row.scores)
 
 

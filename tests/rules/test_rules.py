@@ -24,7 +24,7 @@ def loadgens_own(model, scenario, path=None):
     return settings
 
 
-@pytest.mark.parametrize("benchmark", BENCHMARKS)
+@pytest.mark.parametrize("benchmark", [name for name, row in BENCHMARKS.items() if row.token_bounds is None])
 def test_the_rules_agree_with_the_conf_built_into_loadgen(benchmark):
     scenarios = load({"round": "v6.1", "benchmark": benchmark}, ["Offline", "Server", "MultiStream"]).config.scenarios
     offline, server = (loadgens_own(BENCHMARKS[benchmark].conf_name, name) for name in ("Offline", "Server"))
@@ -55,7 +55,7 @@ CLOSED = {"round": "v6.1", "division": "closed"}
         ("v6.0", {"MultiStream": {"samples_per_query": 4}}, "need exactly 8, not 4"),
         ({"round": "v6.1", "benchmark": "resnet"}, {"Server": {"latency_bound": "1s"}}, "at most 15ms, not 1s"),
         (CLOSED, ["Server"], "closed bert-99 has only SingleStream and Offline"),
-        ("v5.0", ["Offline"], "It should be 'v6.1' or 'v6.0'"),
+        ("v5.0", ["Offline"], "It should be 'v6.1', 'v6.0' or 'v5.1'"),
         ({"round": "v6.1", "benchmark": "bert"}, ["Offline"], "Did you mean 'bert-99'"),
     ],
 )

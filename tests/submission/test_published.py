@@ -140,7 +140,7 @@ def test_f1_is_read_in_either_quotes(tree, line, expected):
     assert codes() == expected
 
 
-@pytest.mark.parametrize(("seed", "words"), [(1780908523862526354, "v5.1, an unsupported"), (7, "round is unknown")])
+@pytest.mark.parametrize(("seed", "words"), [(6023615788873153749, "v5.0, an unsupported"), (7, "round is unknown")])
 def test_another_round_is_said_once(tree, seed, words):
     for file in RESNET.glob(f"*/{RUN}"):
         set_values(file, effective_qsl_rng_seed=seed)

@@ -186,3 +186,36 @@ class TenWrong(loadstone.Dataset):
 
     def score(self, replies, folder):
         return {"error": 10}
+
+
+class Counting(loadstone.LanguageModel):
+    """Replies with the words of its prompt, and then the end token. A prompt's first word may make it misbehave."""
+
+    class Options(loadstone.Options):
+        slots: int = 2
+        context: int = 64
+        ends: int = 1
+
+    WORDS = ("?", "crash", "</s>", "endless", "mute", "words", "one", "two", "three", "four")
+
+    def resources(self):
+        self.slots, self.context = self.options.slots, self.options.context
+        return loadstone.Resources()
+
+    def encode(self, text):
+        return [self.WORDS.index(word) if word in self.WORDS else 0 for word in text.split()]
+
+    def decode(self, ids):
+        return " ".join(self.WORDS[token] for token in ids if token != 2)
+
+    def generate(self, request):
+        first = self.WORDS[request.ids[0]]
+        if first == "mute":
+            return
+        yield from ["one"] if first == "words" else request.ids
+        if first == "crash":
+            raise RuntimeError("the cache is corrupt")
+        while first == "endless":
+            time.sleep(0.01)
+            yield 6
+        yield from [2] * self.options.ends

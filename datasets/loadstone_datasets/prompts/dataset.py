@@ -10,13 +10,14 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, model_validator
 
-from loadstone import Count, Description, Duration, InputError, InputFile, Options, Prompts, Turn, fingerprint
+from loadstone import Count, Description, Duration, InputError, InputFile, Metric, Options, Turn, fingerprint
 from loadstone_datasets.prompts.conversations import Conversation, ConversationReader, holds_text
 from loadstone_datasets.prompts.formats import read_rows
 from loadstone_datasets.prompts.images import Images
 from loadstone_datasets.prompts.lengths import Length, Tokens, draw
-from loadstone_datasets.prompts.messages import Exchange, text_in
+from loadstone_datasets.prompts.messages import Exchange, is_blank, text_in
 from loadstone_datasets.prompts.rows import INPUT_LENGTH_KEYS, Row
+from loadstone_datasets.prompts.scored import AgreementOptions, Mark, ScoredPrompts, after_reasoning
 from loadstone_datasets.prompts.traces import TracedRequest, TracePrompts, read_request
 from loadstone_datasets.prompts.vocabulary import TokenizerName, Vocabulary
 from loadstone_datasets.spread import spread
@@ -31,7 +32,7 @@ class Columns(Options):
     """The column or key that names an image to send with it."""
 
 
-class PromptFileOptions(Options):
+class PromptFileOptions(AgreementOptions):
     path: InputFile
     """Lines of text, OpenAI messages or batches, ShareGPT, a table, or a Mooncake or Azure trace."""
     output_tokens: Length | None = None
@@ -48,6 +49,8 @@ class PromptFileOptions(Options):
     """A model on the hub, a folder or a tokenizer.json. Else the served model's, if it is on this machine."""
     inputs_from: Columns = Columns()
     """Where a row has its prompt and its image, such as `{text: question, image: photo}`."""
+    expected: str | None = None
+    """The column or key with the right reply, or a list of them, for `exact_match`. Without it, `expected`."""
     header_line: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """A table's line of column names, or 0 for none, which names them 1, 2 and so on. Without it, it is looked for."""
 
@@ -63,7 +66,7 @@ class PromptFileOptions(Options):
         return value
 
 
-class PromptFile(Prompts):
+class PromptFile(ScoredPrompts):
     """A file of prompts or conversations for a language model, or a trace of their times and lengths."""
 
     Options = PromptFileOptions
@@ -73,6 +76,8 @@ class PromptFile(Prompts):
         options = self.options
         self.think_time = options.think_time
         self._vocabulary = Vocabulary(options.tokenizer, model)
+        self.tokenizer = self._vocabulary.tokenizer
+        self._expected: dict[int, list[str]] = {}
         self._trace: TracePrompts | None = None
         self._conversations: list[list[Turn]] = []
         self._places: list[str] = []
@@ -84,6 +89,9 @@ class PromptFile(Prompts):
             self._open_trace(chain([first], rows))
         else:
             self._open_conversations(chain([first], rows))
+        if self._trace and options.agree_with:
+            raise InputError("dataset.agree_with: a trace's prompts are new at each send. Use a file of text.")
+        self.read_earlier()
 
     def __len__(self) -> int:
         return len(self._places)
@@ -95,8 +103,11 @@ class PromptFile(Prompts):
         if self._trace:
             self._trace.renew(salt)
 
-    def count_tokens(self, text: str) -> int | None:
-        return self._vocabulary.count(text)
+    def mark(self, index: int, text: str) -> Mark | None:
+        if not (expected := self._expected.get(index)):
+            return None
+        answer = after_reasoning(text).strip()
+        return Mark(" or ".join(expected), answer, _comparable(answer) in map(_comparable, expected))
 
     def locate(self, index: int) -> str:
         return self._places[index]
@@ -106,6 +117,8 @@ class PromptFile(Prompts):
         digest = hashlib.sha256()
         for turns in self._conversations:
             digest.update(repr(turns).encode())
+        if self._expected:
+            digest.update(repr(self._expected).encode())
         if self._trace:
             for request in self._requests:
                 digest.update(repr(replace(request, place="")).encode())
@@ -130,8 +143,20 @@ class PromptFile(Prompts):
                 tokens, exact = (next(drawn), True) if drawn else self._own_output(conversation, exchange)
                 messages = [images.embed(conversation.row, message) for message in exchange.messages]
                 turns.append(Turn(messages, tokens, exact, body=conversation.body))
+            if expected := self._expected_in(conversation):
+                self._expected[len(self._conversations)] = expected
             self._conversations.append(turns)
             self._places.append(conversation.row.place)
+        if self._expected:
+            self.metrics = (Metric("exact_match", better="higher"),)
+            if unscored := len(found) - len(self._expected):
+                self.warn(
+                    f"{unscored:,} of {len(found):,} rows have no expected reply, and are left out of exact_match."
+                )
+        elif options.expected:
+            raise InputError(
+                f"dataset.expected: no row of {options.path} has a value for '{options.expected}'. Check the name."
+            )
         if self._measured:
             logging.getLogger("loadstone").info(
                 "Replies are asked to be as long as those in %s. dataset.output_tokens overrides that.",
@@ -142,6 +167,20 @@ class PromptFile(Prompts):
                 f"Where {options.path.name} gives a reply no length, at most {_USUAL_CEILING} tokens are assumed. "
                 "dataset.output_tokens overrides that."
             )
+
+    def _expected_in(self, conversation: Conversation) -> list[str]:
+        row = conversation.row
+        value = row.get(self.options.expected or "expected")
+        # A CSV cell holds a list as JSON.
+        if isinstance(value, str) and value.startswith('["'):
+            value = row.nested(self.options.expected or "expected")
+        replies = [each for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
+        if replies and len(conversation.exchanges) > 1:
+            raise row.error(
+                "this has an expected reply and several turns, but only first turns are scored. Keep one user message."
+            )
+        # A column of whole numbers with a gap in it is saved as floats.
+        return [str(int(each)) if isinstance(each, float) and each.is_integer() else str(each) for each in replies]
 
     def _own_output(self, conversation: Conversation, exchange: Exchange) -> tuple[int, bool]:
         if conversation.output_tokens:
@@ -218,3 +257,7 @@ class PromptFile(Prompts):
         if not count:
             remedy = "Raise dataset.max_input_tokens." if self.options.max_input_tokens else "Fill in its rows."
             raise InputError(f"{self.options.path} has no prompt left to send. {remedy}")
+
+
+def _comparable(text: str) -> str:
+    return " ".join(text.casefold().split()).removesuffix(".")

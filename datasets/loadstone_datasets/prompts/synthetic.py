@@ -71,8 +71,8 @@ class SyntheticPrompts(Prompts):
     def open(self, model: Description) -> None:
         options = self.options
         self.think_time = options.think_time
-        self._vocabulary = Vocabulary(options.tokenizer, model)
-        self._words = self._vocabulary.words()
+        vocabulary = Vocabulary(options.tokenizer, model)
+        self.tokenizer, self._words = vocabulary.tokenizer, vocabulary.words()
         self._shared = options.prefix.tokens if options.prefix else 0
         self._prefix_count = options.prefix.count if options.prefix else 0
         for_inputs, for_outputs = np.random.default_rng(options.seed).spawn(2)
@@ -105,6 +105,3 @@ class SyntheticPrompts(Prompts):
             # Only the first turn starts with the prefix.
             shared = 0
         return turns
-
-    def count_tokens(self, text: str) -> int | None:
-        return self._vocabulary.count(text)

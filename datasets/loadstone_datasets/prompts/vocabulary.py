@@ -36,31 +36,31 @@ class Vocabulary:
     def __init__(self, named: str | None, model: Description) -> None:
         self._name = named or model.name
         self._is_named = named is not None
-        self._tokenizer: Tokenizer | None = None
+        self.tokenizer: Tokenizer | None = None
         if named is not None:
-            self._tokenizer = _load(_named_file(named))
+            self.tokenizer = _load(_named_file(named))
         elif model.tokenizer_json is not None:
-            self._tokenizer = model.load_tokenizer()
+            self.tokenizer = model.load_tokenizer()
         elif path := _local_file(model.name):
-            self._tokenizer = _load(path)
-        if self._tokenizer is None:
+            self.tokenizer = _load(path)
+        if self.tokenizer is None:
             _log.info("No tokenizer for %s is on this machine. dataset.tokenizer names one.", model.name)
         else:
             _log.info("Tokens are counted with the tokenizer of %s.", self._name)
             # A saved tokenizer may cut or pad every text to one length.
-            self._tokenizer.no_truncation()
-            self._tokenizer.no_padding()
+            self.tokenizer.no_truncation()
+            self.tokenizer.no_padding()
 
     def count(self, text: str) -> int | None:
-        if self._tokenizer is None:
+        if self.tokenizer is None:
             return None
-        return len(self._tokenizer.encode(text, add_special_tokens=False))
+        return len(self.tokenizer.encode(text, add_special_tokens=False))
 
     def words(self) -> list[str]:
         """Returns words that are one token each, both at the start of a text and after a space."""
-        if self._tokenizer is None:
+        if self.tokenizer is None:
             return list(COMMON_WORDS)
-        ids = self._tokenizer.get_vocab(with_added_tokens=False)
+        ids = self.tokenizer.get_vocab(with_added_tokens=False)
         # Low ids are the common words.
         matches = map(_WORD.fullmatch, sorted(ids, key=lambda token: (ids[token], token)))
         candidates = list(dict.fromkeys(match[1] for match in matches if match))[:_MOST_CANDIDATES]

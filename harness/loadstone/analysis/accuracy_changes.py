@@ -10,6 +10,7 @@ from loadstone.trial.result import Result
 _COUNTED = ("match", "agreement", "top1", "top5", "exact_match")
 # For results that do not say which way these go.
 _BUILT_IN: dict[str, Direction] = {"log_loss": "lower", **dict.fromkeys((*_COUNTED, "f1", "auc"), "higher")}
+_UNITS = {"log_loss": "nats", "gen_len": "characters", "tokens_per_sample": "tokens"}
 # These are taken over a sample's items.
 _BY_ITEM = ("auc", "log_loss")
 # The normal quantile of a two-sided 95% interval.
@@ -25,7 +26,7 @@ class Accuracy:
 
     @property
     def unit(self) -> str:
-        return "nats" if self.metric == "log_loss" else "%"
+        return _UNITS.get(self.metric, "%")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from loadstone.rules.scenarios import MULTI_STREAM, OFFLINE, SERVER, SINGLE_STRE
 from loadstone.trial.dispatch_settings import NodeSettings
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.loadgen_logs import DetailLog
+from loadstone.trial.loadgen_settings import times_tokens
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Counts, Items, NodeResult, Score, SizeBand
 from loadstone.trial.spec import Trial
@@ -23,6 +24,7 @@ SCORE_KEYS = {
     SINGLE_STREAM.name: ("early_stopping_latency_ss", 10**6),
     MULTI_STREAM.name: ("early_stopping_latency_ms", 10**6),
 }
+_TOKEN_RATE_KEYS = {OFFLINE: "result_tokens_per_second", SERVER: "result_completed_tokens_per_second"}
 
 
 def counts(records: Columns) -> Counts:
@@ -83,6 +85,8 @@ def loadgen_ttft_ms(log: DetailLog) -> dict[str, float]:
 
 
 def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
+    if trial.generation and times_tokens(trial) and (score := _token_score(trial, log)):
+        return score
     key, scale = SCORE_KEYS[trial.scenario.name]
     # With too few queries for an estimate, LoadGen logs zero.
     if not log.values.get(key):
@@ -91,6 +95,17 @@ def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
     if trial.scenario.closed_loop:
         return Score(name=f"p{trial.percentile or 0:g} latency, early-stopping estimate", value=value, unit="ms")
     return Score(name="throughput" if trial.scenario.all_at_once else "completed rate", value=value, unit="samples/s")
+
+
+def _token_score(trial: Trial, log: DetailLog) -> Score | None:
+    """Give the score where it differs because LoadGen timed tokens."""
+    if trial.scenario == SINGLE_STREAM:
+        # LoadGen's estimate is then of the first token's time, so MLPerf takes the plain percentile.
+        nanoseconds = log.number(f"result_{trial.percentile:.2f}_percentile_latency_ns")
+        return Score(name=f"p{trial.percentile:g} latency", value=nanoseconds / 1e6, unit="ms") if nanoseconds else None
+    if trial.generation and trial.generation.under_rules and (key := _TOKEN_RATE_KEYS.get(trial.scenario)):
+        return Score(name="output tokens", value=log.number(key), unit="tokens/s")
+    return None
 
 
 def breakdown_ms(records: Columns, log: DetailLog | None) -> dict[str, float | None] | None:

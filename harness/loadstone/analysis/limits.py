@@ -131,9 +131,11 @@ class LimitFinder:
             return self._found("harness", f"The client used {self.cores:.2f} of its one core.")
         if self.trial.scenario.all_at_once:
             # Every request but the first few waits, so only the time in which they were served says anything.
-            if (limit := self._node_limit()).by != "model":
-                return limit
-            return busy_phase(self.records, self.cores)
+            target = self.trial.target
+            limit = self._engine_limit(target) if isinstance(target, EngineSettings) else self._node_limit()
+            return busy_phase(self.records, self.cores) if limit.by == "model" else limit
+        if not self._flights:
+            return token_limit(self.records, self.broken, "harness", self.cores)
         held = self._place_of_send_wait(max(self._flights, key=lambda flights: flights.send_wait))
         limit = token_limit(self.records, self.broken, held, self.cores)
         return (
@@ -254,6 +256,6 @@ def _connecting_warning(flights: Flights) -> str:
 
 def _busy_share(records: Columns, instances: int) -> float:
     # A sample has its share of a merged batch, and keeps several instances busy when it is split.
-    shares = (records["items"] / records["batch"]).clip(max=instances)
+    shares = (records["items"] / records["batch"].clip(1)).clip(max=instances)
     seconds = ((records["compute"] + records["feed"].clip(0)) * shares)[records["compute"] >= 0].sum() / 1e9
     return min(1.0, float(seconds) / (instances * (figures.duration(records) or 1)))

@@ -82,4 +82,6 @@ def _cause_of_misses(bound: Bound, parts: dict[str, NDArray[Any]]) -> tuple[str,
 
 
 def _answered(records: Columns) -> Columns:
-    return {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    own = {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    # In process nothing is sent, and the time of issue stands in.
+    return own | {"sent": np.maximum(own["sent"], own["issued"])}

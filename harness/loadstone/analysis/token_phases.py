@@ -28,7 +28,7 @@ def least_prefill(answered: Columns) -> NDArray[Any]:
 
     No prompt takes longer than a longer one did, nor longer than a shorter one did in proportion to their lengths.
     """
-    waits = (answered["first_token"] - answered["sent"]).astype(float)
+    waits = (answered["first_token"] - answered["sent"] - answered["queue"].clip(0)).clip(0).astype(float)
     distinct, groups = np.unique(_uncached(answered), return_inverse=True)
     fastest = np.full(len(distinct), np.inf)
     np.minimum.at(fastest, groups, waits)

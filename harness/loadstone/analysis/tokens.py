@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from loadstone.analysis import figures
 from loadstone.config.bounds import BOUNDED_FIGURES, streamed_tokens
 from loadstone.sdk.units import figure
-from loadstone.trial.dispatch_settings import GenerationSettings
 from loadstone.trial.fault import UNKNOWN, Status
+from loadstone.trial.generation_settings import GenerationSettings
 from loadstone.trial.records import Columns
 from loadstone.trial.result import ServerMetrics, Tokens
 from loadstone.trial.token_rows import Counter

@@ -1,5 +1,6 @@
 """Weighs all that is known about a trial into one result."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Literal
@@ -60,6 +61,7 @@ class Expectations:
     # Why a trial that is not a result was run, such as "calibration".
     purpose: str | None = None
     floors: Mapping[str, float] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # Calibrated samples a second.
     capacity: float | None = None
     # Saved with the trial's own settings.
@@ -111,6 +113,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         reasons += _log_reasons(trial, evidence.log)
     if evidence.accuracy:
         reasons += accuracy_reasons(evidence.accuracy, expectations.floors, expectations.better)
+        reasons += range_reasons(evidence.accuracy, expectations.ranges)
 
     tokens = TokenFigures(records, trial.generation) if trial.generation and "first_token" in records else None
     gaps = evidence.chunk_gaps.milliseconds(figures.PERCENTILES) if evidence.chunk_gaps else None
@@ -147,7 +150,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     ttft = tpot = None
     if tokens:
         ttft, tpot = figures.latency_ms(tokens.ttft()), figures.latency_ms(tokens.tpot())
-        if timed_log and times_tokens(trial):
+        if timed_log and times_tokens(trial) and not trial.scenario.all_at_once:
             ttft = figures.loadgen_ttft_ms(timed_log)
         warnings += tokens.warnings(evidence.server_metrics)
     goodput = None
@@ -308,6 +311,16 @@ def _log_reasons(trial: Trial, log: DetailLog) -> Iterator[Reason]:
                 code="settings_differ",
                 message=f"LoadGen ran with {key} = {effective}, but {requested} was requested.",
                 fix="Reinstall mlcommons-loadgen at the version in constraints.txt, and run again.",
+            )
+
+
+def range_reasons(accuracy: Mapping[str, float], ranges: Mapping[str, tuple[float, float]]) -> Iterator[Reason]:
+    for metric, (least, most) in ranges.items():
+        if not least <= (value := accuracy.get(metric, math.nan)) <= most:
+            yield Reason(
+                code="accuracy_range",
+                message=f"{metric} is {value:.8g}, and the closed division needs {least:.8g} to {most:.8g}.",
+                fix="Use the reference's prompt and limit on tokens, or set rules.division: open.",
             )
 
 

@@ -120,7 +120,7 @@ def profile(
 @commands.command()
 @measuring(api.audit)
 def audit(
-    tests: Annotated[list[str] | None, flag("NAME", "TEST01 or TEST04. Repeatable.", "--test")] = None,
+    tests: Annotated[list[str] | None, flag("NAME", "TEST01, TEST04 or TEST06. Repeatable.", "--test")] = None,
     scenarios: Scenarios = None,
     qps: _Qps = None,
     duration: _Duration = None,

@@ -9,6 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from loadstone.config.scalars import resolve_scalars
 from loadstone.sdk.errors import InputError
+from loadstone.sdk.language_model import LanguageModel
 from loadstone.sdk.options import Options, key_error
 from loadstone.toolkit.cache import fingerprint
 from loadstone.toolkit.registry import DATASETS, MODELS, Family
@@ -37,6 +38,10 @@ class Choice:
     @property
     def has_device(self) -> bool:
         return "device" in self.plugin.Options.model_fields
+
+    @property
+    def generates(self) -> bool:
+        return issubclass(self.plugin, LanguageModel)
 
     def on_device(self, device: str) -> "Choice":
         return replace(self, written={**self.written, "device": device}) if self.has_device else self

@@ -7,8 +7,8 @@ from typing import Literal
 from loadstone.config.document import Document
 from loadstone.config.rules import Rules
 from loadstone.config.schema import Config
-from loadstone.rules.benchmarks import BENCHMARKS
-from loadstone.rules.requirements import DATACENTER_SCENARIOS, Benchmark
+from loadstone.rules.benchmarks import BENCHMARKS, benchmarks_in
+from loadstone.rules.requirements import DATACENTER_SCENARIOS, INTERACTIVE, Benchmark
 from loadstone.rules.scenarios import SERVER, Scenario, scenario_named
 from loadstone.sdk.units import duration_text
 
@@ -23,6 +23,8 @@ class _Requirement:
     is_duration: bool = False
     # If it does not bind the open division, a config that breaks it there gets only a warning.
     binds_open: bool = True
+    # Whether it is set even in a config that leaves the key out.
+    supplied: bool = True
 
     def is_met_by(self, given: float) -> bool:
         given = round(given, 9)
@@ -44,23 +46,46 @@ def benchmark_name(config: Config) -> str | None:
     return usual if usual in BENCHMARKS else None
 
 
+def under_token_rules(config: Config) -> bool:
+    """Tell whether a language benchmark's rules apply. Call it once they have been enforced."""
+    return bool(config.rules and config.rules.benchmark and BENCHMARKS[config.rules.benchmark].token_bounds is not None)
+
+
+def required_ranges(config: Config) -> dict[str, tuple[float, float]]:
+    rules = config.rules
+    if rules and rules.benchmark and rules.division == "closed" and not config.submission.rehearsal:
+        return BENCHMARKS[rules.benchmark].ranges
+    return {}
+
+
 def submitted_scenarios(config: Config, document: Document) -> list[str]:
     """Name the scenarios that the division and the category call for."""
     assert config.rules
     benchmark, options = _chosen_benchmark(config, document), config.submission
-    if config.rules.division == "closed":
-        if options.category != "edge" or config.over_network:
-            raise document.error(
-                ("rules", "division"),
-                f"in {config.rules.round}, {benchmark.name} is closed only for edge systems, and the network "
-                "division is for datacenter ones. Use the edge category in process, or set rules.division: open.",
-            )
-        if options.scenarios:
-            raise document.error(
-                ("submission", "scenarios"), "the closed division needs all of its scenarios. Remove this."
-            )
-    usual = benchmark.closed_scenarios["edge"] if options.category == "edge" else DATACENTER_SCENARIOS
-    return options.scenarios or [scenario.name for scenario in usual]
+    closed, usual = config.rules.division == "closed", _closed_scenarios(benchmark, options.category)
+    if closed and (not usual or config.over_network):
+        categories = " and ".join(each for each in ("edge", "datacenter") if each in benchmark.closed_scenarios)
+        raise document.error(
+            ("rules", "division"),
+            f"in {config.rules.round}, {benchmark.name} is closed only for {categories} systems, and Loadstone makes "
+            "closed runs only in process. Set submission.category to suit and remove `nodes`, "
+            "or set rules.division: open.",
+        )
+    if closed and options.scenarios:
+        raise document.error(
+            ("submission", "scenarios"), "the closed division needs all of its scenarios. Remove this."
+        )
+    if not (usual or options.scenarios) and options.category == "edge":
+        raise document.error(
+            ("submission", "category"),
+            f"{benchmark.name} is not an edge benchmark. Set submission.category: datacenter.",
+        )
+    return options.scenarios or [scenario.name for scenario in usual or DATACENTER_SCENARIOS]
+
+
+def _closed_scenarios(benchmark: Benchmark, category: Literal["edge", "datacenter"]) -> tuple[Scenario, ...]:
+    needed = benchmark.closed_scenarios.get(category, ())
+    return (*needed, SERVER) if category in benchmark.needs_online else needed
 
 
 def enforce_rules(config: Config, rules: Rules, document: Document, *, override: bool = False) -> list[str]:
@@ -70,6 +95,10 @@ def enforce_rules(config: Config, rules: Rules, document: Document, *, override:
     document.set(("rules", "benchmark"), benchmark.name, place)
     if config.nodes.batch > 1:
         raise document.error(("nodes", "batch"), f"{place} let only the server batch. Remove this, or remove `rules`.")
+    if rules.interactive and INTERACTIVE not in (benchmark.token_bounds or {}):
+        raise document.error(
+            ("rules", "interactive"), f"in {rules.round}, {benchmark.name} has no such variant. Remove this."
+        )
     warnings = []
     if rehearsal:
         warnings.append("This is a rehearsal, without the rules' lengths, sample counts and floors.")
@@ -77,13 +106,14 @@ def enforce_rules(config: Config, rules: Rules, document: Document, *, override:
         scenario = scenario_named(section.name)
         if closed:
             _check_closed_scenario(scenario, benchmark, rules.round, document)
-        for needed in _requirements(scenario, benchmark):
+        for needed in (*_requirements(scenario, benchmark), *_token_bounds(scenario, benchmark, rules, document)):
             if rehearsal and needed.relation == "at least":
                 continue
             path, given = ("scenarios", scenario.name, needed.key), getattr(section, needed.key)
             required = needed.written(needed.value)
             if needed.key not in section.model_fields_set or given is None:
-                document.set(path, required, place)
+                if needed.supplied:
+                    document.set(path, required, place)
             elif not needed.is_met_by(given):
                 conflict = f"{place} need {needed.relation} {required}, not {needed.written(given)}."
                 if not closed and not needed.binds_open:
@@ -100,7 +130,11 @@ def enforce_rules(config: Config, rules: Rules, document: Document, *, override:
 
 def _chosen_benchmark(config: Config, document: Document) -> Benchmark:
     if name := benchmark_name(config):
-        return BENCHMARKS[name]
+        assert config.rules
+        if row := benchmarks_in(config.rules.round).get(name):
+            return row
+        last = BENCHMARKS[name].last_round
+        raise document.error(("rules", "benchmark"), f"{name} was last run in {last}. Set rules.round to that.")
     raise document.error(
         ("rules",),
         f"this data set has no usual MLPerf benchmark here. Set rules.benchmark to one of {', '.join(BENCHMARKS)}.",
@@ -108,7 +142,7 @@ def _chosen_benchmark(config: Config, document: Document) -> Benchmark:
 
 
 def _check_closed_scenario(scenario: Scenario, benchmark: Benchmark, round_name: str, document: Document) -> None:
-    allowed = benchmark.closed_scenarios["edge"]
+    allowed = _closed_scenarios(benchmark, "edge") or _closed_scenarios(benchmark, "datacenter")
     if scenario not in allowed:
         raise document.error(
             ("scenarios", scenario.name),
@@ -127,8 +161,27 @@ def _requirements(scenario: Scenario, benchmark: Benchmark) -> Iterator[_Require
     if scenario.grouped:
         yield _Requirement("samples_per_query", "exactly", benchmark.samples_per_query)
     if scenario == SERVER:
-        binds_open = benchmark.bound_checked_in_open
-        yield _Requirement("latency_bound", "at most", benchmark.server_bound, is_duration=True, binds_open=binds_open)
+        yield _Requirement(
+            "latency_bound",
+            "at most",
+            benchmark.server_bound,
+            is_duration=True,
+            binds_open=benchmark.bound_checked_in_open,
+            # A language model's whole latency has no bound, yet MLCommons' checker refuses a looser setting.
+            supplied=benchmark.token_bounds is None,
+        )
+
+
+def _token_bounds(scenario: Scenario, benchmark: Benchmark, rules: Rules, document: Document) -> Iterator[_Requirement]:
+    if scenario != SERVER or benchmark.token_bounds is None:
+        return
+    if not (bounds := benchmark.token_bounds.get(INTERACTIVE if rules.interactive else SERVER)):
+        raise document.error(
+            ("scenarios", SERVER.name),
+            f"{benchmark.name} has no Server scenario. Remove it, or set rules.benchmark to a datacenter one.",
+        )
+    yield _Requirement("ttft_bound", "at most", bounds.first_token, is_duration=True)
+    yield _Requirement("tpot_bound", "at most", bounds.per_token, is_duration=True)
 
 
 def _enforce_floors(

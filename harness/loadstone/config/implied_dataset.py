@@ -5,7 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadstone.config.addresses import without_routes
+from loadstone.config.choice import Choice
 from loadstone.config.document import Document
+from loadstone.sdk.errors import InputError
+from loadstone.toolkit.registry import MODELS
 
 _DATA_FILES = {
     ".csv": "table",
@@ -37,11 +40,24 @@ def imply_dataset_kind(document: Document, overrides: Mapping[str, object]) -> b
     return "dataset" not in overrides and "dataset.kind" not in overrides
 
 
-def imply_prompts(document: Document) -> None:
-    """Makes the data set one of prompts if the nodes speak OpenAI's protocols. Call it once the flags are applied."""
+def imply_for_language_model(document: Document, *, kind_is_ours: bool) -> None:
+    """Gives a language model prompts for its data set, and its nodes a protocol. Call it once the flags are applied."""
     nodes, section = document.values.get("nodes"), document.values.get("dataset")
+    generates = _names_language_model(document.values.get("model"))
+    protocol = None
     # A fault in the URLs is reported when the config is checked.
     with suppress(ValueError):
-        if isinstance(nodes, dict) and str(without_routes(nodes).get("protocol")).lower().startswith("openai-"):
-            assert isinstance(section, dict)
-            section["kind"] = "prompts" if section.get("path") else "synthetic-prompts"
+        protocol = without_routes(nodes).get("protocol") if isinstance(nodes, dict) else None
+    if generates and not protocol and (isinstance(nodes, dict) or document.values.get("cluster")):
+        document.set(("nodes", "protocol"), "openai-chat", "the language model")
+    if kind_is_ours and (generates or str(protocol).lower().startswith("openai-")):
+        assert isinstance(section, dict)
+        section["kind"] = "prompts" if section.get("path") else "synthetic-prompts"
+
+
+def _names_language_model(section: object) -> bool:
+    kind = section.get("kind") if isinstance(section, dict) else section
+    # So is a kind that cannot be found.
+    with suppress(InputError, ValueError):
+        return isinstance(kind, str) and Choice(MODELS, MODELS.absolute(kind), {}).generates
+    return False

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from loadstone.config.bounds import TOKEN_BOUND_KEYS
 from loadstone.config.document import Document, editable_copy
 from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
-from loadstone.config.implied_dataset import imply_dataset_kind, imply_prompts
+from loadstone.config.implied_dataset import imply_dataset_kind, imply_for_language_model
 from loadstone.config.presets import preset_names, preset_text
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
@@ -72,8 +72,7 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if flags.submitting and document.values.get("rules") is None:
         document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)
-    if kind_is_ours:
-        imply_prompts(document)
+    imply_for_language_model(document, kind_is_ours=kind_is_ours)
     config = _validate(document)
     if flags.submitting:
         flags = replace(flags, scenarios=submitted_scenarios(config, document))
@@ -86,6 +85,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         raise document.error(
             ("trace",), "only a run in process can be traced, and it cannot be submitted. Remove this."
         )
+    if config.trace != "none" and config.generates:
+        raise document.error(("trace",), "a language model cannot be traced. Remove this.")
     if (offload := config.engine.offload) and offload.latency_table and "accuracy" in config.modes:
         raise document.error(
             ("engine", "offload", "latency_table"), "a stand-in gives no real answers. Set mode: performance."
@@ -93,8 +94,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     warnings: list[str] = []
     settings: list[Setting] = []
     if config.user_conf:
-        benchmark = benchmark_name(config)
-        model = BENCHMARKS[benchmark].conf_name if benchmark else None
+        benchmark, interactive = benchmark_name(config), bool(config.rules and config.rules.interactive)
+        model = BENCHMARKS[benchmark].name_in_conf(interactive) if benchmark else None
         names = [scenario.name for scenario in config.scenarios.chosen()]
         settings, warnings = read_user_conf(config.user_conf, model, names)
         for setting in settings:

@@ -27,6 +27,8 @@ class Rules(Options):
     benchmark: str | None = Field(None, description=f"{_benchmark_choices()}. Without it, the data set's usual one.")
     division: Literal["open", "closed"] = "open"
     """Closed also enforces the benchmark's accuracy floor and scenarios."""
+    interactive: bool = False
+    """For a language benchmark: hold Server to the tighter Interactive bounds, and submit it under that name."""
 
     @model_validator(mode="before")
     @classmethod

@@ -125,6 +125,13 @@ class Config(Options):
     def over_network(self) -> bool:
         return bool(self.nodes.urls or self.nodes.local or self.nodes.command or self.cluster)
 
+    @property
+    def generates(self) -> bool:
+        """Whether the system under test is a language model."""
+        if self.over_network:
+            return self.nodes.protocol in ("openai-chat", "openai-completions")
+        return self.model is not None and self.model.generates
+
     def with_nodes(self, **changes: Any) -> "Config":
         return self.model_copy(update={"nodes": self.nodes.model_copy(update=changes)})
 

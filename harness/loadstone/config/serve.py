@@ -24,7 +24,7 @@ class Serve(Options):
     name: str | None = Field(None, min_length=1, max_length=200)
     """The node's name in results. Without it, the host's name and the port."""
     model: str | None = Field(None, min_length=1, max_length=200)
-    """The model's name in KServe routes. Without it, the model's kind."""
+    """The model's name in KServe or OpenAI routes. Without it, the model's kind, or a language model's own name."""
     token: Secret | None = None
     """A bearer token that clients must send, as `{env: NAME}` or `{file: PATH}`."""
     tls: ServerTls | None = None

@@ -31,7 +31,7 @@ _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) el
 
 class Audit(Options):
     tests: Annotated[list[_TestName], _ONE_OR_MORE] = Field(default_factory=list)
-    """`TEST01`, `TEST04` or both. Without it, both, or under `rules` those that the benchmark needs."""
+    """`TEST01`, `TEST04` or `TEST06`. Without it, the benchmark's; else TEST06 for a language model, or the others."""
 
 
 class Submission(Options):

@@ -19,15 +19,17 @@ _KEYS: dict[str, dict[str, str]] = {
     "performance_sample_count_override": dict.fromkeys(NAMES, "performance_samples"),
     "target_qps": {OFFLINE.name: "expected_qps", SERVER.name: "qps"},
     "target_latency": {SERVER.name: "latency_bound"} | dict.fromkeys(_STREAMS, "expected_latency"),
+    "ttft_latency": {SERVER.name: "ttft_bound"},
+    "tpot_latency": {SERVER.name: "tpot_bound"},
     "target_latency_percentile": dict.fromkeys((*_STREAMS, SERVER.name), "percentile"),
     "samples_per_query": {MULTI_STREAM.name: "samples_per_query"},
 }
-_MILLISECONDS = {"min_duration", "max_duration", "latency_bound", "expected_latency"}
+_MILLISECONDS = {"min_duration", "max_duration", "latency_bound", "ttft_bound", "tpot_bound", "expected_latency"}
 _FRACTIONAL = {"expected_qps", "qps", "expected_latency", "percentile"}
 _ZERO_IS_UNSET = {"max_duration", "min_queries", "performance_samples"}
 _NOT_SUPPORTED = re.compile(
     "mode|max_query_count|max_async_queries|accuracy_(sample_count_override|log_.*)|performance_issue_.*"
-    "|coalesce_queries|sample_concatenate_permutation|print_timestamps|.*token_latenc.*|t(tft|pot)_latency"
+    "|coalesce_queries|sample_concatenate_permutation|print_timestamps|.*token_latenc.*"
 )
 _LINE = re.compile(r"(?P<model>[^\s=]+)\.(?P<scenario>[^\s.=]+)\.(?P<key>[^\s.=]+)(?P<equals>\s*=\s*)(?P<value>\S+)")
 

@@ -36,7 +36,7 @@ class _TurnCall(Call):
             generation.feed(piece, perf_counter_ns())
         finally:
             if waiting and generation.first != UNKNOWN:
-                self.sink.began(self.ticket)
+                self.sink.began(self.ticket, generation.ids)
 
 
 class GenerationQueue(NodeQueue):
@@ -91,7 +91,7 @@ class GenerationQueue(NodeQueue):
     def _send(self, ticket: int, sample: Arrays) -> bool:
         try:
             conversation = self._conversations.next(int(sample[PROMPT_INDEX][0]))
-            turn = self._protocol.limited(conversation.turns[conversation.position])
+            turn = self._protocol.limited(self._conversations.turn(conversation))
             request = self._encode.finish(self._protocol.request(conversation.messages, turn))
         except Exception as error:
             self._sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
@@ -125,6 +125,10 @@ class GenerationQueue(NodeQueue):
             generation.read_whole(body)
             if self._streamed:
                 raise InputError("the reply came whole, though a stream was asked for. Set nodes.stream: false")
+        if self._protocol.accepts_silence:
+            generation.take_silence(perf_counter_ns())
+        if self._protocol.token_ids and not generation.ids:
+            raise InputError("the reply has no token ids, though the server's first one had")
         return outputs_of(generation)
 
     def _counted_row(self, call: _TurnCall) -> TokenRow:
@@ -149,15 +153,5 @@ class GenerationQueue(NodeQueue):
 
 
 def _row(call: _TurnCall) -> TokenRow:
-    generation, conversation, turn = call.generation, call.conversation, call.turn
-    return TokenRow(
-        first_token=generation.first,
-        last_token=generation.last,
-        chunks=generation.chunks,
-        conversation=conversation.number,
-        turn=conversation.position,
-        prompt=conversation.index,
-        asked_in=turn.input_tokens or UNKNOWN,
-        asked_out=turn.output_tokens if turn.exact else UNKNOWN,
-        shared_in=turn.shared_tokens,
-    )
+    generation = call.generation
+    return call.conversation.row(call.turn, generation.first, generation.last, generation.chunks)

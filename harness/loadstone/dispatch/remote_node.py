@@ -16,6 +16,7 @@ from loadstone.dispatch.redaction import SECRETS, redact
 from loadstone.protocols.http_requests import HttpOptions
 from loadstone.protocols.kserve_metadata import NeedsReadyMadeError
 from loadstone.protocols.node_info import INFO_PATH, TELEMETRY_PATH, NodeInfo
+from loadstone.protocols.openai_generation import OpenAiGeneration
 from loadstone.protocols.openai_server import OpenAiOptions, OpenAiServer
 from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.errors import InputError, LoadstoneError, RunError, explain
@@ -92,7 +93,10 @@ def connect(
         endpoint.await_open()
         info = _ask_info(endpoint) if protocol_class.transport == "http" else None
         protocol_options = options.protocol_options()
-        if info:
+        if info and info.generates:
+            if not issubclass(protocol_class, OpenAiGeneration):
+                raise InputError(f"it serves a language model, not {options.protocol}. Add --protocol openai-chat.")
+        elif info:
             if options.model and options.model != info.model:
                 raise InputError(f"it serves the model '{info.model}', not '{options.model}'. Remove nodes.model.")
             protocol_options = protocol_options.model_copy(update={"model": info.model})

@@ -142,6 +142,17 @@ class Connection(asyncio.BufferedProtocol):
             if len(pending) > 2 * MAX_PIPELINED and replies.used >= replies.size:
                 transport.abort()
 
+    def stream(self, exchange: Exchange, piece: bytes) -> None:
+        """Write a part of a reply, or keep it while an earlier reply is due or the client is not reading."""
+        if self.lost or self._lingering or self._transport.is_closing():
+            return
+        if self.pending[0] is exchange and not self._outgoing.blocked:
+            piece, exchange.unsent = bytes(exchange.unsent or b"") + piece, None
+            self._outgoing.write_piece(piece)
+        else:
+            exchange.unsent = exchange.unsent or bytearray()
+            exchange.unsent += piece
+
     def check_clock(self, now: float) -> None:
         """End the connection if its client has gone, or has been too slow to send or to read."""
         idle_timeout, waited = self.handler.settings.idle_timeout, now - self._since
@@ -200,7 +211,9 @@ class Connection(asyncio.BufferedProtocol):
         if self._was_reset():
             self._transport.abort()
             return
-        self._outgoing.probe()
+        # A stream's own writes find that out.
+        if not self.pending[0].streaming:
+            self._outgoing.probe()
         asyncio.get_running_loop().call_later(waited, self._probe, min(2 * waited, _LONGEST_PROBE_SECONDS))
 
     def _was_reset(self) -> bool:

@@ -17,13 +17,15 @@ from loadstone.config.serve import Serve
 from loadstone.node.buffers import Buffers
 from loadstone.node.connection import Connection
 from loadstone.node.exchange import Exchange
-from loadstone.node.inference import Decoded, Encode, Inference, Route
-from loadstone.node.intake import Intake
+from loadstone.node.generations import GENERATION_PATHS, Generations
+from loadstone.node.inference import Decoded, Encode, Inference
+from loadstone.node.intake import Intake, Route
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import OPEN_PATHS, Page, Pages
 from loadstone.node.request_parser import CheckHead, RefusedError, ReplyHeaders, RequestHeaders
 from loadstone.protocols.server_timing import server_timing
 from loadstone.sdk.errors import InputError, explain
+from loadstone.sdk.language_model import LanguageModel
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.target import Answer, Target
@@ -58,9 +60,10 @@ class Front:
         self._waiting_pages = 0
         base = f"/v2/models/{model_name}"
         self._kserve_paths = {base + ending for ending in _KSERVE_ENDINGS}
-        self._inference_paths = self._kserve_paths | _MLPERF_PATHS
+        self._inference_paths = GENERATION_PATHS if pages.info.generates else self._kserve_paths | _MLPERF_PATHS
+        self._generations: Generations | None = None
         # The route of each inference path. It is empty until the model is loaded.
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, Route[Decoded]] = {}
         self._next_ticket = 0
         # By ticket: the exchange, how to encode its outputs, and the bytes that it holds.
         self._accepted: dict[int, tuple[Exchange, Encode, int]] = {}
@@ -70,7 +73,7 @@ class Front:
         self._outbox: deque[Callable[[], object]] = deque()
         self._outbox_scheduled = False
         self._logged_faults: set[str] = set()
-        metrics.in_flight = lambda: len(self._accepted) + len(self._intake.waiting)
+        metrics.in_flight = self._in_flight
         metrics.shares = self.buffers.shares
 
     def open(self, engine: Target, abandoned: set[int], inference: Inference) -> None:
@@ -80,7 +83,12 @@ class Front:
         self._routes = dict.fromkeys(self._kserve_paths, inference.kserve)
         self._routes |= dict.fromkeys(_MLPERF_PATHS, inference.mlperf)
 
+    def open_for_language_model(self, model: LanguageModel, names: list[str]) -> None:
+        self._generations = Generations(model, names, self._queued, self.settings.max_body, self._metrics)
+
     def close(self) -> None:
+        if self._generations:
+            self._generations.close()
         self._page_threads.shutdown(wait=False, cancel_futures=True)
         self._intake.close()
 
@@ -97,17 +105,21 @@ class Front:
             self._serve_page(exchange, path)
         elif exchange.method != b"POST":
             exchange.refuse(HTTPStatus.METHOD_NOT_ALLOWED, "inference takes a POST.", (("Allow", "POST"),))
-        elif not self._routes:
+        elif not self._routes and not self._generations:
             exchange.refuse(HTTPStatus.SERVICE_UNAVAILABLE, "the model is still loading.", _RETRY_SOON)
-        elif len(self._accepted) + len(self._intake.waiting) >= (limit := self.settings.queue_limit):
+        elif self._in_flight() >= (limit := self.settings.queue_limit):
             exchange.refuse(
                 HTTPStatus.SERVICE_UNAVAILABLE, f"the queue is full (serve.queue_limit: {limit}).", _RETRY_SOON
             )
+        elif self._generations:
+            self._generations.take(exchange, path)
         else:
             self._intake.take(exchange, self._routes[path])
 
     def abandon(self, exchange: Exchange) -> None:
-        if exchange.ticket in self._accepted:
+        if self._generations:
+            self._generations.abandon(exchange)
+        elif exchange.ticket in self._accepted:
             self._abandoned.add(exchange.ticket)
 
     def count_refusal(self, status: int) -> None:
@@ -141,6 +153,11 @@ class Front:
 
     def retried(self, ticket: int) -> None:
         """Do nothing, since the engine never retries."""
+
+    def _in_flight(self) -> int:
+        if self._generations:
+            return self._generations.in_flight()
+        return len(self._accepted) + len(self._intake.waiting)
 
     def _wait_for_readers(self) -> None:
         """Hold this instance until the unread replies leave room for more."""

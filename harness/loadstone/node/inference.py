@@ -22,8 +22,6 @@ from loadstone.sdk.signature import Arrays, Signature
 Encode: TypeAlias = Callable[[Arrays], tuple[kserve_codec.Headers, bytes]]
 # A sample, how to encode its outputs, and about how many bytes it holds while it is queued.
 Decoded: TypeAlias = tuple[Arrays, Encode, int]
-# Takes the headers, the inflated body and whether it may take long. If it may not and would, it returns None.
-Route: TypeAlias = Callable[[Mapping[bytes, bytes], bytes, bool], Decoded | None]
 
 MAX_ITEMS = 1 << 16
 # The engine keeps an array for each tensor of each batch that a request is split into.

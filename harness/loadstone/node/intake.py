@@ -1,34 +1,38 @@
-"""Turns whole requests into samples for the engine, as fast as there is room for them."""
+"""Turns whole requests into work for the model, as fast as there is room for them."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
+from typing import Generic, TypeAlias, TypeVar
 
 from loadstone.node.buffers import Share
 from loadstone.node.exchange import Exchange
-from loadstone.node.inference import Decoded, Route
 from loadstone.node.large_json import SLICE_BYTES
 from loadstone.node.request_parser import RefusedError
 from loadstone.protocols.http_fields import TooLargeError, decompress
 from loadstone.sdk.errors import explain
 
+Decoded = TypeVar("Decoded")
+# Takes the headers, the inflated body and whether it may take long. If it may not and would, it returns None.
+Route: TypeAlias = Callable[[Mapping[bytes, bytes], bytes, bool], Decoded | None]
 
-class Intake:
+
+class Intake(Generic[Decoded]):
     """Decodes cheap requests at once. Costly ones take turns on one thread, so only one is ever being inflated."""
 
     def __init__(self, queued: Share, max_body: int, accept: Callable[[Exchange, Decoded], None]) -> None:
         # The requests not yet decoded. The first stays here while the thread has it.
-        self.waiting: deque[tuple[Exchange, Route]] = deque()
+        self.waiting: deque[tuple[Exchange, Route[Decoded]]] = deque()
         self._queued = queued
         self._max_body = max_body
         self._accept = accept
         self._thread = ThreadPoolExecutor(1, "decoding")
         self._busy = False
 
-    def take(self, exchange: Exchange, route: Route) -> None:
+    def take(self, exchange: Exchange, route: Route[Decoded]) -> None:
         if self._queued.used >= self._queued.size:
             self._queued.count_wait()
         elif self._decode_here(exchange, route):
@@ -56,7 +60,7 @@ class Intake:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _decode_here(self, exchange: Exchange, route: Route) -> bool:
+    def _decode_here(self, exchange: Exchange, route: Route[Decoded]) -> bool:
         """Accept or refuse the request, or return False if it is too costly for the event loop."""
         body = exchange.body
         try:
@@ -76,7 +80,7 @@ class Intake:
         self._accept(exchange, decoded)
         return True
 
-    def _decode_on_thread(self, exchange: Exchange, route: Route) -> Decoded | RefusedError:
+    def _decode_on_thread(self, exchange: Exchange, route: Route[Decoded]) -> Decoded | RefusedError:
         # Nothing is raised from here, since a traceback would keep the inflated body alive.
         body = exchange.body
         try:

@@ -36,6 +36,8 @@ class Metrics(Collector):
         self.refused: Counter[int] = Counter()
         self.in_flight: Callable[[], int] = lambda: 0
         self.shares: Sequence[Share] = ()
+        # Only a language model has them.
+        self.slots = 0
         self._queue = _Histogram(_NANOSECONDS, 1e9)
         self._compute = _Histogram(_NANOSECONDS, 1e9)
         self._batch = _Histogram(_ITEMS, 1)
@@ -58,6 +60,10 @@ class Metrics(Collector):
             refused.add_metric([str(status)], count)
         yield refused
         yield GaugeMetricFamily("loadstone_in_flight", "Inference requests queued or running.", self.in_flight())
+        if self.slots:
+            running = min(self.slots, in_flight := self.in_flight())
+            yield GaugeMetricFamily("loadstone_requests_running", "Requests that have a slot.", running)
+            yield GaugeMetricFamily("loadstone_requests_waiting", "Requests that wait for one.", in_flight - running)
         held = GaugeMetricFamily("loadstone_buffered_bytes", "The use of serve.max_buffered.", labels=["share"])
         waits = CounterMetricFamily("loadstone_buffer_waits", "Waits for serve.max_buffered.", labels=["share"])
         for share in self.shares:

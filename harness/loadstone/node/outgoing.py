@@ -40,6 +40,11 @@ class Outgoing:
                 return True
         return False
 
+    def write_piece(self, piece: bytes) -> None:
+        """Write a part of a stream, less any first byte that `probe` sent."""
+        start, self.offset = self.offset, 0
+        self._transport.write(piece[start:])
+
     def block(self) -> None:
         self.blocked, self._in_transport = True, self._transport.get_write_buffer_size()
         self._add(self._in_transport)

@@ -45,6 +45,7 @@ class Pages:
         for path in (TELEMETRY_PATH, f"{TELEMETRY_PATH}/<int:began>/<int:ended>"):
             app.add_url_rule(path, view_func=self._telemetry)
         app.add_url_rule("/getname/", view_func=self._name, methods=["GET", "POST"])
+        app.add_url_rule("/v1/models", view_func=self._openai_models)
         app.add_url_rule("/v2", view_func=self._server_metadata)
         app.add_url_rule(_LIVE, "live", lambda: {"live": True})
         app.add_url_rule(_READY, view_func=self._ready)
@@ -88,6 +89,16 @@ class Pages:
     def _name(self) -> ResponseReturnValue:
         return {"name": f"Loadstone (Network SUT) node {self.info.name}"}
 
+    def _openai_models(self) -> ResponseReturnValue:
+        if not self.info.generates:
+            abort(404, "this node serves no language model.")
+        if not self.info.ready:
+            abort(503, "the model is still loading, or the node is stopping.")
+        return {
+            "object": "list",
+            "data": [{"id": self.info.model, "object": "model", "created": 0, "owned_by": "loadstone"}],
+        }
+
     def _server_metadata(self) -> ResponseReturnValue:
         return {"name": "loadstone", "version": version("loadstone"), "extensions": ["binary_tensor_data"]}
 
@@ -97,6 +108,8 @@ class Pages:
 
     def _other_model(self, model: str) -> ResponseReturnValue:
         """Refuse an inference, since the front takes all that this node can answer."""
+        if self.info.generates:
+            abort(404, "this node serves a language model, on /v1/chat/completions and /v1/completions.")
         self._info_for(model)
         abort(404)
 

@@ -26,7 +26,7 @@ from loadstone.node.connection import Connection
 from loadstone.node.front import Front
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import Pages
-from loadstone.node.startup import Started, start_model
+from loadstone.node.startup import Started, StartedLanguageModel, start_model
 from loadstone.protocols.node_info import NodeInfo
 from loadstone.sdk.errors import InputError, RunError, explain
 from loadstone.toolkit.tls import server_context
@@ -56,6 +56,7 @@ class _Node:
         connections = min(config.serve.max_connections, connection_limit())
         self._settings = config.serve.model_copy(update={"max_connections": connections})
         self._model_name = config.serve.model or Path(config.model.kind.rpartition(":")[2]).name.lower()
+        self._generates = config.model.generates
         self._signals: asyncio.Queue[int] = asyncio.Queue()
 
     async def run(self, on_ready: Callable[[str], None]) -> int:
@@ -72,6 +73,7 @@ class _Node:
             name=settings.name or f"{platform.node()}:{port}",
             ready=False,
             model=self._model_name,
+            generates=self._generates,
             queue_limit=settings.queue_limit,
             max_connections=settings.max_connections,
             system=describe_system(),
@@ -124,8 +126,8 @@ class _Node:
                 f"cannot listen on {settings.host}, port {settings.port}: {reason}. Choose another --port or --host."
             ) from error
 
-    def _load(self) -> asyncio.Future[Started]:
-        outcome: Future[Started] = Future()
+    def _load(self) -> asyncio.Future[Started | StartedLanguageModel]:
+        outcome: Future[Started | StartedLanguageModel] = Future()
 
         def load() -> None:
             try:
@@ -139,12 +141,17 @@ class _Node:
         threading.Thread(target=load, name="loading", daemon=True).start()
         return asyncio.wrap_future(outcome)
 
-    def _open(self, started: Started) -> None:
+    def _open(self, started: Started | StartedLanguageModel) -> None:
         # A full collection over a framework's objects would pause every request for 100 ms or more.
         gc.freeze()
         self._pages.sampler = Sampler(os.getpid(), started.gpus) if self._config.telemetry else None
-        self._front.open(started.engine, started.abandoned, started.inference)
-        self._pages.info = self._pages.info.model_copy(update={**started.info, "ready": True})
+        name = self._model_name
+        if isinstance(started, Started):
+            self._front.open(started.engine, started.abandoned, started.inference)
+        else:
+            name = self._config.serve.model or started.info["description"].name
+            self._front.open_for_language_model(started.model, [name, self._model_name])
+        self._pages.info = self._pages.info.model_copy(update={**started.info, "model": name, "ready": True})
 
     async def _watch_connections(self) -> None:
         settings = self._settings

@@ -5,12 +5,16 @@ from typing import TypedDict
 
 from pydantic import JsonValue
 
+from loadstone.config.choice import Choice
 from loadstone.config.schema import Config
+from loadstone.engine.generation import Reply
 from loadstone.engine.host import SAMPLES_TO_TRY, Host
+from loadstone.engine.language_host import LanguageHost
 from loadstone.engine.sizing import size_engine
 from loadstone.node.inference import Inference
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.sdk.input_maker import InputMaker
+from loadstone.sdk.language_model import GenerationRequest, LanguageModel
 from loadstone.sdk.model import Description
 from loadstone.sdk.signature import Arrays, Tensor
 from loadstone.trial.engine_settings import EngineSettings
@@ -41,14 +45,23 @@ class Started:
     info: ModelInfo
 
 
-def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started:
+@dataclass(frozen=True)
+class StartedLanguageModel:
+    model: LanguageModel
+    gpus: tuple[str, ...]
+    info: ModelInfo
+
+
+def start_model(config: Config, name: str, cores: int, memory: int | None) -> Started | StartedLanguageModel:
     assert config.model is not None
+    if config.model.generates:
+        return _start_language_model(config.model, LanguageHost(config.model, config.engine, memory), cores)
     host = Host(config.model, config.engine, memory)
     if host.makes_guesses:
         host.try_out(_generated_samples(host.description))
     model, resources, description = host.model, host.resources, host.description
     settings = size_engine(config.engine, resources, cores, None)
-    fingerprint = host.load()
+    host.load()
     abandoned: set[int] = set()
     engine = host.start(settings, isolate_failures=True, abandoned=abandoned)
     if example := model.example():
@@ -59,18 +72,29 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
         except InputError as error:
             raise _cannot_warm_up(str(error)) from error
         _warm_up(engine, [example] * (2 * settings.width))
-    info: ModelInfo = {
-        "description": description,
-        "optional_inputs": description.signature.optional,
-        "spare_outputs": description.signature.spare_outputs,
-        "fingerprint": fingerprint,
-        "resolved": resources.resolved,
-        "option_digests": config.model.option_digests(),
+    inference = Inference(name, model, description.signature, settings.max_batch)
+    return Started(engine, abandoned, inference, host.gpus, _model_info(config.model, host, settings))
+
+
+def _start_language_model(choice: Choice, host: LanguageHost, cores: int) -> StartedLanguageModel:
+    host.load()
+    # The first request would otherwise pay for the tokenizer's and the model's first use.
+    request = GenerationRequest(host.model.encode_chat([{"role": "user", "content": "Hello"}]), output_tokens=2)
+    list(Reply(host.model, request).pieces())
+    return StartedLanguageModel(host.model, host.gpus, _model_info(choice, host, host.settings(cores)))
+
+
+def _model_info(choice: Choice, host: Host, settings: EngineSettings) -> ModelInfo:
+    return {
+        "description": host.description,
+        "optional_inputs": host.description.signature.optional,
+        "spare_outputs": host.description.signature.spare_outputs,
+        "fingerprint": host.load(),
+        "resolved": host.resources.resolved,
+        "option_digests": choice.option_digests(),
         "engine": settings,
         "width": settings.width,
     }
-    inference = Inference(name, model, description.signature, settings.max_batch)
-    return Started(engine, abandoned, inference, host.gpus, info)
 
 
 def _generated_samples(description: Description) -> list[Arrays]:

@@ -19,7 +19,7 @@ from loadstone.store.folder import ResultFolder
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.progress import Progress
 from loadstone.supervisor.runner import Halt, Job, Outcome, Runner
-from loadstone.trial.dispatch_settings import GenerationSettings
+from loadstone.trial.generation_settings import GenerationSettings
 from loadstone.trial.result import Reason
 from loadstone.trial.spec import Trial
 
@@ -85,7 +85,9 @@ class Calibrator:
         wanted = seconds or _calibration_seconds(trial)
         streamed = trial.scenario.closed_loop
         count = 2 if streamed else max(2, trial.target.width)
-        if trial.generation and not streamed:
+        if trial.known_slots and not streamed:
+            count = min(count, max(2, trial.total_samples))
+        elif trial.generation and not streamed:
             # One round of long replies may fill the time, and leave much of the server idle.
             count = trial.filling_samples
         most = max(count, _MOST_SAMPLES // trial.samples_per_query)

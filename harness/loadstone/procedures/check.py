@@ -48,7 +48,7 @@ def check_submission(tree: Path, chosen_round: str | None, checker: Path | None,
 
 
 def _unsupported_round(name: str | None) -> Finding:
-    supported = " and ".join(sorted(ROUNDS))
+    supported = ", ".join(sorted(ROUNDS))
     if name:
         message = f"Its seeds are those of {name}, an unsupported round: Loadstone checks {supported}."
         fix = f"Run MLCommons' checker on it with --version {name}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from loadstone.config.enforcement import required_ranges, under_token_rules
 from loadstone.config.loading import Loaded
 from loadstone.config.schema import Config
 from loadstone.machine.system import describe_system
@@ -42,6 +43,7 @@ class Command:
         *,
         check: Callable[[Basis, Workload], None] = lambda basis, workload: None,
         resume: bool = False,
+        wants_token_ids: bool = False,
     ) -> Summary:
         """Run a procedure. `check` may refuse before the weights load. `body` commits once its plan is accepted."""
         config, progress, sweeping = self._config, self._progress, self._name == "sweep"
@@ -55,7 +57,7 @@ class Command:
             # This one also has the URLs of the nodes that were started.
             running, workers, server = stack.enter_context(placed(config, progress, sweeping=sweeping))
             runner = stack.enter_context(Runner(_supervision(running), workers, progress, server))
-            workload = runner.prepare(Prepare(running, sweeping))
+            workload = runner.prepare(Prepare(running, sweeping, wants_token_ids or under_token_rules(config)))
             _check_workload(config, workload)
             warnings = self._warnings(workload) + (server.warnings if server else [])
             for warning in warnings:
@@ -83,6 +85,7 @@ class Command:
             trace=config.trace,
             timed="performance" in config.modes,
             floors=config.accuracy,
+            ranges=required_ranges(config),
             rules=rules,
             user_conf_lines=self._loaded.user_conf_lines,
             saved_config=config.document,
@@ -92,6 +95,11 @@ class Command:
         warnings = [*self._loaded.warnings, *workload.warnings]
         if self._name == "run" and self._config.accuracy and "accuracy" not in self._config.modes:
             warnings.append("The accuracy floors were not checked, because `mode` is performance.")
+        if self._name not in ("audit", "submit") and workload.lacks_token_ids:
+            warnings.append(
+                "The accuracy log will hold text and not token ids, which rules out MLCommons' scorers, TEST06 and "
+                f"a submission: {workload.lacks_token_ids}"
+            )
         if Path("audit.config").exists():
             warnings.append("The audit.config in the working folder was ignored; plain LoadGen would have obeyed it.")
         return warnings
@@ -129,6 +137,13 @@ def _check_workload(config: Config, workload: Workload) -> None:
                 f"under MLPerf's rules, {config.rules.benchmark} needs its whole data set of {needed:,} samples, but "
                 f"this one has {workload.samples:,}. Set dataset.path to the whole set, with no dataset.limit. "
                 "For less, `submit` needs --rehearsal, and other commands a config without `rules`."
+            )
+    if under_token_rules(config):
+        generation = workload.generation
+        if not (generation and generation.stream and generation.counted):
+            raise InputError(
+                "a language benchmark's rules need tokens that are streamed and counted. Use a language model, "
+                "without `nodes.stream: false`, and with dataset.tokenizer if its server gives no counts."
             )
     for scenario in config.scenarios.chosen():
         if (scenario.performance_samples or 0) > workload.samples:

@@ -21,6 +21,8 @@ from loadstone.trial.spec import OFFLINE_SLACK, Trial
 # Room for a target that is faster in the run than in its calibration.
 _OFFLINE_MARGIN = 1.2
 _STREAM_MARGIN = 0.6
+# With whole passes, SingleStream runs all the queries that would fit in twice its duration at the expected latency.
+_WHOLE_PASS_MARGIN = 1.8
 # A run ends a little after its minimum, when its last query does.
 _TIME_MARGIN = 1.05
 # LoadGen's schedule and our records together, in both processes.
@@ -33,7 +35,9 @@ def outline(options: ScenarioOptions, workload: Workload, engine: EngineOptions,
     trial = Trial(
         scenario=options.scenario,
         mode="performance",
-        target=workload.dispatch or size_engine(engine, workload.resources, core_count(), options, workload.items),
+        target=workload.dispatch
+        or workload.engine
+        or size_engine(engine, workload.resources, core_count(), options, workload.items),
         seeds=seeds,
         total_samples=workload.samples,
         performance_samples=options.performance_samples or workload.resident,
@@ -59,9 +63,7 @@ def _check_token_bounds(trial: Trial) -> None:
     for bound in on_tokens(trial.bounds):
         key = f"scenarios.Server.{bound.key}"
         if generation is None:
-            raise InputError(
-                f"{key} needs tokens to time, as openai-chat and openai-completions give. Use latency_bound."
-            )
+            raise InputError(f"{key} needs tokens to time, which only a language model gives. Use latency_bound.")
         if not generation.stream:
             raise InputError(f"{key} needs a stream, and nodes.stream is false. Remove that, or use latency_bound.")
         if bound.figure == "tpot" and not generation.counted:
@@ -77,7 +79,8 @@ def complete(trial: Trial, mode: Mode, calibration: Calibration) -> Trial:
         # Latency is not judged in accuracy mode, so there the rate is as high as the target allows.
         found = calibration.qps if mode == "performance" else round_down(calibration.rate)
         return replace(trial, qps=trial.qps or found)
-    return replace(trial, expected_latency=trial.expected_latency or round_down(_STREAM_MARGIN / calibration.rate))
+    margin = _WHOLE_PASS_MARGIN if trial.whole_passes and not trial.scenario.grouped else _STREAM_MARGIN
+    return replace(trial, expected_latency=trial.expected_latency or round_down(margin / calibration.rate))
 
 
 def _expected_qps(trial: Trial, rate: float) -> float:
@@ -91,15 +94,19 @@ def _expected_qps(trial: Trial, rate: float) -> float:
 def predicted_seconds(trial: Trial, rate: float) -> float:
     if trial.scenario.chosen_load:
         assert trial.qps
-        queries = (
-            trial.total_samples if trial.mode == "accuracy" else max(trial.min_queries, trial.qps * trial.min_duration)
-        )
-        return queries / min(trial.qps, rate)
+        queries, rate = trial.qps * trial.min_duration, min(trial.qps, rate)
+    elif trial.scenario.all_at_once:
+        queries = OFFLINE_SLACK * trial.min_duration * (trial.qps or 0)
+    elif trial.whole_passes and trial.expected_latency and not trial.scenario.grouped:
+        queries = 2 * trial.min_duration / trial.expected_latency
+    else:
+        queries = trial.min_duration * rate
     if trial.mode == "accuracy":
         return trial.total_samples / trial.samples_per_query / rate
-    if trial.scenario.all_at_once:
-        return max(trial.min_queries, OFFLINE_SLACK * trial.min_duration * (trial.qps or 0)) / rate
-    return max(trial.min_duration, trial.min_queries / rate)
+    queries = max(trial.min_queries, queries)
+    if trial.whole_passes:
+        queries = math.ceil(queries / trial.performance_samples) * trial.performance_samples
+    return queries / rate
 
 
 def check_fit(trial: Trial, seconds: float | None, max_duration: float | None, memory: int, disk: int) -> None:

@@ -115,6 +115,8 @@ def plan_tune(config: Config) -> TunePlan:
             "`tune` changes the engine, which it can do only in process. Remove `nodes`, and run it on a "
             "node's machine."
         )
+    if config.generates:
+        raise InputError("`tune` has nothing to change for a language model. Set model.slots, and `compare` the runs.")
     asked, scenarios = config.tune.scenario, config.scenarios
     if asked == SERVER.name or (asked is None and scenarios.Server):
         return TunePlan(scenarios.Server or Server(), config.tune)
@@ -124,18 +126,22 @@ def plan_tune(config: Config) -> TunePlan:
 def plan_profile(config: Config) -> Profile:
     if config.over_network:
         raise InputError("`profile` traces the model in process. Remove `nodes`, and run it on a node's machine.")
+    if config.generates:
+        raise InputError("`profile` cannot trace a language model. `run` and `sweep` split its time into phases.")
     return config.profile
 
 
 def plan_audit(config: Config) -> AuditPlan:
-    return _audit_plan(config, config.audit.tests or _benchmark_tests(config) or ["TEST01", "TEST04"])
+    usual: list[AuditTest] = ["TEST06"] if config.generates else ["TEST01", "TEST04"]
+    return _audit_plan(config, config.audit.tests or _benchmark_tests(config) or usual)
 
 
 def plan_submit(loaded: Loaded) -> SubmitPlan:
     config, options = loaded.config, loaded.config.submission
     kind = "rehearsal" if options.rehearsal else "submission"
+    variant = "interactive" if config.rules and config.rules.interactive else None
     # The same name each time, so that the same command resumes.
-    name = "-".join(filter(None, [kind, options.system_name, options.model_name or loaded.name]))
+    name = "-".join(filter(None, [kind, options.system_name, options.model_name or loaded.name, variant]))
     out, tree = config.out or Path.cwd() / "results" / name, options.tree or Path.cwd() / kind
     if out.resolve().is_relative_to(tree.resolve()):
         raise InputError(f"the full logs in {out} must stay outside the tree {tree}. Choose another --out.")

@@ -31,6 +31,8 @@ class Basis:
     # False if the command only scores accuracy.
     timed: bool
     floors: Mapping[str, float]
+    # The least and the most that the closed division allows of a metric, such as the length of the replies.
+    ranges: Mapping[str, tuple[float, float]]
     # As a result's settings show them.
     rules: Mapping[str, object] | None
     # For each config key that a user.conf sets, its line there.
@@ -82,6 +84,7 @@ class Session:
         return Expectations(
             purpose=purpose,
             floors=self.basis.floors,
+            ranges=self.basis.ranges,
             capacity=capacity,
             settings={
                 "model": self.workload.resources.resolved,

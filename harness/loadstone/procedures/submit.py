@@ -4,15 +4,16 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loadstone.analysis.verdict import accuracy_reasons
+from loadstone.analysis.verdict import accuracy_reasons, range_reasons
 from loadstone.procedures import planning
-from loadstone.procedures.audit import run_audit, verify_audit
+from loadstone.procedures.audit import require_token_ids, run_audit, verify_audit
 from loadstone.procedures.calibration import Calibration
 from loadstone.procedures.command import Command
 from loadstone.procedures.plans import SubmitPlan
 from loadstone.procedures.scenario_run import ScenarioRun
 from loadstone.procedures.search import PeakSearch
 from loadstone.procedures.session import Basis, Session
+from loadstone.rules.audits import TEST06_SAMPLES
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import byte_size, rough_duration
 from loadstone.store.folder import free_bytes
@@ -35,6 +36,8 @@ def submit_runs(command: Command, plan: SubmitPlan, *, dry_run: bool) -> Summary
     entries: list[Entry] = []
 
     def check(basis: Basis, workload: Workload) -> None:
+        if workload.generation and workload.generation.under_rules:
+            require_token_ids(workload, "a submission's accuracy log")
         entries.append(plan.describe_entry(workload))
 
     def body(session: Session) -> None:
@@ -130,6 +133,8 @@ class _Submission:
 
     def _seconds(self, step: _Step) -> float:
         scenario = step.scenario
+        if step.kind == "TEST06":
+            return TEST06_SAMPLES / scenario.calibration.rate
         if step.kind == "accuracy" or not scenario.rate_is_auto:
             return scenario.job("accuracy" if step.kind == "accuracy" else "performance").seconds or 0
         seconds = planning.predicted_seconds(
@@ -203,6 +208,7 @@ def _with_floors(result: Result, session: Session) -> Result:
     """Judge a result by the accuracy floors, since an adopted run may have been judged without them."""
     if result.valid and result.accuracy:
         reasons = list(accuracy_reasons(result.accuracy, session.basis.floors, session.workload.better))
+        reasons += range_reasons(result.accuracy, session.basis.ranges)
         if reasons:
             return result.model_copy(update={"valid": False, "reasons": reasons})
     return result

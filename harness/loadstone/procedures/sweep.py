@@ -72,8 +72,11 @@ class _Sweep:
         self._reply_seconds = 0.0
         if outline.generation and isinstance(outline.target, DispatchSettings):
             self._reply_seconds = max(node.round_trip for node in outline.target.nodes)
+
+    @property
+    def _duration(self) -> float:
         for_replies = min(_LONGEST_SECONDS, math.ceil(_REPLIES_A_POINT * self._reply_seconds))
-        self._duration = options.duration or max(_USUAL_SECONDS, for_replies)
+        return self._options.duration or max(_USUAL_SECONDS, for_replies)
 
     def run(self, assumptions: list[str]) -> None:
         session, options, draft = self._session, self._options, self._session.draft
@@ -136,6 +139,9 @@ class _Sweep:
             lightest = min(options.qps or options.concurrency or [0])
             self._session.calibrator.warm_up.ensure(self._at(lightest), EarlyStop(), options.warmup)
             time.sleep(options.warmup_pause)
+        if self._outline.generation and not self._reply_seconds:
+            # In process, no check of a node has timed a reply.
+            self._reply_seconds = self._session.calibrator.warm_up.service_seconds
 
     def _at(self, load: float | None) -> Trial:
         """Make a trial that says only what its load is."""

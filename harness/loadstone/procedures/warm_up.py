@@ -24,6 +24,7 @@ _LEAST_RECOVERY_SECONDS, _MOST_RECOVERY_SECONDS = 10.0, 120.0
 _HIT_SAVING, _LEAST_HIT_SAVING = 0.6, 500_000
 # With exponential service times, this many pairs all look like hits once in 500 times, and one more has to first.
 _CACHE_PAIRS = 5
+_LANGUAGE_MODEL_REQUESTS = 2
 
 
 class WarmUp:
@@ -38,6 +39,8 @@ class WarmUp:
         self._run, self._progress, self._warnings = run, progress, warnings
         self._check_cache = check_cache
         self._warm: object = None
+        # How long the latest warm-up's median sample took, without its wait.
+        self.service_seconds = 0.0
 
     def ensure(self, trial: Trial, early_stop: EarlyStop | None = None, requests: int | None = None) -> None:
         """Give each new instance a batch or two, or exactly `requests`, so that nothing timed pays for first use."""
@@ -49,8 +52,12 @@ class WarmUp:
             self._check_cache = False
             self._look_for_cache(trial, early_stop)
         most = math.floor(_LONGEST_SECONDS / gap) if gap else math.inf
+        if trial.known_slots:
+            # They share one network, and each reply is many passes through it.
+            most = min(most, _LANGUAGE_MODEL_REQUESTS)
         if count := requests or int(min(2 * trial.target.width, most)):
-            self._run(_untimed(trial, count), early_stop)
+            times = _service_times(self._run(_untimed(trial, count), early_stop).records)
+            self.service_seconds = float(np.median(times)) / 1e9 if len(times) else 0.0
         time.sleep(min(gap, _LONGEST_SECONDS))
 
     def await_recovery(self, trial: Trial) -> None:

@@ -33,8 +33,9 @@ class _ShownEngine(BaseModel):
 class NodeInfo(BaseModel, frozen=True):
     name: str
     ready: bool
-    # The model's name in KServe routes.
+    # The model's name in KServe routes, or in OpenAI's if it generates tokens.
     model: str
+    generates: bool = False
     queue_limit: int
     max_connections: int
     system: dict[str, JsonValue]

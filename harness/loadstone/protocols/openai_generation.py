@@ -74,27 +74,39 @@ class OpenAiGeneration(OpenAiServer):
         self.template_tokens: int | None = None
         # The requests that it took to find the dialect.
         self.probes = 0
+        # Whether requests ask for the ids of their tokens.
+        self.token_ids = False
+        # Whether a reply that stops with no text is a wrong answer, and not a failure.
+        self.accepts_silence = False
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         """Finds the server's dialect, by asking for two tokens in each until one is not refused."""
         usage_choices = (True, False) if self.options.stream else (True,)
         for asks_for_usage, limit_key, hold in product(usage_choices, _LIMIT_KEYS, _HOLDS):
             self._dialect = _Dialect(limit_key, asks_for_usage, hold)
-            path, _, body = self.encode({"text": np.array([_PROBE_WORD.encode()], object)})
-            status, reply = ask("POST", path, body)
-            self.probes += 1
+            status, reply = self._probe(ask)
             if status not in _REFUSALS:
                 break
         if status in (*_REFUSALS, 404):
             said = " ".join(reply[:400].decode(errors="replace").split())
             raise InputError(
-                f"it refused a request to {path.partition('?')[0]} for '{self.model}' (HTTP {status}: {said}). "
+                f"it refused a request to {self.path.partition('?')[0]} for '{self.model}' (HTTP {status}: {said}). "
                 f"{self.listing()} Check the URL, --model and nodes.body.".replace("  ", " ")
             )
         # Any other fault is reported when the first real sample meets it.
         with suppress(InputError):
-            self._note_template(reply)
+            if (tokens := self._read_probe(reply).counts()[0]) != UNKNOWN:
+                self.template_tokens = tokens - 1
         return Signature()
+
+    def gives_token_ids(self, ask: Ask) -> bool:
+        """Tries the key that vLLM, SGLang and our nodes take. Later requests have it only if `token_ids` is set."""
+        self.token_ids = True
+        status, reply = self._probe(ask)
+        self.token_ids = False
+        with suppress(InputError):
+            return status == 200 and bool(self._read_probe(reply).ids)
+        return False
 
     def limited(self, turn: Turn) -> Turn:
         """Gives the turn with any limit that `nodes.body` sets."""
@@ -110,6 +122,8 @@ class OpenAiGeneration(OpenAiServer):
             body |= dialect.hold(turn.output_tokens)
         if options.stream and dialect.asks_for_usage:
             body["stream_options"] = {"include_usage": True}
+        if self.token_ids:
+            body["return_token_ids"] = True
         return self.path, JSON_HEADERS, orjson.dumps(body | options.body)
 
     def encode(self, sample: Arrays) -> Request:
@@ -124,14 +138,18 @@ class OpenAiGeneration(OpenAiServer):
     @abstractmethod
     def _prompt(self, messages: Sequence[Message]) -> dict[str, Any]: ...
 
-    def _note_template(self, reply: bytes) -> None:
+    def _probe(self, ask: Ask) -> tuple[int, bytes]:
+        path, _, body = self.encode({"text": np.array([_PROBE_WORD.encode()], object)})
+        self.probes += 1
+        return ask("POST", path, body)
+
+    def _read_probe(self, reply: bytes) -> Generation:
         generation = Generation(self._given_limit or _PROBE_TOKENS)
         if self.options.stream:
             generation.feed(reply, 0)
         else:
             generation.read_whole(reply)
-        if (tokens := generation.counts()[0]) != UNKNOWN:
-            self.template_tokens = tokens - 1
+        return generation
 
 
 class OpenAiChat(OpenAiGeneration):
@@ -157,6 +175,9 @@ class OpenAiCompletions(OpenAiGeneration):
 
 
 def outputs_of(generation: Generation) -> Arrays:
-    """Gives a finished reply's answer as the output `text`. Raises InputError if it did not end well."""
+    """Gives a finished reply's `text`, and any `token_ids`. Raises InputError if it did not end well."""
     generation.check_end()
-    return {"text": np.array([bytes(generation.answer)], object)}
+    outputs = {"text": np.array([bytes(generation.answer)], object)}
+    if generation.ids:
+        outputs["token_ids"] = np.array([generation.ids], "<i4")
+    return outputs

@@ -1,7 +1,7 @@
 """Reads what an OpenAI-style server generates for one request, streamed or whole, and when each part came."""
 
 from array import array
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -51,6 +51,7 @@ class _Choice(msgspec.Struct, gc=False):
     message: _Part | None = None
     text: str | None = None
     finish_reason: str | None = None
+    token_ids: list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]] | None = None
 
 
 class _PromptDetails(msgspec.Struct, gc=False):
@@ -85,11 +86,13 @@ class Generation:
         "_events",
         "_most_tokens",
         "_reasoned",
+        "_silent",
         "_usage",
         "answer",
         "aside",
         "first",
         "gaps",
+        "ids",
         "last",
     )
 
@@ -99,11 +102,13 @@ class Generation:
         # When the first and the latest chunks with generated text came, and the times between all such chunks.
         self.first = self.last = UNKNOWN
         self.gaps = array("q")
+        # Only if the server was asked for them.
+        self.ids = array("i")
         self._events = EventSplitter()
         self._most_tokens = limit + _SPARE_TOKENS
         self._ending: str | None = None
         self._usage = _Usage()
-        self._reasoned = False
+        self._reasoned = self._silent = False
 
     @property
     def chunks(self) -> int:
@@ -114,12 +119,12 @@ class Generation:
         usage = self._usage
         cached = usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else None
         # A server that does not count may write zeros.
-        return _count(usage.prompt_tokens, 1), _count(usage.completion_tokens, 1), _count(cached, 0)
+        return _count(usage.prompt_tokens, 1), len(self.ids) or _count(usage.completion_tokens, 1), _count(cached, 0)
 
     def unseen_tokens(self) -> int:
         """Counts the reasoning that the server says it did, but never sent. It came before the first chunk."""
         details = self._usage.completion_tokens_details
-        return max(0, _count(details.reasoning_tokens, 0)) if details and not self._reasoned else 0
+        return max(0, _count(details.reasoning_tokens, 0)) if details and not (self._reasoned or self.ids) else 0
 
     def feed(self, piece: bytes, now: int) -> None:
         """Reads more of a stream's body."""
@@ -130,7 +135,7 @@ class Generation:
                 else:
                     self.gaps.append(now - self.last)
                 self.last = now
-        if len(self.gaps) > _MOST_CHUNKS_A_TOKEN * self._most_tokens or (
+        if max(len(self.gaps), len(self.ids)) > _MOST_CHUNKS_A_TOKEN * self._most_tokens or (
             len(self.answer) + len(self.aside) > _MOST_BYTES_A_TOKEN * self._most_tokens
         ):
             limit = self._most_tokens - _SPARE_TOKENS
@@ -141,13 +146,21 @@ class Generation:
     def read_whole(self, body: bytes) -> None:
         self._read(body)
 
+    def take_silence(self, now: int) -> None:
+        """If the finished reply was only an end token, takes that token to have come now."""
+        self._silent = self._ending == "stop" and not (self.answer or self.aside or self.ids)
+        if self._silent:
+            self.first = self.last = now
+
     def check_end(self) -> None:
         if self._ending is None:
             heard = f"after {self.chunks:,} chunks" if self.first != UNKNOWN else "with no chunk of text"
             whole = self.first == UNKNOWN and (self.answer or self.aside)
             raise InputError(f"the reply ended {'' if whole else heard + ' and '}without a finish reason")
-        if not self.answer and not self.aside:
+        if not (self.answer or self.aside or self.ids or self._silent):
             raise InputError(f"the reply finished ('{self._ending}') with no tokens")
+        if self.ids and (counted := self._usage.completion_tokens) and counted != len(self.ids):
+            raise InputError(f"the server counted {counted:,} output tokens, but sent the ids of {len(self.ids):,}")
 
     def _read(self, data: bytes) -> bool:
         """Reads one JSON object, and says whether it held generated text."""
@@ -174,6 +187,9 @@ class Generation:
             ):
                 self.aside += aside.encode()
                 self._reasoned = self._reasoned or bool(part.reasoning or part.reasoning_content)
+                generated = True
+            if choice.token_ids:
+                self.ids.extend(choice.token_ids)
                 generated = True
             if choice.finish_reason:
                 if choice.finish_reason not in _GOOD_ENDS:

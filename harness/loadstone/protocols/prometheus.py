@@ -23,6 +23,8 @@ class Measure(Enum):
 
 
 METRICS = {
+    "loadstone_requests_waiting": Measure.WAITING,
+    "loadstone_requests_running": Measure.RUNNING,
     "vllm:num_requests_waiting": Measure.WAITING,
     "vllm:num_requests_running": Measure.RUNNING,
     "vllm:kv_cache_usage_perc": Measure.KV_CACHE,
@@ -52,7 +54,7 @@ Page: TypeAlias = dict[Measure, dict[Labels, float]]
 
 # Most of a page is histograms, on which the parser would spend many milliseconds.
 _WANTED_LINE = re.compile(rf"\n((?:{'|'.join(METRICS)})[{{ \t][^\r\n]*)".encode())
-_ANY_OF_THEIRS = re.compile(rb"\n(?:# TYPE )?(?:vllm:|sglang:|llamacpp:|tgi_|trtllm_)")
+_ANY_OF_THEIRS = re.compile(rb"\n(?:# TYPE )?(?:vllm:|sglang:|llamacpp:|tgi_|trtllm_|loadstone_requests_)")
 _MOST_PAGE_BYTES, _MOST_WANTED_BYTES = 16 << 20, 256 << 10
 _LARGEST_VALUE = 2**63
 # The shards of one model each report the same requests.

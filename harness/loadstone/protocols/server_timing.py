@@ -16,6 +16,11 @@ def server_timing(queue: int, compute: int, batch: int) -> bytes:
     return b"Server-Timing: queue;dur=%.4f, compute;dur=%.4f, batch;desc=%d\r\n" % (queue / 1e6, compute / 1e6, batch)
 
 
+def generation_timing(queue: int, phase: str, duration: int) -> bytes:
+    """Writes it for a language model. A stream's header goes with its first token, and so knows only the prefill."""
+    return b"Server-Timing: queue;dur=%.4f, %b;dur=%.4f\r\n" % (queue / 1e6, phase.encode(), duration / 1e6)
+
+
 def parse_server_timing(value: bytes) -> tuple[int, int, int]:
     """Reads the nanoseconds of queueing and of compute, and the batch's items."""
     if ours := _OURS.match(value):

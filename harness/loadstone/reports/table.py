@@ -37,14 +37,19 @@ def verdict_of(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.accuracy:
         metrics = {name: value for name, value in result.accuracy.items() if name != "coverage" or value < 100}
-        return ", ".join(f"{name} {value:.5g}" for name, value in metrics.items()) or "all answered; no metric"
+        return (
+            ", ".join(f"{name} {value:{',.0f' if value >= 1e5 else '.5g'}}" for name, value in metrics.items())
+            or "all answered; no metric"
+        )
     if result.score is None:
         return ""
-    percentile = f"p{result.settings['percentile']:g} estimate " if result.score.unit == "ms" else ""
+    percentile = ""
+    if result.score.unit == "ms":
+        percentile = f"p{result.settings['percentile']:g} {'estimate ' if 'estimate' in result.score.name else ''}"
     parts = [f"{percentile}{figure(result.score.value)} {result.score.unit}"]
     if result.items:
         parts.append(f"{figure(result.items.per_second)} items/s")
-    if result.tokens and result.tokens.output_per_second:
+    if result.tokens and result.tokens.output_per_second and result.score.unit != "tokens/s":
         parts.append(f"{figure(result.tokens.output_per_second)} tokens/s")
     return ", ".join(parts)
 

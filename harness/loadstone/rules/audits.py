@@ -7,9 +7,11 @@ from typing import Literal
 from loadstone.rules.scenarios import MULTI_STREAM, SINGLE_STREAM, Scenario
 
 # The tests that Loadstone can run. It only checks the others.
-AuditTest = Literal["TEST01", "TEST04"]
+AuditTest = Literal["TEST01", "TEST04", "TEST06"]
 
 PASSED = "TEST PASS"
+TEST06_SAMPLES = 100
+_LOG_SEED = 720381539243781796
 
 _TOLERANCE, _WIDE_TOLERANCE = 0.1, 0.2
 _TINY_LATENCY_MS = {SINGLE_STREAM: 0.2, MULTI_STREAM: 1.6}
@@ -20,8 +22,10 @@ class ComplianceTest:
     verdict_file: str
     # The file must hold one text of each group.
     verdict_texts: tuple[tuple[str, ...], ...] = ((PASSED,),)
-    # What its audit.config sets, beyond performance mode. A test with no settings here is judged by its verdict alone.
+    # What its audit.config sets, beyond performance mode and the run's length.
     settings: Mapping[str, int] = field(default_factory=dict)
+    # Whether a tree holds its run's logs. If not, it is judged by its verdict alone.
+    timed: bool = False
     # What MLCommons' endpoints client calls it.
     endpoints_name: str | None = None
 
@@ -29,11 +33,13 @@ class ComplianceTest:
 COMPLIANCE_TESTS = {
     "TEST01": ComplianceTest(
         verdict_file="verify_performance.txt",
-        settings={"accuracy_log_rng_seed": 720381539243781796, "accuracy_log_sampling_target": 4096},
+        settings={"accuracy_log_rng_seed": _LOG_SEED, "accuracy_log_sampling_target": 4096},
+        timed=True,
     ),
     "TEST04": ComplianceTest(
         verdict_file="verify_performance.txt",
         settings={"performance_issue_same": 1, "performance_issue_same_index": 3},
+        timed=True,
         endpoints_name="output_caching_test",
     ),
     "TEST06": ComplianceTest(
@@ -43,6 +49,7 @@ COMPLIANCE_TESTS = {
             ("EOS check pass: True",),
             ("Sample length check pass: True",),
         ),
+        settings={"accuracy_log_rng_seed": _LOG_SEED, "accuracy_log_sampling_target": TEST06_SAMPLES},
         endpoints_name="consistency_output_test",
     ),
     "TEST07": ComplianceTest(verdict_file="verify_accuracy.txt", endpoints_name="accuracy_in_performance_full_test"),

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from loadstone.rules.requirements import (
     INTERACTIVE,
@@ -111,6 +113,7 @@ _ROWS = (
     ),
     Benchmark(
         name="yolo-95",
+        first_round="v6.0",
         samples=1525,
         performance_samples=64,
         offline_samples=1525,
@@ -123,6 +126,7 @@ _ROWS = (
     ),
     Benchmark(
         name="yolo-99",
+        first_round="v6.0",
         samples=1525,
         performance_samples=64,
         offline_samples=1525,
@@ -156,8 +160,9 @@ _ROWS = (
         scores=(ScoreRule("mAP", _MEAN_PRECISION, least=0.5419575),),
         audits=("TEST01", "TEST04"),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="llama2-70b-99",
+        conf_name="llama2-70b",
         last_round="v6.0",
         samples=24576,
         performance_samples=24576,
@@ -177,8 +182,9 @@ _ROWS = (
         ),
         audits=("TEST06",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="llama2-70b-99.9",
+        conf_name="llama2-70b",
         samples=24576,
         performance_samples=24576,
         offline_samples=24576,
@@ -197,8 +203,9 @@ _ROWS = (
         ),
         audits=("TEST06",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="llama3.1-8b",
+        conf_name="llama3_1-8b",
         aliases=("llama3_1-8b",),
         samples=13368,
         performance_samples=13368,
@@ -220,8 +227,9 @@ _ROWS = (
         audits=("TEST06",),
         allows_endpoints=True,
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="llama3.1-8b-edge",
+        conf_name="llama3_1-8b-edge",
         aliases=("llama3_1-8b-edge",),
         samples=5000,
         performance_samples=5000,
@@ -237,8 +245,9 @@ _ROWS = (
         ),
         allows_endpoints=True,
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="llama3.1-405b",
+        conf_name="llama3_1-405b",
         implied_by=("llama3_1-405b",),
         last_round="v6.0",
         samples=8313,
@@ -258,8 +267,9 @@ _ROWS = (
         ),
         audits=("TEST06",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="mixtral-8x7b",
+        conf_name="mixtral-8x7b",
         last_round="v6.0",
         samples=15000,
         performance_samples=15000,
@@ -277,8 +287,9 @@ _ROWS = (
         ),
         audits=("TEST06",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="deepseek-r1",
+        conf_name="deepseek-r1",
         samples=4388,
         performance_samples=4388,
         offline_samples=4388,
@@ -298,6 +309,7 @@ _ROWS = (
     ),
     Benchmark(
         name="gpt-oss-120b",
+        first_round="v6.0",
         samples=4395,
         performance_samples=6396,
         offline_samples=6396,
@@ -318,6 +330,7 @@ _ROWS = (
     ),
     Benchmark(
         name="qwen3-vl-235b-a22b",
+        first_round="v6.0",
         last_round="v6.0",
         samples=48289,
         performance_samples=48289,
@@ -417,6 +430,7 @@ _ROWS = (
     ),
     Benchmark(
         name="dlrm-v3",
+        first_round="v6.0",
         samples=349823,
         performance_samples=349823,
         offline_samples=349823,
@@ -445,6 +459,7 @@ _ROWS = (
     ),
     Benchmark(
         name="wan-2.2-t2v-a14b",
+        first_round="v6.0",
         samples=248,
         performance_samples=50,
         offline_samples=50,
@@ -455,13 +470,36 @@ _ROWS = (
         allows_endpoints=True,
     ),
 )
+# For each round, the fields in which it differs from a row.
+_BOTH = (SERVER, OFFLINE)
+_ALL = (SINGLE_STREAM, MULTI_STREAM, OFFLINE, SERVER)
+_DIFFERENCES: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
+    "v5.1": {
+        "retinanet": {"closed_scenarios": {"datacenter": _BOTH, "edge": _ALL[:3], "combined": _ALL}},
+        "dlrm-v2-99": {"closed_scenarios": {"datacenter": _BOTH, "combined": _BOTH}},
+        "dlrm-v2-99.9": {"closed_scenarios": {"datacenter": _BOTH, "combined": _BOTH}},
+        "stable-diffusion-xl": {
+            "closed_scenarios": {
+                "datacenter": _BOTH,
+                "edge": (SINGLE_STREAM, OFFLINE),
+                "combined": (SINGLE_STREAM, *_BOTH),
+            }
+        },
+        "deepseek-r1": {
+            "closed_scenarios": {"datacenter": _BOTH, "combined": (SINGLE_STREAM, *_BOTH)},
+            "needs_online": (),
+            "token_bounds": {SERVER: TokenBounds(first_token=2, per_token=0.08)},
+        },
+    }
+}
 
-# The benchmarks that Loadstone can run, by name. Each has one row, which holds in every round.
+# The benchmarks that Loadstone can run, by name. Each has one row, though not every round has it.
 BENCHMARKS = {row.name: row for row in sorted(_ROWS, key=lambda row: row.name) if isinstance(row, RunnableBenchmark)}
 
 
 def benchmarks_in(round_name: str) -> dict[str, Benchmark]:
-    return {row.name: row for row in _ROWS if row.is_in_round(round_name)}
+    rows = {row.name: row for row in _ROWS if row.is_in_round(round_name)}
+    return rows | {name: replace(rows[name], **fields) for name, fields in _DIFFERENCES.get(round_name, {}).items()}
 
 
 def benchmark_of_model(model: str, model_mapping: Mapping[str, object], round_name: str) -> str:

@@ -108,7 +108,11 @@ class Benchmark:
 
     @property
     def floors(self) -> dict[str, float]:
-        return {score.name: score.least for score in self.scores}
+        return {score.name: score.least for score in self.scores if score.most == math.inf}
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {score.name: (score.least, score.most) for score in self.scores if score.most < math.inf}
 
     def is_in_round(self, name: str) -> bool:
         return round_number(self.first_round or name) <= round_number(name) <= round_number(self.last_round or name)
@@ -127,5 +131,16 @@ class RunnableBenchmark(Benchmark):
     # The model's name in a user.conf.
     conf_name: str
     # A format for the line in accuracy.txt. It is given each metric, the `total` of samples, and how many were `good`.
-    accuracy_line: str
+    # Without one, the line is a Python dict of the scores, as a language benchmark's is.
+    accuracy_line: str | None = None
     audits: tuple[AuditTest, ...] = ()
+
+    def name_in_conf(self, interactive: bool) -> str:
+        return f"{self.conf_name}-interactive" if interactive else self.conf_name
+
+    def scores_line(self, scores: Mapping[str, float], total: int) -> str:
+        if self.accuracy_line is None:
+            # MLCommons' patterns take no exponent.
+            return "{" + ", ".join(f"'{rule.name}': {scores[rule.name]:.4f}" for rule in self.scores) + "}"
+        good = round(scores[self.scores[0].name] * total / 100)
+        return self.accuracy_line.format_map({**scores, "good": good, "total": total})

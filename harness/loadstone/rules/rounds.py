@@ -18,6 +18,8 @@ class Round:
     seeds: Seeds
     # Whether MLCommons' endpoints client may stand in for LoadGen, in the benchmarks that allow it.
     allows_endpoints: bool
+    # Whether a tree has `code` for `src`, and keeps `measurements` and `compliance` apart from `results`.
+    old_layout: bool = False
 
 
 # The newest round comes first. It has every benchmark whose own row names no earlier `last_round`.
@@ -40,9 +42,19 @@ _ROWS = (
         ),
         allows_endpoints=False,
     ),
+    Round(
+        name="v5.1",
+        seeds=Seeds(
+            qsl_rng_seed=1780908523862526354,
+            sample_index_rng_seed=14771362308971278857,
+            schedule_rng_seed=18209322760996052031,
+        ),
+        allows_endpoints=False,
+        old_layout=True,
+    ),
 )
 # `check` recognises these rounds by their qsl_rng_seed, but does not know their rules.
-_UNSUPPORTED_ROUNDS = {"v5.1": 1780908523862526354, "v5.0": 6023615788873153749}
+_UNSUPPORTED_ROUNDS = {"v5.0": 6023615788873153749}
 
 ROUNDS = {row.name: row for row in _ROWS}
 SEEDS = {row.name: row.seeds for row in _ROWS}

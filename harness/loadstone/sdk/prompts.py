@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from loadstone.sdk.dataset import Dataset
 from loadstone.sdk.signature import Arrays
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 # As OpenAI writes it: a `role`, and a `content` that is text or a list of parts.
 Message: TypeAlias = Mapping[str, Any]
@@ -50,6 +53,8 @@ class Prompts(Dataset):
     think_time: float = 0.0
     # For a recorded trace: when each conversation began, in seconds and in order.
     times: Sequence[float] | None = None
+    # The model's, if `open` found it. It counts tokens, and turns a server's token ids into text.
+    tokenizer: "Tokenizer | None" = None
 
     @abstractmethod
     def conversation(self, index: int) -> Sequence[Turn]:
@@ -60,7 +65,7 @@ class Prompts(Dataset):
 
     def count_tokens(self, text: str) -> int | None:
         """Counts with the model's tokenizer, if there is one. It is asked only where a server gives no count."""
-        return None
+        return len(self.tokenizer.encode(text, add_special_tokens=False)) if self.tokenizer else None
 
     def sample(self, index: int) -> Arrays:
         """Gives the first turn as the input `text`, for a model that takes text and generates none."""

@@ -19,7 +19,14 @@ from loadstone.trial.spec import Trial
 
 # An earlier run must have the same values of these settings.
 _SAME_IN_ANY_RUN = ("engine", "total_samples", "samples_per_query")
-_SAME_IN_TIMED_RUN = ("seeds", "performance_samples", "percentile", "latency_bound_ms")
+_SAME_IN_TIMED_RUN = (
+    "seeds",
+    "performance_samples",
+    "percentile",
+    "latency_bound_ms",
+    "ttft_bound_ms",
+    "tpot_bound_ms",
+)
 # A timed run may be longer than the one that is planned.
 _AT_LEAST_IN_TIMED_RUN = ("min_duration_s", "min_queries")
 

@@ -20,11 +20,11 @@ def check_audits(result: SubmittedResult, reference: DetailLog | None) -> None:
     if not result.benchmark or not result.closed:
         return
     for test in result.benchmark.audits:
-        folder = result.folder / test
+        folder = result.audit_folder(test)
         if not folder.is_dir():
             result.findings.add("audit", folder, f"This division needs {test}.", result.rerun_advice)
             continue
-        has_timed_run = bool(COMPLIANCE_TESTS[test].settings)
+        has_timed_run = COMPLIANCE_TESTS[test].timed
         log = check_timed_run(result, folder / "performance/run_1", audit=True) if has_timed_run else None
         _check_verdict(result, test)
         if log:
@@ -34,7 +34,7 @@ def check_audits(result: SubmittedResult, reference: DetailLog | None) -> None:
 
 
 def _check_verdict(result: SubmittedResult, test: str) -> None:
-    file = result.folder / test / COMPLIANCE_TESTS[test].verdict_file
+    file = result.audit_folder(test) / COMPLIANCE_TESTS[test].verdict_file
     verdict = text_of(file)
     for texts in COMPLIANCE_TESTS[test].verdict_texts:
         if not any(text in verdict for text in texts):
@@ -45,9 +45,9 @@ def _check_log_supports_verdict(
     result: SubmittedResult, test: str, log: DetailLog, reference: DetailLog | None
 ) -> None:
     """Check the test's settings and speed afresh, since a verdict is only text."""
-    folder = result.folder / test
+    folder = result.audit_folder(test)
     # MLCommons trusts the verdict, and has published other benchmarks' results whose logs contradict it.
-    refuse = result.runnable
+    refuse = result.strict
     if not all(audit_settings_used(log, test)):
         message = f"Its log shows that {test}'s settings were not in effect."
         result.findings.add("audit", folder, message, result.rerun_advice, refuse=refuse)
@@ -64,7 +64,7 @@ def _check_log_supports_verdict(
 def _check_replies(result: SubmittedResult, benchmark: Benchmark, folder: Path) -> None:
     verdict, accuracy_folder = folder / "verify_accuracy.txt", folder / "accuracy"
     # MLCommons has published other benchmarks' results with this log left whole.
-    check_reply_log(result, accuracy_folder, refuse=result.runnable)
+    check_reply_log(result, accuracy_folder, refuse=result.strict)
     if PASSED in map(str.strip, text_of(verdict).splitlines()):
         return
     if not _score_alike(benchmark, accuracy_folder):

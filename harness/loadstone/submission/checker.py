@@ -12,7 +12,7 @@ from loadstone.submission.description_checks import check_measurements, check_sy
 from loadstone.submission.descriptions import SystemDescription
 from loadstone.submission.endpoints_checks import check_endpoints_result, is_endpoints_result
 from loadstone.submission.findings import Finding, Findings
-from loadstone.submission.layout import IGNORED_FILES, MODEL_MAPPING, REHEARSAL_MARK
+from loadstone.submission.layout import IGNORED_FILES, MODEL_MAPPING, REHEARSAL_MARK, measurements_file, part_of
 from loadstone.submission.run_checks import check_runs
 from loadstone.submission.submitted_result import SubmittedResult
 
@@ -80,9 +80,10 @@ def _check_file(path: Path, tree: Path, findings: Findings) -> None:
 def _check_submitter(folder: Path, chosen_round: Round, findings: Findings) -> int:
     """Check all that one submitter has in one division, and return the number of results."""
     division = folder.parent.name
-    if not any((folder / "src").glob("*")):
+    source = folder / ("code" if chosen_round.old_layout else "src")
+    if not any(source.glob("*")):
         fix = "Run `loadstone submit` again; it rewrites the tree from the full logs."
-        findings.add("missing_file", folder / "src", "It must hold each model's code or config.", fix)
+        findings.add("missing_file", source, "It must hold each model's code or config.", fix)
     if not _folders(folder / "results"):
         fix = "Remove this submitter's folder."
         findings.add("missing_file", folder / "results", "It holds no system's results.", fix)
@@ -123,14 +124,15 @@ def _check_model(
             findings.add("layout", folder, "This is not a scenario.", fix)
             continue
         present.append(scenario)
-        findings.require(folder / "README.md")
-        fingerprints.add(check_measurements(folder / "measurements.json", findings))
+        described_in = part_of(folder, "measurements", chosen_round)
+        findings.require(described_in / "README.md")
+        fingerprints.add(check_measurements(measurements_file(folder, chosen_round), findings))
         rules = benchmark.in_scenario(scenario) if benchmark else None
         result = SubmittedResult(folder, scenario, rules, chosen_round, division, system, findings)
         if by_endpoints:
             check_endpoints_result(result)
         else:
-            findings.require(folder / "user.conf")
+            findings.require(described_in / "user.conf")
             performance_log = check_runs(result)
             check_audits(result, performance_log)
     if len(fingerprints - {""}) > 1:

@@ -10,6 +10,9 @@ from typing import Protocol
 from loadstone.config.rules import Rules
 from loadstone.config.submission import Submission
 from loadstone.rules.benchmarks import BENCHMARKS
+from loadstone.rules.requirements import INTERACTIVE
+from loadstone.rules.rounds import ROUNDS
+from loadstone.rules.scenarios import SERVER
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.submission.descriptions import (
     MEASUREMENT_FIELDS,
@@ -51,6 +54,11 @@ class Entry:
     measurements: Measurements
     derivation: str | None
     rehearsal: bool
+    # Whether its Server run was held to the Interactive bounds.
+    interactive: bool
+
+    def folder_name(self, scenario: str) -> str:
+        return INTERACTIVE.name if self.interactive and scenario == SERVER.name else scenario
 
     @property
     def submitter_folder(self) -> Path:
@@ -92,11 +100,14 @@ def describe_entry(settings: EntrySettings, workload: Workload, tree: Path) -> E
         measurements=Measurements(**measurements | dict.fromkeys(blank_measurements, _NOT_STATED)),
         derivation=options.derivation,
         rehearsal=options.rehearsal,
+        interactive=rules.interactive,
     )
 
 
 def _check_eligible(benchmark: str, rules: Rules, options: Submission, workload: Workload) -> None:
-    if missing := [metric for metric in BENCHMARKS[benchmark].floors if metric not in workload.metrics]:
+    if ROUNDS[rules.round].old_layout:
+        raise InputError(f"{rules.round} needs LoadGen 5, so its trees can be checked but not made. Use a later round.")
+    if missing := [score.name for score in BENCHMARKS[benchmark].scores if score.name not in workload.metrics]:
         raise InputError(f"{benchmark} is scored by {missing[0]}, which this data set cannot give. Use labelled data.")
     if not (loadgen := version("mlcommons-loadgen")).startswith("6."):
         raise InputError(f"{rules.round} needs LoadGen 6, and this is {loadgen}. Install the one in constraints.txt.")

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from loadstone.rules.rounds import LATEST_ROUND, round_with_seed
+from loadstone.rules.rounds import LATEST_ROUND, Round, round_with_seed
 from loadstone.trial.loadgen_logs import DETAIL_LOG, DetailLog, read_detail_log
 
 REHEARSAL_MARK = "NOT_SUBMITTABLE.md"
@@ -11,6 +11,22 @@ MODEL_MAPPING = "model_mapping.json"
 # MLCommons' checker ignores these wherever it lists a folder.
 IGNORED_FILES = {"mlperf_log_trace.json", "results.json", ".gitkeep"}
 _SEED_KEY = "effective_qsl_rng_seed"
+
+
+def part_of(result: Path, part: str, chosen_round: Round) -> Path:
+    """Find the folder of a result's `measurements` or its `compliance` tests."""
+    if not chosen_round.old_layout:
+        return result
+    results = result.parents[2]
+    return results.with_name(part) / result.relative_to(results)
+
+
+def measurements_file(result: Path, chosen_round: Round) -> Path:
+    if not chosen_round.old_layout:
+        return result / "measurements.json"
+    folder, system = part_of(result, "measurements", chosen_round), result.parents[1].name
+    named = (file for file in sorted(folder.glob("*.json")) if file.name.startswith(system))
+    return next(named, folder / f"{system}.json")
 
 
 def performance_logs(tree: Path) -> list[Path]:

@@ -30,7 +30,7 @@ def check_runs(result: SubmittedResult) -> DetailLog | None:
             result.findings.add("audit", folder, message, result.rerun_advice)
         elif any(audit_settings_used(reference, "TEST01")):
             # Logging replies cannot speed a run up. MLCommons has published such runs, but no closed BERT or ResNet.
-            result.findings.add("audit", folder, message, result.rerun_advice, refuse=result.runnable and result.closed)
+            result.findings.add("audit", folder, message, result.rerun_advice, refuse=result.strict and result.closed)
     if (folder / "power").exists():
         result.findings.warn("unchecked", folder / "power", "Power measurements are not checked.", "Add --checker.")
     _check_accuracy_run(result, result.folder / "accuracy", reference)
@@ -50,7 +50,7 @@ def logged_scenario(log: DetailLog) -> Scenario:
 def check_timed_run(result: SubmittedResult, folder: Path, *, audit: bool = False) -> DetailLog | None:
     """Check a performance run or a compliance test's run, and return its log."""
     _check_stray_files(result, folder, audit=audit)
-    if not (log := _read_run(result, folder, refuse_errors=result.runnable or not audit)):
+    if not (log := _read_run(result, folder, refuse_errors=result.strict or not audit)):
         return None
     _check_mode(result, folder, log, "PerformanceOnly")
     _check_validity(result, folder, log)
@@ -125,7 +125,7 @@ def _check_size(result: SubmittedResult, benchmark: Benchmark, folder: Path, log
         message = f"It needs {benchmark.min_duration:g} s, and has {seconds:.4g}."
         result.findings.add("too_short", folder, message, result.rerun_advice)
     counts = {"effective_performance_sample_count": benchmark.performance_samples}
-    if result.runnable:
+    if result.strict:
         counts["qsl_reported_total_count"] = benchmark.samples
     if logged_scenario(log).all_at_once and result.closed:
         counts["effective_samples_per_query"] = benchmark.offline_samples
@@ -179,7 +179,7 @@ def _check_accuracy_run(result: SubmittedResult, folder: Path, reference: Detail
     if not reference:
         return
     # Some other benchmarks are scored on other data than they are timed on.
-    if result.runnable and total != reference.number("qsl_reported_total_count"):
+    if result.strict and total != reference.number("qsl_reported_total_count"):
         message = "Its data set's size differs from the performance run's."
         result.findings.add("unpaired", folder, message, result.rerun_advice)
     if log.values.get("loadgen_version") != reference.values.get("loadgen_version"):

@@ -8,6 +8,7 @@ from loadstone.rules.rounds import Round
 from loadstone.rules.scenarios import Scenario
 from loadstone.submission.descriptions import SystemDescription
 from loadstone.submission.findings import Findings
+from loadstone.submission.layout import part_of
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,17 @@ class SubmittedResult:
         return self.division != "open"
 
     @property
-    def runnable(self) -> bool:
-        """Say whether `submit` can make such a result."""
-        return isinstance(self.benchmark, RunnableBenchmark)
+    def strict(self) -> bool:
+        """Say whether to refuse the lapses that MLCommons has let pass in other benchmarks' published results."""
+        return isinstance(self.benchmark, RunnableBenchmark) and self.benchmark.token_bounds is None
 
     @property
     def rerun_advice(self) -> str:
-        return "Run it again with `loadstone submit`." if self.runnable else "Run it again."
+        can_submit = isinstance(self.benchmark, RunnableBenchmark) and not self.round.old_layout
+        return "Run it again with `loadstone submit`." if can_submit else "Run it again."
+
+    def audit_folder(self, test: str) -> Path:
+        return part_of(self.folder, "compliance", self.round) / test
 
     def check_network_name(self, place: Path, name: object) -> None:
         if self.system.is_network and "Network SUT" not in str(name):

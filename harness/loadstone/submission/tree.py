@@ -102,7 +102,7 @@ def _draft_results(entry: Entry, draft: Path, runs: Runs, *, afresh: bool) -> No
     """Write the new scenarios into the draft, and link into it every earlier file that they do not replace."""
     scenarios: dict[str, dict[str, tuple[Result, Path]]] = {}
     for (scenario, kind), run in runs.items():
-        scenarios.setdefault(scenario, {})[kind] = run
+        scenarios.setdefault(entry.folder_name(scenario), {})[kind] = run
     for scenario, its_runs in scenarios.items():
         write_scenario(entry, draft / scenario, its_runs)
     for file in files_under(entry.results):

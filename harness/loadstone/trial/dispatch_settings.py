@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from enum import Enum
 
 from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.generation_settings import GenerationSettings
 
 
 class WindowOrigin(Enum):
@@ -62,19 +63,6 @@ class RequestSettings:
     encoded_ahead: bool = False
     batch: int = 1
     compression: str | None = None
-
-
-@dataclass(frozen=True)
-class GenerationSettings:
-    """Says how a language model is asked."""
-
-    model: str
-    stream: bool
-    # Whether replies' tokens are counted, by the server or by a tokenizer.
-    counted: bool
-    # What the server adds to a lone message, if it counts tokens.
-    template_tokens: int | None
-    most_output_tokens: int
 
 
 @dataclass(frozen=True)

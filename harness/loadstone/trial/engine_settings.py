@@ -1,8 +1,9 @@
 """Holds the engine's settings, once every `auto` is a number."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from loadstone.config.schema import WHOLE_SAMPLE
+from loadstone.trial.generation_settings import GenerationSettings
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class EngineSettings:
     # Samples of more items than this go to the accelerator pool, if there is one.
     offload_above: int | None = None
     sample_items: int = 1
+    # Only for a language model, whose slots count as instances.
+    generation: GenerationSettings | None = None
 
     @property
     def width(self) -> int:
@@ -31,4 +34,6 @@ class EngineSettings:
         }
         if self.offload_above is not None:
             shown["offload_above"] = self.offload_above
+        if self.generation:
+            shown["generation"] = asdict(self.generation)
         return shown

@@ -55,14 +55,17 @@ def read_detail_log(folder: Path) -> DetailLog:
 
 def accuracy_entries(folder: Path) -> Iterator[tuple[int, bytes]]:
     """Yield each logged reply, with its sample's index."""
+    return ((entry["qsl_idx"], bytes.fromhex(entry["data"])) for entry in accuracy_log_entries(folder))
+
+
+def accuracy_log_entries(folder: Path) -> Iterator[dict[str, Any]]:
     with (folder / ACCURACY_LOG).open("rb") as lines:
         for line in lines:
             text = line.strip(b", \r\n")
             if text == b"]":
                 return
             if text.startswith(b"{") and text.endswith(b"}"):
-                entry = json.loads(text)
-                yield entry["qsl_idx"], bytes.fromhex(entry["data"])
+                yield json.loads(text)
     raise RunError(f"{folder / ACCURACY_LOG} is cut short")
 
 

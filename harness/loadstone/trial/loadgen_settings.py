@@ -11,6 +11,8 @@ _NO_LIMIT = 10**15
 
 def times_tokens(trial: Trial) -> bool:
     """Tell whether LoadGen hears of first tokens. It then judges by those figures, and no longer by the latency."""
+    if trial.audit == "TEST06" or (trial.generation and trial.generation.under_rules):
+        return True
     return trial.mode == "performance" and bool(on_tokens(trial.bounds))
 
 
@@ -26,6 +28,10 @@ def loadgen_settings(trial: Trial) -> dict[str, object]:
         "min_query_count": trial.min_queries,
         "performance_sample_count_override": trial.performance_samples,
     }
+    if times_tokens(trial):
+        settings["use_token_latencies"] = True
+    if trial.whole_passes:
+        settings["sample_concatenate_permutation"] = True
     if trial.scenario.all_at_once:
         return settings | {"offline_expected_qps": trial.qps or 1}
     fraction = (trial.percentile or 99) / 100
@@ -38,8 +44,6 @@ def loadgen_settings(trial: Trial) -> dict[str, object]:
         }
     for names, limit in _loadgen_limits(trial).items():
         settings[names.setting] = limit
-    if times_tokens(trial):
-        settings["use_token_latencies"] = True
     return settings | {
         "server_target_qps": trial.qps,
         "server_target_latency_percentile": fraction,
@@ -62,7 +66,9 @@ def settings_to_be_logged(trial: Trial) -> dict[str, object]:
         **AUDIT_SETTINGS.get(trial.audit or "", {}),
     }
     if not trial.scenario.all_at_once:
-        requested |= {"min_query_count": trial.min_queries, "samples_per_query": trial.samples_per_query}
+        requested["samples_per_query"] = trial.samples_per_query
+        # For whole passes, LoadGen raises it.
+        requested["min_query_count"] = None if trial.whole_passes else trial.min_queries
     return {key: value for key, value in requested.items() if value is not None}
 
 

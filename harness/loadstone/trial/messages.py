@@ -11,6 +11,8 @@ from loadstone.sdk.metric import Direction
 from loadstone.sdk.model import Resources
 from loadstone.trial.chunk_gaps import ChunkGaps
 from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.generation_settings import GenerationSettings
 from loadstone.trial.result import Telemetry
 from loadstone.trial.spec import Trial
 from loadstone.trial.timings import StandaloneTimes, SurveyTimes
@@ -44,14 +46,25 @@ class Workload:
     guessed_inputs: bool = False
     # How many different layouts the loaded samples have.
     shapes: int = 1
+    # For a language model in process, which leaves the engine nothing to choose.
+    engine: EngineSettings | None = None
+    # The ids that may end a language model's reply, if its tokenizer is known.
+    special_tokens: frozenset[int] = frozenset()
+    # For a recorded trace: when each sample is due, in seconds.
+    times: tuple[float, ...] | None = None
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
     node_systems: tuple[Mapping[str, Any] | None, ...] = ()
     warnings: tuple[str, ...] = ()
     # The requests with which one worker checked the nodes.
     checks_sent: int = 0
-    # For a recorded trace: when each sample is due, in seconds.
-    times: tuple[float, ...] | None = None
+    # Why a server's replies cannot be logged as token ids, if they were to be.
+    lacks_token_ids: str | None = None
+
+    @property
+    def generation(self) -> GenerationSettings | None:
+        target = self.dispatch or self.engine
+        return target.generation if target else None
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,8 @@ class Prepare(WorkerRequest[Workload]):
     config: Config
     # A sweep measures a failing server too, so a first sample that fails there is only a warning.
     sweeping: bool = False
+    # Whether to ask a language model's server for its tokens' ids.
+    wants_token_ids: bool = False
 
 
 @dataclass(frozen=True)

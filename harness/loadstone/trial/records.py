@@ -94,7 +94,7 @@ class RecordFile:
             columns[name][pending] = unfinished if name == "status" else UNKNOWN
         if tokens := self._token_columns(0, len(pending)):
             for column in tokens.values():
-                column[columns["sent"] == UNKNOWN] = UNKNOWN
+                column[(columns["sent"] == UNKNOWN) & (columns["status"] != Status.OK)] = UNKNOWN
             prompts = tokens.pop("prompt")
             columns |= tokens | {"index": np.where(prompts == UNKNOWN, columns["index"], prompts)}
         start = self._header(ORIGIN) or columns["issued"][:1].sum()

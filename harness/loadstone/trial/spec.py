@@ -11,8 +11,9 @@ from loadstone.rules.rounds import Seeds
 from loadstone.rules.scenarios import Scenario
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.tracing import Level
-from loadstone.trial.dispatch_settings import DispatchSettings, GenerationSettings
+from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.engine_settings import EngineSettings
+from loadstone.trial.generation_settings import GenerationSettings
 
 # LoadGen sizes an Offline query this much above the expected rate.
 OFFLINE_SLACK = 1.1
@@ -74,7 +75,21 @@ class Trial:
 
     @property
     def generation(self) -> GenerationSettings | None:
-        return self.target.generation if isinstance(self.target, DispatchSettings) else None
+        return self.target.generation
+
+    @property
+    def known_slots(self) -> bool:
+        """Whether the target is a language model of ours, whose width is then exactly its slots."""
+        target = self.target
+        return bool(self.generation) and (
+            isinstance(target, EngineSettings) or all(node.engine for node in target.nodes)
+        )
+
+    @property
+    def whole_passes(self) -> bool:
+        """Whether LoadGen sends every sample equally often, as a language benchmark's rules want. A probe does not."""
+        under_rules = self.generation is not None and self.generation.under_rules
+        return under_rules and self.mode == "performance" and self.min_duration > 0 and not self.pacing
 
     @property
     def concurrency(self) -> int | None:
@@ -107,6 +122,10 @@ class Trial:
         if self.mode == "accuracy":
             chunks = math.ceil(self.total_samples / self.performance_samples)
             return self.total_samples + chunks * self.samples_per_query
+        # LoadGen rounds up to whole passes as it takes its settings, and again as it draws.
+        return self._timed_samples() + (2 * self.performance_samples if self.whole_passes else 0)
+
+    def _timed_samples(self) -> int:
         if self.scenario.all_at_once:
             return max(self.min_queries, math.ceil(OFFLINE_SLACK * (self.min_duration + 0.001) * (self.qps or 1)))
         if self.scenario.chosen_load:

@@ -28,10 +28,10 @@ class Sink(Protocol):
 
 
 class TokenSink(Sink, Protocol):
-    """Hears more about samples that generate tokens, all from one thread."""
+    """Hears more about samples that generate tokens, from one thread at a time, and all of a sample from the same."""
 
-    def began(self, ticket: int) -> None:
-        """Note that the sample's first token has just come."""
+    def began(self, ticket: int, ids: Sequence[int]) -> None:
+        """Note that the sample's first tokens have just come, with their ids if those are known."""
 
     def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
         """Take a sample's figures, just before it is answered or, with no `gaps`, fails.

@@ -41,7 +41,7 @@ class UntimedSink:
     def retried(self, ticket: int) -> None:
         """Do nothing, since retries count only in timed trials."""
 
-    def began(self, ticket: int) -> None:
+    def began(self, ticket: int, ids: Sequence[int]) -> None:
         """Do nothing, since no token is timed here."""
 
     def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:

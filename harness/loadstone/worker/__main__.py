@@ -39,8 +39,9 @@ from loadstone.trial.spec import Trial
 from loadstone.trial.target import SWITCH_INTERVAL
 from loadstone.trial.timings import SurveyTimes
 from loadstone.worker import probes
-from loadstone.worker.language_system import LanguageSystem, generates
+from loadstone.worker.language_system import LanguageSystem
 from loadstone.worker.loadgen_driver import LoadGenDriver
+from loadstone.worker.local_language_system import LocalLanguageSystem
 from loadstone.worker.local_system import LocalSystem
 from loadstone.worker.paced_driver import PacedDriver
 from loadstone.worker.recorder import Recorder
@@ -77,10 +78,8 @@ class Worker(logging.Handler):
 
     def _answer(self, request: WorkerRequest[Any]) -> object:
         match request:
-            case Prepare(config, sweeping):
-                self._config = config
-                remote = LanguageSystem if generates(config) else RemoteSystem
-                self._system: System = remote(config, sweeping) if config.nodes.urls else LocalSystem(config)
+            case Prepare():
+                self._config, self._system = request.config, _create_system(request)
                 return self._system.workload
             case SizeWindows():
                 assert isinstance(self._system, RemoteSystem)
@@ -131,6 +130,15 @@ class Worker(logging.Handler):
     def _send(self, message: object) -> None:
         with self._sending:
             self._connection.send(message)
+
+
+def _create_system(request: Prepare) -> System:
+    config = request.config
+    if not config.nodes.urls:
+        return LocalLanguageSystem(config) if config.generates else LocalSystem(config)
+    if config.generates:
+        return LanguageSystem(config, request.sweeping, request.wants_token_ids)
+    return RemoteSystem(config, request.sweeping)
 
 
 def main() -> None:

@@ -1,75 +1,73 @@
 """Sets a worker up for a language model that is on nodes."""
 
-import logging
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 
+from loadstone.config.enforcement import under_token_rules
 from loadstone.config.schema import Config
-from loadstone.dispatch.conversations import PROMPT_INDEX, Conversations
 from loadstone.dispatch.dispatcher import Dispatcher
-from loadstone.dispatch.remote_node import RemoteNode
+from loadstone.dispatch.remote_node import RemoteNode, naming_node_in_errors
 from loadstone.dispatch.windows import SendBurst, find_stream_window
 from loadstone.protocols.openai_generation import OpenAiGeneration
-from loadstone.sdk.dataset import Dataset
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.prompts import Prompts, Turn, text_of
+from loadstone.sdk.prompts import Turn, text_of
 from loadstone.sdk.protocol import Request
-from loadstone.sdk.signature import Arrays
-from loadstone.toolkit.registry import PROTOCOLS
-from loadstone.trial.dispatch_settings import GenerationSettings, NodeSettings, Window
-from loadstone.trial.spec import Trial
+from loadstone.trial.dispatch_settings import NodeSettings, Window
+from loadstone.trial.generation_settings import GenerationSettings
+from loadstone.worker.prompt_system import PromptSystem, special_tokens
 from loadstone.worker.remote_system import RemoteSystem
 
 # Only to rank prompts whose tokens nobody has counted.
 _CHARACTERS_A_TOKEN = 4
 
 
-def generates(config: Config) -> bool:
-    return config.over_network and issubclass(PROTOCOLS.find(config.nodes.protocol), OpenAiGeneration)
-
-
-class LanguageSystem(RemoteSystem):
-    def __init__(self, config: Config, sweeping: bool) -> None:
+class LanguageSystem(PromptSystem, RemoteSystem):
+    def __init__(self, config: Config, sweeping: bool, wants_token_ids: bool) -> None:
         if config.nodes.batch > 1:
             raise InputError(f"nodes.batch: a request of {config.nodes.protocol} holds one conversation. Remove it.")
         super().__init__(config, sweeping)
-        protocol, dispatch = cast(OpenAiGeneration, self._nodes[0].protocol), self.workload.dispatch
+        protocols, dispatch = [cast(OpenAiGeneration, node.protocol) for node in self._nodes], self.workload.dispatch
         assert dispatch is not None
-        # A server that failed its first sample has not shown whether it counts.
-        counted = self._probe.counted or bool(self._failing)
+        lacks_token_ids = self._ask_for_token_ids(protocols) if wants_token_ids else None
+        first = protocols[0]
         generation = GenerationSettings(
-            protocol.model, protocol.options.stream, counted, protocol.template_tokens, self._most_output_tokens
+            first.model,
+            first.options.stream,
+            # A server that failed its first sample has not shown whether it counts.
+            counted=self._probe.counted or first.token_ids or bool(self._failing),
+            template_tokens=first.template_tokens,
+            most_output_tokens=self._most_output_tokens,
+            token_ids=first.token_ids,
+            under_rules=under_token_rules(config),
         )
-        times = self._conversations.prompts.times
         self.workload = replace(
             self.workload,
-            name=self.workload.name if config.rules else f"{protocol.model} at {', '.join(config.nodes.urls)}",
+            name=self.workload.name if config.rules else f"{first.model} at {', '.join(config.nodes.urls)}",
             dispatch=replace(dispatch, generation=generation),
-            checks_sent=self.workload.checks_sent
-            + sum(cast(OpenAiGeneration, node.protocol).probes for node in self._nodes),
-            times=None if times is None else tuple(times),
+            checks_sent=self.workload.checks_sent + sum(protocol.probes for protocol in protocols),
+            special_tokens=special_tokens(self._indices.prompts.tokenizer),
+            lacks_token_ids=lacks_token_ids,
         )
 
-    def begin_trial(self, trial: Trial) -> None:
-        # An accuracy log needs each sample's own reply under its index.
-        self._conversations.begin_trial(trial.salt, continuing=trial.mode == "performance")
-
-    def announce(self, warnings: Sequence[str]) -> None:
-        for warning in warnings:
-            logging.getLogger("loadstone").warning("%s", warning)
-
-    def _as_sent(self, dataset: Dataset) -> Dataset:
-        if not isinstance(dataset, Prompts):
-            raise InputError(
-                f"{self._config.nodes.protocol} sends prompts, and the data set '{self._dataset_choice.kind}' has "
-                "none. Set dataset.kind to `prompts`, for a file, or to `synthetic-prompts`."
-            )
-        self._conversations = Conversations(dataset)
-        return _Indices(dataset)
+    def _ask_for_token_ids(self, protocols: list[OpenAiGeneration]) -> str | None:
+        """Have replies logged as their tokens' ids from now on, or say why they cannot be."""
+        if not protocols[0].options.stream:
+            return "nodes.stream is false, so no first token is seen. Remove that key."
+        for node, protocol in zip(self._nodes, protocols, strict=True):
+            with naming_node_in_errors(node.endpoint.url):
+                if not protocol.gives_token_ids(node.endpoint.ask):
+                    return (
+                        f"{node.endpoint.url} gives no token ids when asked with `return_token_ids`. Use a server "
+                        "that does, such as vLLM or `loadstone serve`, or run the model in process."
+                    )
+        if (tokenizer := self._indices.prompts.tokenizer) is None:
+            return "there is no tokenizer to turn token ids into text. Set dataset.tokenizer."
+        self._indices.decode = lambda ids: tokenizer.decode(list(ids), skip_special_tokens=True)
+        for protocol in protocols:
+            protocol.token_ids = True
+        return None
 
     def _choose_samples(self) -> tuple[int, int]:
         prompts = self._conversations.prompts
@@ -87,6 +85,10 @@ class LanguageSystem(RemoteSystem):
         return False
 
     def _create_dispatcher(self) -> Dispatcher:
+        # Under a benchmark's rules LoadGen must hear of a first token, which comes with its id.
+        only_scored = self._config.mode == "accuracy" and not under_token_rules(self._config)
+        for node in self._nodes:
+            cast(OpenAiGeneration, node.protocol).accepts_silence = only_scored
         return Dispatcher(self._nodes, self._config.nodes, fixed_shapes=False, conversations=self._conversations)
 
     def _find_window(self, node: NodeSettings, send_burst: SendBurst) -> tuple[Window, int]:
@@ -100,32 +102,6 @@ class LanguageSystem(RemoteSystem):
             return node.encode.finish(protocol.request(turn.messages, protocol.limited(turn)))
         except InputError as error:
             raise InputError(f"{self.library.dataset.locate(index)} cannot be sent: {error}.") from error
-
-
-class _Indices(Dataset):
-    """Stands in for prompts with their indices, so that no text is held for a sample that is not being sent."""
-
-    def __init__(self, prompts: Prompts) -> None:
-        self._prompts = prompts
-        self.metrics, self.generated = prompts.metrics, prompts.generated
-
-    def __len__(self) -> int:
-        return len(self._prompts)
-
-    def sample(self, index: int) -> Arrays:
-        return {PROMPT_INDEX: np.array([index])}
-
-    def locate(self, index: int) -> str:
-        return self._prompts.locate(index)
-
-    def reply(self, index: int, outputs: Arrays) -> bytes:
-        return self._prompts.reply(index, outputs)
-
-    def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
-        return self._prompts.score(replies, folder)
-
-    def fingerprint(self) -> str | None:
-        return self._prompts.fingerprint()
 
 
 def _size(turn: Turn) -> tuple[float, int]:

@@ -89,11 +89,12 @@ class LoadGenDriver(Recorder):
         with self._counting:
             self._counters[ENDED] += len(good)
 
-    def began(self, ticket: int) -> None:
+    def began(self, ticket: int, ids: Sequence[int]) -> None:
         if self._times_tokens:
-            loadgen.FirstTokenComplete([_Response(self._ids[ticket], 0, 0)])
+            first = np.array(ids, "<i4").tobytes()
+            self._first_tokens([_Response(self._ids[ticket], id(first) + _BYTES_OFFSET, len(first))])
             self._token_counts[ticket] = _FEWEST_TOKENS
-        super().began(ticket)
+        super().began(ticket, ids)
 
     def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:
         if ticket in self._token_counts:
@@ -111,8 +112,13 @@ class LoadGenDriver(Recorder):
         responses = [_Response(number, 0, 0, _FEWEST_TOKENS if self._times_tokens else 0) for number in ids]
         # LoadGen may crash over a sample that ends without a first token.
         if self._times_tokens and responses and not began:
-            loadgen.FirstTokenComplete(responses)
+            self._first_tokens(responses)
         _complete(responses)
+
+    def _first_tokens(self, responses: list[Any]) -> None:
+        # Offline counts tokens, and does not time them.
+        if not self._trial.scenario.all_at_once:
+            loadgen.FirstTokenComplete(responses)
 
     def _load(self, indices: list[int]) -> None:
         try:

@@ -4,7 +4,7 @@ import mmap
 import threading
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter_ns
 
@@ -74,7 +74,7 @@ class Recorder:
     def retried(self, ticket: int) -> None:
         np.frombuffer(self._memory, ROW, 1, HEADER_BYTES + ticket * ROW_BYTES)["retries"] += 1
 
-    def began(self, ticket: int) -> None:
+    def began(self, ticket: int, ids: Sequence[int]) -> None:
         self._counters[BEGAN] += 1
 
     def generated(self, ticket: int, row: TokenRow, gaps: "array[int] | None", think_time: int) -> None:

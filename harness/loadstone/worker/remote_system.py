@@ -19,6 +19,7 @@ from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.model import Description, Resources
 from loadstone.sdk.protocol import Request
 from loadstone.sdk.signature import Arrays, Signature
+from loadstone.toolkit.cache import fingerprint
 from loadstone.trial.dispatch_settings import DispatchSettings, NodeSettings, RequestSettings, Window, WindowOrigin
 from loadstone.trial.messages import ServerTotals, Sized
 from loadstone.trial.result import Telemetry
@@ -50,7 +51,8 @@ class RemoteSystem(System):
             connect(url, options, configured, ready_made=ready_made, several_items=several_items)
             for url in options.urls
         ]
-        warnings = check_alike(nodes, under_rules=config.rules is not None)
+        # OpenAI's routes give a server no name, so there its URL must do.
+        warnings = check_alike(nodes, under_rules=config.rules is not None and not config.generates)
         self._info = info = next((node.info for node in nodes if node.info), None)
         if info and configured:
             warnings += _compare_models(config, configured, info)
@@ -85,6 +87,14 @@ class RemoteSystem(System):
 
     def load_model(self) -> str | None:
         return self._info.fingerprint if self._info else None
+
+    def load(self) -> dict[str, str | None]:
+        fingerprints = super().load()
+        if self._config.generates or not self._info:
+            # So that a run is never taken up in place of one that asked for another model, or in another way.
+            nodes = self._config.nodes.model_dump(mode="json")
+            fingerprints["request"] = fingerprint({key: nodes.get(key) for key in ("model", "version", "body")})
+        return fingerprints
 
     def reference_host(self) -> Host | None:
         if self._reference is None and self._config.model:
@@ -192,6 +202,14 @@ class RemoteSystem(System):
             return node if node.engine else replace(node, width=node.max_in_flight)
         if number in self._failing:
             return node
+        if (info := self._nodes[number].info) and info.generates:
+            # It has said how many slots it has, and bursts of long replies would take minutes to find that.
+            return replace(
+                node,
+                window=min(
+                    Window(2 * info.width, WindowOrigin.SATURATES), node.ceiling, key=lambda window: window.size
+                ),
+            )
         window, width = self._find_window(node, partial(self._send_burst, number, node))
         if window.origin is WindowOrigin.ERRORS:
             self._dispatcher.close_idle()

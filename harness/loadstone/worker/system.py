@@ -26,6 +26,8 @@ from loadstone.worker.library import Library
 
 class System(ABC):
     workload: Workload
+    # Whether the metric `agreement` means agreement with the model's own plain pass.
+    _scores_agreement = True
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -111,7 +113,7 @@ class System(ABC):
         replies = accuracy_replies(folder, seen)
         if self._json_replies:
             replies = self._json_replies.for_scoring(replies)
-        if AGREEMENT in self.workload.metrics:
+        if self._scores_agreement and AGREEMENT in self.workload.metrics:
             metrics = score_agreement(replies, self.library, self.reference_host())
         else:
             metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}

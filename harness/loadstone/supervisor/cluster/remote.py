@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -71,7 +72,7 @@ class RemoteWorker:
         self._config = config
 
     def send(self, request: WorkerRequest[Any]) -> None:
-        self._call("send", Prepare(self._config, request.sweeping) if isinstance(request, Prepare) else request)
+        self._call("send", replace(request, config=self._config) if isinstance(request, Prepare) else request)
 
     def receive(self, seconds: float) -> Done | Note | Fault | None:
         pending = self._agent.actor.call_worker.remote("receive", seconds)

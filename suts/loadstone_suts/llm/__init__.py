@@ -1,0 +1,1 @@
+"""Language models: one from the hub, and a stand-in of known timing."""
