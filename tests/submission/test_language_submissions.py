@@ -15,6 +15,7 @@ from loadstone.config.enforcement import required_ranges
 from loadstone.config.loading import Flags, load_run_config
 from loadstone.rules.benchmarks import BENCHMARKS
 from loadstone.rules.requirements import INTERACTIVE
+from loadstone_suts.llm.synthetic import SyntheticLlm, SyntheticLlmOptions
 from support.runs import codes, loadgen_log, plugin, saved_records
 from support.streams import DONE, event, finish, llm_server, usage
 
@@ -124,6 +125,27 @@ def test_runs_on_a_node_are_resumed_only_for_the_same_request():
         )
 
     assert length() > length(body={"stop": "summ"})
+
+
+@pytest.mark.full
+def test_another_makers_server_goes_from_its_url_to_a_tree():
+    tokenizer = SyntheticLlm(SyntheticLlmOptions()).describe().load_tokenizer()
+    tokenizer.save("tokenizer.json")
+
+    def as_vllm(body):
+        ids = tokenizer.encode("A summary").ids
+        for token in ids:
+            given = {"token_ids": [token]} if body.get("return_token_ids") else {}
+            yield event({"choices": [{"delta": {"content": tokenizer.decode([token])}, **given}]})
+        yield finish("stop") + usage(body, len(ids)) + DONE
+
+    with llm_server(as_vllm) as server:
+        dataset = summaries()["dataset"] | {"tokenizer": "tokenizer.json"}
+        summary = loadstone.submit({"dataset": dataset}, nodes=[server.chat], rehearsal=True, **BRIEF)
+    # Such a server does not describe its machine.
+    assert {finding["code"] for finding in summary.findings} == {"rehearsal", "too_short", "sample_count", "system"}
+    # Two words of the reference's five.
+    assert summary.results[0].accuracy["rouge1"] == pytest.approx(100 * 4 / 7)
 
 
 def test_a_server_whose_count_is_not_that_of_its_ids_fails():

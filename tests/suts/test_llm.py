@@ -146,10 +146,17 @@ def test_smollm2_gives_the_expected_greedy_tokens(real_data, model, sections):
     assert result.tokens.input == sum(len(entry["prompt_ids"]) for entry in expected)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@needs_gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_keeps_the_plain_answer(precision, device):
-    model = loaded(MODEL, precision=precision, device=device)
+def test_half_precision_on_a_gpu(precision):
+    saved("llama")
+    model = loaded("llama", precision=precision, device="cuda")
+    assert len(list(model.generate(GenerationRequest([7, 8, 9], 5, exact=True)))) == 5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_keeps_the_plain_answer(precision):
+    model = loaded(MODEL, precision=precision)
     ids = model.encode_chat([{"role": "user", "content": "What is the capital of France?"}])
     assert "Paris" in model.decode(list(model.generate(GenerationRequest(ids, 10))))

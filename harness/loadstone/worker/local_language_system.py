@@ -17,6 +17,8 @@ from loadstone.trial.target import Target
 from loadstone.worker.local_generation import LocalGeneration
 from loadstone.worker.prompt_system import PromptSystem, special_tokens
 
+_LENGTH_KEYS = ("input_tokens", "max_input_tokens", "output_tokens", "turns")
+
 
 class LocalLanguageSystem(PromptSystem):
     def __init__(self, config: Config) -> None:
@@ -72,10 +74,12 @@ class LocalLanguageSystem(PromptSystem):
             try:
                 check_fit(model, input_tokens, turn.output_tokens)
             except InputError as error:
-                shorter = "input_tokens" if turn.input_tokens else "max_input_tokens"
-                keys = [shorter, "output_tokens", *(["turns"] if replied else [])]
-                remedy = " or ".join(f"dataset.{key}" for key in keys)
-                raise InputError(f"{self._indices.locate(index)} does not fit: {error}. Lower {remedy}.") from error
+                options = self._dataset_choice.plugin.Options.model_fields
+                keys = ", ".join(f"dataset.{key}" for key in _LENGTH_KEYS if key in options)
+                remedy = f"lower one of {keys}" if keys else "shorten it"
+                raise InputError(
+                    f"{self._indices.locate(index)} does not fit: {error}. Use a longer context, or {remedy}."
+                ) from error
             messages.append({"role": "assistant", "content": ""})
             replied += turn.output_tokens
         return max(turn.output_tokens for turn in turns)
