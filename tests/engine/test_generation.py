@@ -45,7 +45,7 @@ def test_a_conversation_in_process_has_exact_counts_and_keeps_to_the_slots():
     assert result.valid and result.tokens.output == 5 * result.counts.ok and result.tokens.cached == 0
     assert set(records["tokens_in"][records["turn"] == 0]) == {20} and records["tokens_in"].max() > 45
     assert (records["first_token"] - records["issued"] - records["queue"]).min() >= 2e6
-    starts = records["issued"] + records["queue"]
+    starts = records["last_token"] - records["compute"] - records["feed"]
     assert max(((starts <= moment) & (moment < records["last_token"])).sum() for moment in starts) == 4
 
 
