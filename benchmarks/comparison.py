@@ -25,6 +25,7 @@ class Setup:
     squad: Path
     images: Path
     calibration: list[Path]
+    data: Path = Path()
 
 
 def alternate(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
@@ -43,10 +44,10 @@ def report(
     ratios = [mine / theirs for mine, theirs in zip(ours, baseline, strict=True)]
     met = least <= median(ratios) <= (most or math.inf)
     target = " and ".join(f"{word} {limit:g}" for word, limit in (("at least", least), ("at most", most)) if limit)
+    verdict = f"; target {target}: {'met' if met else 'MISSED'}" if target else ""
     print(
         f"{title}: {figure(median(ours))} against {figure(median(baseline))} {unit}; "
-        f"ratio {median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g}); "
-        f"target {target}: {'met' if met else 'MISSED'}",
+        f"ratio {median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g}){verdict}",
         flush=True,
     )
     return met
@@ -89,7 +90,7 @@ def peak_memory() -> Iterator[list[int]]:
         done.set()
 
 
-def in_fresh_process(function: Callable[..., float], *arguments: Any) -> float:
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run a baseline in a process of its own, as Loadstone runs its worker."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import bert
@@ -16,6 +17,7 @@ import pacing
 import recommender
 import resnet
 import tables
+import tasks
 import truth
 import truth_llm
 import tuning
@@ -25,10 +27,13 @@ USUAL = {
     module.__name__: module.run
     for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning, tables)
 }
-# These run only when named: the first installs 3 GB of other clients, and the rest take ten minutes or more each.
+# These run only when named: the first installs 3 GB of other clients, and the rest take five minutes or more each.
 SUITES = USUAL | {
     "llm": llm.run,
     "local-llm": local_llm.run,
+    "text": partial(tasks.run, tasks=("text-classifier", "embedder", "reranker", "token-classifier")),
+    "speech": partial(tasks.run, tasks=("speech",)),
+    "detection": partial(tasks.run, tasks=("detector",)),
     "truth": truth.run,
     "truth-llm": truth_llm.run,
     "endurance": endurance.run,
@@ -39,7 +44,7 @@ SUITES = USUAL | {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all but the last six"
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; the default is all before llm"
     )
     parser.add_argument("--rounds", type=int, default=5)
     data = Path(os.environ.get("LOADSTONE_TEST_DATA") or ".")
@@ -55,16 +60,19 @@ def main() -> int:
     for suite, paths in {
         "bert": [arguments.squad],
         "endurance": [arguments.squad],
+        "text": [data / "sst2", data / "stsb", data / "ner"],
+        "speech": [data / "librispeech"],
+        "detection": [data / "coco"],
         "resnet": [arguments.images, *arguments.calibration],
     }.items():
         if suite in suites and (missing := [path for path in paths if not path.exists()]):
-            parser.error(f"the {suite} suite needs {missing[0]}; name its data with the options above, or other suites")
+            parser.error(f"the {suite} suite needs {missing[0]}; name its data with LOADSTONE_TEST_DATA or the options")
     if "clients" in suites and (lacking := clients.missing()):
         if arguments.suites:
             parser.error(f"the clients suite needs {', '.join(lacking)}")
         print(f"Skipping the clients suite, which needs {', '.join(lacking)}.")
         suites.remove("clients")
-    setup = Setup(arguments.rounds, arguments.squad, arguments.images, arguments.calibration)
+    setup = Setup(arguments.rounds, arguments.squad, arguments.images, arguments.calibration, data)
     met = [target for name in suites for target in SUITES[name](setup)]
     return 0 if all(met) else 1
 

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 from pydantic import Field
 
 from loadstone import Arrays, Count, Dataset, Description, InputError, InputMaker, Options
+from loadstone_datasets.lifelike import BY_TASK, sound_seconds
 
 _RESIDENT_BYTES = 1 << 30
 
@@ -19,13 +21,20 @@ class SyntheticOptions(Options):
 
 
 class Synthetic(Dataset):
-    """Generated inputs, whose shapes and values follow the model's signature and the inputs' names."""
+    """Generated inputs, which suit the model's task or else its signature and the inputs' names."""
 
     Options = SyntheticOptions
     options: SyntheticOptions
     generated = True
 
     def open(self, model: Description) -> None:
+        self._lifelike = None if self.options.inputs else BY_TASK.get(model.task or "")
+        if self._lifelike:
+            self.warn(f"The inputs are generated: {self._lifelike.description}. Set dataset.path to use your own.")
+            self.resident = self._lifelike.resident
+            if "audio" in self._lifelike.makers:
+                self.audio_seconds = [sound_seconds(self._generator(index)) for index in range(len(self))]
+            return
         self.warn(
             "The inputs are generated. A model whose speed depends on its data may behave otherwise on real ones."
         )
@@ -48,4 +57,10 @@ class Synthetic(Dataset):
         return self.options.count
 
     def sample(self, index: int) -> Arrays:
+        if self._lifelike:
+            generator = self._generator(index)
+            return {name: np.array([make(generator)], object) for name, make in self._lifelike.makers.items()}
         return self._maker.sample(self.options.seed, index)
+
+    def _generator(self, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, index])

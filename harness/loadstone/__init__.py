@@ -32,6 +32,7 @@ from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder
 from loadstone.sdk.prompts import Prompts, Turn
 from loadstone.sdk.protocol import READY_MADE, READY_MADE_FILE, Ask, Protocol, Request, ServerOptions
 from loadstone.sdk.signature import Arrays, Signature, Tensor
+from loadstone.sdk.sound import Sound
 from loadstone.sdk.text_files import read_lines
 from loadstone.sdk.tracing import Span, add_tracer, span
 from loadstone.sdk.units import Count, Duration, LatencyTable
@@ -77,6 +78,7 @@ __all__ = [
     "RunError",
     "ServerOptions",
     "Signature",
+    "Sound",
     "Span",
     "Summary",
     "Table",

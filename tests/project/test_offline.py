@@ -124,10 +124,10 @@ def hub_resnet(runtime):
 
 
 def model_file(runtime):
-    if runtime == "onnx":
+    if runtime != "torch":
         graph = '<ir_version: 9, opset_import: ["" : 17]> g (float[N,2] x) => (float[N,2] y) { y = Relu(x) }'
         onnx.save(onnx.parser.parse_model(graph), "m.onnx")
-        return {"model": {"kind": "onnx", "path": "m.onnx"}, "nodes": {"local": 1}}
+        return {"model": {"kind": "onnx", "path": "m.onnx", "runtime": runtime}, "nodes": {"local": 1}}
     torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),)), "m.pt2")
     return {"model": {"kind": "torchscript", "path": "m.pt2"}}
 
@@ -136,6 +136,8 @@ def model_file(runtime):
     ("make", "runtime"),
     [
         (model_file, "onnx"),
+        (model_file, "openvino"),
+        pytest.param(hub_bert, "auto", marks=pytest.mark.full),
         pytest.param(model_file, "torch", marks=pytest.mark.full),
         pytest.param(hub_bert, "onnx", marks=pytest.mark.full),
         pytest.param(hub_bert, "torch", marks=pytest.mark.full),
@@ -147,4 +149,4 @@ def test_a_run_of_a_cached_model_reaches_for_nothing(attempts, make, runtime):
     assert attempts("-m", "loadstone", "run", write_config(synthetic(**make(runtime))), "--out", "out") == []
     assert Path("out/Offline/performance/result.json").exists()
     # Where ONNX Runtime queues events for a later upload, which a short run may end before.
-    assert not [path for path in Path().rglob("*") if "microsoft" in path.name.lower()]
+    assert not [path for path in Path().rglob("*") if path.name.lower() == "intel" or "microsoft" in path.name.lower()]

@@ -25,7 +25,8 @@ def test_the_config_and_the_checker_read_the_same_rows(name):
                 row.audits,
                 row.conf_name,
             )
-        assert row.closed_scenarios.keys() & {"edge", "datacenter"}
+        rounds = [benchmarks_in(each)[row.name] for each in ROUNDS if row.is_in_round(each)]
+        assert any(each.closed_scenarios.keys() & {"edge", "datacenter"} for each in rounds)
 
 
 def test_a_new_round_has_the_benchmarks_of_the_latest():
@@ -41,7 +42,7 @@ def test_each_row_names_known_tests_and_can_find_its_scores():
 
 @pytest.mark.parametrize("row", BENCHMARKS.values(), ids=BENCHMARKS)
 def test_check_reads_the_accuracy_line_that_submit_writes(row):
-    line = row.scores_line({"exact_match": 1} | {score.name: 91.25 for score in row.scores}, total=3)
+    line = row.scores_line({"exact_match": 1, "wer": 8.75} | {score.name: 91.25 for score in row.scores}, total=3)
     assert all(score.values_in(line) == [91.25] for score in row.scores)
 
 

@@ -24,7 +24,7 @@ def loadgens_own(model, scenario, path=None):
     return settings
 
 
-@pytest.mark.parametrize("benchmark", [name for name, row in BENCHMARKS.items() if row.token_bounds is None])
+@pytest.mark.parametrize("benchmark", ["bert-99", "bert-99.9", "resnet"])
 def test_the_rules_agree_with_the_conf_built_into_loadgen(benchmark):
     scenarios = load({"round": "v6.1", "benchmark": benchmark}, ["Offline", "Server", "MultiStream"]).config.scenarios
     offline, server = (loadgens_own(BENCHMARKS[benchmark].conf_name, name) for name in ("Offline", "Server"))
@@ -34,6 +34,31 @@ def test_the_rules_agree_with_the_conf_built_into_loadgen(benchmark):
     assert round(scenarios.Server.latency_bound * 1e9) == server.server_target_latency_ns
     assert scenarios.Server.percentile / 100 == server.server_target_latency_percentile
     assert vars(SEEDS["v6.1"]) == {seed: getattr(server, seed) for seed in vars(SEEDS["v6.1"])}
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in BENCHMARKS.values() if row.token_bounds is None], ids=lambda row: row.name
+)
+def test_each_benchmarks_way_of_drawing_agrees_with_the_conf_built_into_loadgen(row):
+    theirs = loadgens_own(row.conf_name, "Offline")
+    assert (row.whole_passes, row.counts_tokens) == (theirs.sample_concatenate_permutation, theirs.use_token_latencies)
+    offline = load({"round": "v6.0", "benchmark": row.name}, ["Offline"]).config.scenarios.Offline
+    assert offline.performance_samples == (theirs.performance_sample_count_override or row.samples)
+    assert offline.min_queries >= theirs.min_query_count
+
+
+@pytest.mark.parametrize(
+    ("rules", "scenario", "words"),
+    [
+        ({"round": "v6.1", "benchmark": "whisper"}, "SingleStream", "whisper has no SingleStream"),
+        ({"round": "v6.1", "benchmark": "yolo-99"}, "Server", "yolo-99 has no Server"),
+        ({"round": "v5.1", "benchmark": "yolo-99"}, "Offline", "first run in v6.0"),
+        ({"round": "v6.0", "benchmark": "dlrm-v2-99", "division": "closed"}, "Offline", "cannot be run closed"),
+    ],
+)
+def test_what_a_benchmark_does_not_have_is_refused(rules, scenario, words):
+    with pytest.raises(loadstone.InputError, match=words):
+        load(rules, [scenario])
 
 
 def test_a_rounds_seeds_reach_loadgen():

@@ -1,7 +1,10 @@
 """Checks that a new task needs no change to a runtime, and a new runtime none to a task."""
 
+import re
 import sys
+import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +14,7 @@ import transformers
 
 from loadstone import InputError, Placement
 from loadstone_suts.runtimes import choice
-from loadstone_suts.runtimes.network import Head, Network, Probes
+from loadstone_suts.runtimes.network import Head, Network, Probes, Settings
 from loadstone_suts.tasks.agreement import poor_correlation
 from loadstone_suts.tasks.base import Task
 
@@ -55,7 +58,17 @@ def scores(task, folder, **options):
 
 
 @pytest.mark.parametrize(
-    ("options", "tolerance"), [({"runtime": "torch"}, 1e-5), ({"runtime": "onnx"}, 1e-5), ({"precision": "int8"}, 0.1)]
+    ("options", "tolerance"),
+    [
+        ({"runtime": "torch"}, 1e-5),
+        ({"runtime": "onnx"}, 1e-5),
+        # Left to itself, OpenVINO would take bf16 on a CPU that has it, and be a thousand times further off.
+        ({"runtime": "openvino"}, 1e-5),
+        ({"provider": "cpu"}, 1e-5),
+        ({"precision": "int8"}, 0.1),
+        ({"precision": "bf16"}, 0.1),
+        pytest.param({"compile": True}, 1e-4, marks=pytest.mark.full),
+    ],
 )
 def test_a_new_task_runs_on_every_runtime(tiny, options, tolerance):
     np.testing.assert_allclose(scores(TextClassifier, tiny[0], **options), tiny[1], atol=tolerance)
@@ -72,31 +85,71 @@ def test_a_conversion_that_fails_the_tasks_check_is_refused_every_time(tiny, pre
 
     for _ in range(2):
         with pytest.raises(InputError, match=f"in {precision} does not agree with the original: too far.*{remedy}"):
-            scores(Strict, tiny[0], precision=precision)
+            scores(Strict, tiny[0], runtime="onnx", precision=precision)
 
 
-def test_a_new_runtime_is_a_module_and_a_row(tiny, monkeypatch):
-    def load(network, devices, precision):
-        return lambda placement: lambda batch: dict.fromkeys(network.outputs, batch["input_ids"] + 1)
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"provider": "Azure"}, "AzureExecutionProvider took none of the model's operators"),
+        ({"provider": "TensorRT"}, "this build of ONNX Runtime has only .*CPUExecutionProvider"),
+        ({"provider": "cpu", "runtime": "torch"}, "model.provider is for ONNX Runtime"),
+        ({"provider": "cpu", "compile": True}, "model.compile is for PyTorch"),
+        ({"runtime": "openvino", "precision": "int8"}, "needs data to calibrate on"),
+    ],
+)
+def test_a_runtime_that_would_not_really_run_is_refused(tiny, options, words):
+    with pytest.raises(InputError, match=words):
+        scores(TextClassifier, tiny[0], **options)
 
-    monkeypatch.setitem(sys.modules, "loadstone_suts.runtimes.added", SimpleNamespace(load=load))
-    added = choice.Runtime("added", "Added", "added", ("fp32",), on_gpus=False, automatic=True)
-    unasked = replace(added, module="unasked", automatic=False)
-    absent = replace(added, module="absent", libraries=("not_installed",))
-    monkeypatch.setattr(choice, "RUNTIMES", [*choice.RUNTIMES, added, absent, unasked])
-    np.testing.assert_array_equal(scores(TextClassifier, tiny[0]), IDS + 1)
+
+def test_auto_measures_once_and_passes_over_the_absent_and_the_unable(tiny, monkeypatch):
+    loaded = []
+
+    def added(name, number, seconds, **fields):
+        def load(network, settings):
+            loaded.append(name)
+            if seconds is None:
+                raise InputError("it cannot")
+
+            def forward(batch):
+                time.sleep(seconds)
+                return dict.fromkeys(network.outputs, batch["input_ids"] + number)
+
+            return lambda placement: forward
+
+        monkeypatch.setitem(sys.modules, f"loadstone_suts.runtimes.{name}", SimpleNamespace(load=load))
+        return choice.Runtime(name, name, name, ("fp32",), on_gpus=False, **fields)
+
+    absent = added("absent", 3, 0, libraries=("not_installed",))
+    monkeypatch.setattr(
+        choice, "RUNTIMES", [added("slow", 1, 0.2), added("unable", 0, None), added("fast", 2, 0), absent]
+    )
+    for _ in range(2):
+        np.testing.assert_array_equal(scores(TextClassifier, tiny[0]), IDS + 2)
+    assert loaded == ["slow", "unable", "fast", "fast", "fast"]
 
 
 @pytest.mark.parametrize(
     ("runtime", "precision", "expected"),
     [
-        ("auto", "fp32", ("torch", ("cuda:0",))),
-        ("auto", "bf16", ("torch", ("cuda:0",))),
-        ("auto", "int8", ("onnx", ("cpu",))),
-        ("onnx", "fp32", ("onnx", ("cpu",))),
+        ("auto", "fp32", (["torch"], ("cuda:0",))),
+        ("auto", "bf16", (["torch"], ("cuda:0",))),
+        ("auto", "int8", (["onnx", "openvino"], ("cpu",))),
+        ("onnx", "fp32", (["onnx"], ("cpu",))),
     ],
 )
 def test_auto_takes_the_gpus_where_the_runtime_and_precision_allow(monkeypatch, runtime, precision, expected):
     monkeypatch.setattr(choice, "find_devices", lambda device: ("cuda:0",))
-    chosen, devices = choice.choose_runtime(runtime, "auto", precision)
-    assert (chosen.name, devices) == expected
+    suitable, settings = choice.suitable_runtimes(runtime, "auto", Settings(precision))
+    assert ([each.name for each in suitable], settings.devices) == expected
+
+
+def test_no_task_names_a_runtime_and_no_runtime_a_task():
+    runtimes = Path(choice.__file__).parent
+    tasks = [file for folder in ("tasks", "bert", "image") for file in (runtimes.parent / folder).glob("*.py")]
+    for file in tasks:
+        # The base class's help texts say which runtime an option is for.
+        assert file.name == "base.py" or not re.search(r"(?i)torch|onnx|openvino", file.read_text()), file
+    for file in runtimes.glob("*.py"):
+        assert not re.search(r"(?i)\bbert\b|whisper|detr|embedder|reranker|suts\.tasks", file.read_text()), file

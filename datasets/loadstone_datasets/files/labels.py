@@ -44,6 +44,8 @@ class Labels:
         """Each order gives the name of each of the model's class numbers, or is empty."""
         self._classes, self._warn = classes, warn
         order = {_plain(name): number for number, name in (given_order or model_order).items()}
+        if not given_order:
+            order |= _in_other_case(classes.names, order)
         stray = next((name for name in classes.names if name not in order), None)
         if given_order and stray is not None:
             raise InputError(f"the label {stray!r} is not in dataset.classes. Add it there, or correct the label.")
@@ -55,6 +57,11 @@ class Labels:
             order = {name: number for number, name in enumerate(sorted(classes.names))}
         self._order = order
         self._numbers = np.array([order[name] for name in classes.names], np.int64)
+        # Where the model names the given classes too, it may number them otherwise.
+        own = {_plain(name).casefold(): number for number, name in model_order.items()}
+        self._renumbered = {number: own.get(_plain(name).casefold()) for number, name in given_order.items()}
+        if None in self._renumbered.values() or len(own) != len(model_order):
+            self._renumbered = {}
         self._reads_names = bool(classes.names or given_order)
         self._answers_are_names = False
         self._name_ranker, self._ranker = Ranker("ids", warn), Ranker(class_output, warn)
@@ -77,6 +84,8 @@ class Labels:
             return {}
         ids = [self._classes.ids[index] for index in logged]
         labels = (self._numbers[np.concatenate(ids)] if self._classes.names else np.concatenate(ids)).tolist()
+        if not self._answers_are_names:
+            labels = [self._renumbered.get(label, label) for label in labels]
         ranker = self._name_ranker if self._answers_are_names else self._ranker
         ranks = ranker.read(logged, labels, items=list(map(len, ids)))
         if self._answers_are_names:
@@ -118,6 +127,14 @@ class Labels:
                     f"The labels {first!r} and {name!r} count as two classes. If they are one, spell them alike."
                 )
                 return
+
+
+def _in_other_case(names: Sequence[str], order: Mapping[str, int]) -> dict[str, int]:
+    """Numbers the labels that differ from a class's name only in case, as `positive` does from `POSITIVE`."""
+    folded = {name.casefold(): number for name, number in order.items()}
+    if len(folded) != len(order):
+        return {}
+    return {name: folded[name.casefold()] for name in names if name.casefold() in folded}
 
 
 def _names(array: NDArray[Any]) -> list[str]:

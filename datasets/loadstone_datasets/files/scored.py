@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,7 @@ from loadstone import (
     Description,
     InputError,
     InputFile,
+    Metric,
     Options,
     Signature,
     Tensor,
@@ -25,6 +26,20 @@ from loadstone_datasets.files.labels import Classes, Labels
 USUAL_LABELS = ("label", "labels")
 
 
+class Scorer(Protocol):
+    """Makes the replies for one kind of answer, and scores them."""
+
+    @property
+    def metrics(self) -> tuple[Metric | str, ...]: ...
+
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+
+    def reply(self, index: int, outputs: Arrays) -> bytes: ...
+
+    def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]: ...
+
+
 class ScoredOptions(Options):
     path: InputFile
     """The data file."""
@@ -33,9 +48,9 @@ class ScoredOptions(Options):
     inputs: dict[str, Tensor] = Field(default_factory=dict)
     """A `dtype`, and perhaps one item's `shape`, for inputs that the model's signature leaves open."""
     labels: str | None = None
-    """The key that holds class labels, scored as `top1` and `top5`. Without it, `label` or `labels` if present."""
+    """The key that holds the classes, or a table's right answers for its task. Without it, `label` or a usual name."""
     classes: list[str] = Field(default_factory=list)
-    """The classes' names in the model's order, where the labels are names and the answers numbers, or the reverse."""
+    """The classes' names in the order of their numbers, whether those are the model's answers or the labels."""
     class_output: classification.ClassOutput = "auto"
     """What a classifier gives: `scores`, ranked `ids`, or class 1's `probability` or `logit`. `auto` goes by values."""
     expected: dict[str, str] = Field(default_factory=dict)
@@ -72,7 +87,7 @@ class ScoredFile(Dataset):
     json_outputs = True
     # All that the file holds, by name.
     keys: Sequence[str] = ()
-    _scorer: Labels | Matcher | None = None
+    _scorer: Labels | Matcher | Scorer | None = None
 
     def score_labels(self, classes: Classes, model: Description) -> None:
         self.metrics, self.outputs = classification.METRICS, (classification.OUTPUT,)
@@ -82,6 +97,9 @@ class ScoredFile(Dataset):
     def score_outputs(self, expected: Expected) -> None:
         self.metrics, self.outputs = (MATCH,), tuple(expected)
         self._scorer = Matcher(expected, self.options.tolerance, self.locate, self.warn)
+
+    def score_with(self, scorer: Scorer) -> None:
+        self.metrics, self.outputs, self._scorer = scorer.metrics, scorer.outputs, scorer
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         try:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from loadstone import WordPiece
 from loadstone_datasets.squad.features import SEQUENCE_LENGTH, Features
 from loadstone_datasets.squad.questions import Question
+from loadstone_datasets.squad.subwords import Subwords
 
 CANDIDATES = 20
 LONGEST_ANSWER = 30
@@ -30,7 +31,7 @@ def predict_answers(
     replies: Iterable[tuple[int, bytes]],
     questions: Sequence[Question],
     features: Features,
-    tokenizer: WordPiece,
+    tokenizer: WordPiece | Subwords,
 ) -> dict[str, str]:
     """Returns each question's answer, by id. Only the best span so far is kept, so replies can stream past."""
     best: dict[int, _Candidate] = {}
@@ -42,7 +43,11 @@ def predict_answers(
     for number, (_, negated_row, start, end) in best.items():
         row, question = -negated_row, questions[number]
         words = question.context[features.word[row, start] : features.word[row, end] + 1]
-        pieces = " ".join(tokenizer.vocabulary[token] for token in features.input_ids[row, start : end + 1])
+        ids = features.input_ids[row, start : end + 1].tolist()
+        if isinstance(tokenizer, Subwords):
+            answers[question.id] = tokenizer.trim(" ".join(words), ids)
+            continue
+        pieces = " ".join(tokenizer.vocabulary[token] for token in ids)
         predicted = " ".join(pieces.replace(" ##", "").replace("##", "").split())
         answers[question.id] = trim(" ".join(words), predicted, tokenizer)
     return answers

@@ -29,6 +29,7 @@ from loadstone_datasets.squad.answers import predict_answers
 from loadstone_datasets.squad.features import SEQUENCE_LENGTH, cached_features
 from loadstone_datasets.squad.metrics import score_answers
 from loadstone_datasets.squad.questions import read_questions
+from loadstone_datasets.squad.subwords import Subwords
 
 SAMPLE = Path(__file__).with_name("sample.json")
 DEV_SET = Download(
@@ -46,7 +47,7 @@ class SquadOptions(Options):
     limit: Count | None = None
     """Use this many questions, spread evenly over the file."""
     tokenizer: NameOrFolder | None = None
-    """A checkpoint to take the WordPiece vocabulary from, in place of the model's."""
+    """A checkpoint to take the tokenizer from, in place of the model's."""
 
     @field_validator("path", mode="wrap")
     @classmethod
@@ -79,14 +80,10 @@ class Squad(Dataset):
                 "This is a smoke test on the built-in sample of model-written questions, not SQuAD. "
                 "For real figures, run `loadstone data squad` and set dataset.path."
             )
-        tokenizer = WordPiece.read(Checkpoint(self.options.tokenizer)) if self.options.tokenizer else model.tokenizer
-        if tokenizer is None:
-            raise InputError(
-                f"the model {model.name} brings no tokenizer, and SQuAD needs one. "
-                "Set dataset.tokenizer to the checkpoint that the model was made from."
-            )
+        tokenizer = self._choose_tokenizer(model)
         self._questions, self._tokenizer = questions, tokenizer
-        self._fingerprint = fingerprint([vars(question) for question in questions], tokenizer.model_dump())
+        spelling = tokenizer.text if isinstance(tokenizer, Subwords) else tokenizer.model_dump()
+        self._fingerprint = fingerprint([vars(question) for question in questions], spelling)
         self._features = cached_features(questions, tokenizer, self._fingerprint)
 
     def __len__(self) -> int:
@@ -123,3 +120,15 @@ class Squad(Dataset):
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    def _choose_tokenizer(self, model: Description) -> WordPiece | Subwords:
+        if name := self.options.tokenizer:
+            checkpoint = Checkpoint(name)
+            wordpiece = WordPiece.read_if_used(checkpoint)
+            model = Description(name=name, tokenizer=wordpiece, tokenizer_json=checkpoint.tokenizer_json())
+        if not (model.tokenizer or model.tokenizer_json):
+            raise InputError(
+                f"the model {model.name} brings no tokenizer, and SQuAD needs one. "
+                "Set dataset.tokenizer to the checkpoint that the model was made from."
+            )
+        return model.tokenizer or Subwords(model)

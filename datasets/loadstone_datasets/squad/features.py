@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from loadstone import WordPiece, cached
 from loadstone_datasets.squad.questions import Question
+from loadstone_datasets.squad.subwords import Subwords, frame_of
 
 SEQUENCE_LENGTH = 384
 QUESTION_LENGTH = 64
@@ -34,7 +35,7 @@ class Features:
     may_start: NDArray[Any]
 
 
-def cached_features(questions: Sequence[Question], tokenizer: WordPiece, key: str) -> Features:
+def cached_features(questions: Sequence[Question], tokenizer: WordPiece | Subwords, key: str) -> Features:
     """Returns the features from the cache, where `key` must stand for the questions and the tokenizer."""
 
     def build(folder: Path) -> None:
@@ -47,12 +48,12 @@ def cached_features(questions: Sequence[Question], tokenizer: WordPiece, key: st
     return Features(**{field.name: np.load(folder / f"{field.name}.npy") for field in fields(Features)})
 
 
-def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
+def featurise(questions: Sequence[Question], tokenizer: WordPiece | Subwords) -> Features:
     contexts = _encode_contexts(questions, tokenizer)
     question_tokens = [ids[:QUESTION_LENGTH] for ids in tokenizer.encode([question.text for question in questions])]
-    first, separator = map(tokenizer.vocabulary.index, (tokenizer.first, tokenizer.separator))
+    frame = frame_of(tokenizer)
     windows = [
-        _windows(len(contexts[question.context][0]), SEQUENCE_LENGTH - len(ids) - 3)
+        _windows(len(contexts[question.context][0]), SEQUENCE_LENGTH - len(ids) - sum(map(len, frame)))
         for question, ids in zip(questions, question_tokens, strict=True)
     ]
     shape = (sum(map(len, windows)), SEQUENCE_LENGTH)
@@ -69,8 +70,9 @@ def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
         tokens, words = contexts[question.context]
         best = _best_windows(spans, len(tokens))
         for number, (start, stop) in enumerate(spans):
-            sequence = [first, *ids, separator, *tokens[start:stop], separator]
-            window = slice(len(ids) + 2, len(sequence) - 1)
+            head = [*frame.before, *ids, *frame.between]
+            sequence = [*head, *tokens[start:stop], *frame.after]
+            window = slice(len(head), len(head) + stop - start)
             features.input_ids[row, : len(sequence)] = sequence
             features.input_mask[row, : len(sequence)] = 1
             features.segment_ids[row, window.start : len(sequence)] = 1
@@ -81,12 +83,14 @@ def featurise(questions: Sequence[Question], tokenizer: WordPiece) -> Features:
 
 
 def _encode_contexts(
-    questions: Sequence[Question], tokenizer: WordPiece
+    questions: Sequence[Question], tokenizer: WordPiece | Subwords
 ) -> dict[tuple[str, ...], tuple[list[int], list[int]]]:
     """Maps each context to its tokens and the word that each came from. Each word is tokenised alone."""
     contexts = dict.fromkeys(question.context for question in questions)
     distinct = list({word for context in contexts for word in context})
-    pieces = dict(zip(distinct, tokenizer.encode(distinct), strict=True))
+    # Other tokenizers mark a word's start by the space before it.
+    spelt = distinct if isinstance(tokenizer, WordPiece) else [f" {word}" for word in distinct]
+    pieces = dict(zip(distinct, tokenizer.encode(spelt), strict=True))
     return {
         context: (
             [token for word in context for token in pieces[word]],

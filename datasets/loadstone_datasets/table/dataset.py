@@ -11,10 +11,13 @@ from pydantic import Field
 
 from loadstone import Arrays, Count, Description, ImageRecipe, InputError, InputPath, TableFile, Tensor, fingerprint
 from loadstone_datasets.files.scored import USUAL_LABELS, ScoredFile, ScoredOptions
+from loadstone_datasets.inspection import heard_seconds, image_sizes
 from loadstone_datasets.spread import spread
-from loadstone_datasets.table.feeds import as_list, choose_feeds, column_named
+from loadstone_datasets.table.feeds import Feeds, as_list, choose_feeds, column_named
 from loadstone_datasets.table.media import MediaColumn, Medium, medium_of
+from loadstone_datasets.table.task_columns import ANSWERS, USUAL_NAMES, task_scorer, usual_feeds, words_in
 from loadstone_datasets.table.values import RowReader, read_classes, read_expected, read_input, shaped
+from loadstone_datasets.text.overlong import warn_of_overlong
 
 _RESIDENT_ROWS = 16_384
 _RESIDENT_FILES = 1024
@@ -65,6 +68,10 @@ class Table(ScoredFile):
         self._files: list[Path] = []
         self.resident = _RESIDENT_ROWS
 
+        usual = usual_feeds(table, model, lambda column: self._medium(column) is not None)
+        asked_text = options.inputs_from.get("text") or usual.get("text") or []
+        # An embedder takes a pair as two items.
+        self._pair_is_items = model.task == "embedder" and len(as_list(asked_text)) == 2
         labels = self._label_column()
         expected = {name: column_named(table, key, f"expected.{name}") for name, key in options.expected.items()}
         for name in options.inputs:
@@ -75,6 +82,7 @@ class Table(ScoredFile):
             table,
             options.inputs_from,
             inputs,
+            usual=usual,
             needed=signature.inputs if signature.all_inputs else options.inputs,
             takes_any=not signature.all_inputs,
             scored=[labels] if labels else expected.values(),
@@ -84,7 +92,13 @@ class Table(ScoredFile):
         self._readers = {name: self._reader(name, source) for name, source in feeds.items()}
         self._shapes = {name: self._shape(name) for name in feeds}
         self._warn_of_folded_rows()
-        if labels:
+        words = self._read_words(feeds)
+        if model.task and "text" in feeds:
+            warn_of_overlong(model, map(self._texts, range(len(self))), self.locate, self.warn)
+        if model.task in ANSWERS and not expected:
+            if scorer := task_scorer(table, model, labels, self._rows.tolist(), options.classes, words, self.warn):
+                self.score_with(scorer)
+        elif labels:
             self.score_labels(read_classes(table, labels, self._rows, options.classes), model)
         elif expected:
             self.score_outputs({name: read_expected(table, column, self._rows) for name, column in expected.items()})
@@ -104,7 +118,7 @@ class Table(ScoredFile):
                     f"{self.locate(index)}: '{name}' has the shape {list(array.shape)}, but dataset.inputs says "
                     f"{list(shape)}. Correct one of them."
                 )
-            sample[name] = array[None]
+            sample[name] = array if self._pair_is_items else array[None]
         return sample
 
     def load(self, indices: Sequence[int]) -> Iterable[Arrays]:
@@ -127,18 +141,51 @@ class Table(ScoredFile):
         options = self.options
         sources = [column for source in options.inputs_from.values() for column in as_list(source)]
         scored = [options.labels] if options.labels else options.expected.values() or USUAL_LABELS
-        return [*sources, *scored, *options.inputs, *self._model.signature.all_inputs]
+        usual = [*USUAL_NAMES, *ANSWERS.get(self._model.task, ())] if self._model.task else []
+        return [*sources, *scored, *options.inputs, *self._model.signature.all_inputs, *usual]
 
     def _label_column(self) -> str | None:
-        options = self.options
+        options, task = self.options, self._model.task
+        if task == "detector" or (task == "embedder" and not self._pair_is_items):
+            if options.labels:
+                needs = "boxes. Set dataset.kind: coco" if task == "detector" else "pairs. Name two columns for `text`"
+                raise InputError(f"dataset.labels: this model is scored on {needs}, or remove dataset.labels.")
+            return None
         if options.labels:
             return column_named(self._table, options.labels, "labels")
         if options.expected:
             return None
         sources = [column for source in options.inputs_from.values() for column in as_list(source)]
         fed = {self._table.find(name) for name in [*sources, *self._model.signature.inputs]}
-        column = self._table.find(*USUAL_LABELS)
+        column = self._table.find(*ANSWERS.get(task or "", USUAL_LABELS))
         return None if column in fed else column
+
+    def _read_words(self, feeds: Feeds) -> dict[int, list[str]]:
+        """Has a token classifier's text made from its words, which may be a list, and returns those of each row."""
+        if self._model.task != "token-classifier":
+            return {}
+        name, source = next(iter(feeds.items()))
+        words = words_in(self._table, as_list(source)[0], self._rows.tolist())
+        self._readers[name] = lambda row: np.array(" ".join(words[row]).encode(), object)
+        return words
+
+    def _texts(self, index: int) -> tuple[bytes, ...]:
+        row = int(self._rows[index])
+        return tuple(text for name, read in self._readers.items() if name.startswith("text") for text in read(row).flat)
+
+    def _inspect(self, files: MediaColumn, medium: Medium) -> None:
+        """Decodes the files that a task will decode under the clock."""
+
+        def read(index: int) -> bytes:
+            return files.encoded(int(self._rows[index]))
+
+        def locate(index: int) -> str:
+            return files.place(int(self._rows[index]))
+
+        if medium == "audio":
+            self.audio_seconds = heard_seconds(self._model, len(self), read, locate, self.warn)
+        else:
+            image_sizes(len(self), read, locate)
 
     def _tensor(self, name: str) -> Tensor | None:
         return self.options.tensor(name, self._model.signature)
@@ -149,6 +196,9 @@ class Table(ScoredFile):
 
     def _find_medium(self, column: str) -> Medium | None:
         asked = self._media.get(column)
+        if not asked and self._model.task and "text" in self._model.signature.inputs:
+            # A sentence may end as a file's name does.
+            return None
         return None if asked == "none" else asked or medium_of(self._table, column)
 
     def _reader(self, name: str, source: str | list[str]) -> RowReader:
@@ -163,6 +213,8 @@ class Table(ScoredFile):
         files = MediaColumn(self._table, column, options.folder or options.path.parent, self._rows.tolist())
         self._files += files.files
         self.resident = _RESIDENT_FILES
+        if self._model.task in ("speech", "detector"):
+            self._inspect(files, medium)
         recipe = options.preprocess or self._model.image
         if dtype == "uint8" and shape in (None, (-1,)):
             return lambda row: np.frombuffer(files.encoded(row), np.uint8)

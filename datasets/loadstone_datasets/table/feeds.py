@@ -32,19 +32,25 @@ def choose_feeds(
     asked: Mapping[str, str | list[str]],
     inputs: Mapping[str, Tensor | None],
     *,
+    usual: Mapping[str, str | list[str]],
     needed: Collection[str],
     takes_any: bool,
     scored: Collection[str],
     is_media: Callable[[str], bool],
     warn: Callable[[str], None],
 ) -> Feeds:
-    """`inputs` are the known ones, of which some are `needed`. A model that lists none `takes_any`."""
+    """`inputs` are the known ones, of which some are `needed`. A model that lists none `takes_any`.
+
+    `usual` has the columns that feed inputs unasked, though they are named otherwise.
+    """
     feeds: Feeds = {}
     for name, source in asked.items():
         if not takes_any and name not in inputs:
             raise InputError(f"dataset.inputs_from: the model has no input '{name}'. Choose from {list(inputs)}.")
         columns = [column_named(table, column, f"inputs_from.{name}") for column in as_list(source)]
         feeds[name] = columns[0] if isinstance(source, str) else columns
+    if feeds.keys().isdisjoint(usual) and not any(set(as_list(source)) & set(scored) for source in usual.values()):
+        feeds |= usual
     for name, tensor in inputs.items():
         column = table.find(name)
         if (

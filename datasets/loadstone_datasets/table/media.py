@@ -1,6 +1,5 @@
 """Reads the images and sounds that a table's cells name or, in Parquet, hold."""
 
-import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import ImageRecipe, InputError, TableFile, require
+from loadstone import ImageRecipe, InputError, Sound, TableFile, require
 
 Medium: TypeAlias = Literal["image", "audio"]
 
@@ -58,15 +57,16 @@ class MediaColumn:
     def waveform(self, row: int, rate: int) -> NDArray[np.float32]:
         """Returns one channel at this rate, from -1 to 1."""
         require("audio", "soundfile", "soxr")
-        import soundfile
-        import soxr
-
+        encoded = self.encoded(row)
         try:
-            channels, own_rate = soundfile.read(io.BytesIO(self.encoded(row)), dtype="float32", always_2d=True)
-        except soundfile.LibsndfileError as error:
-            raise self._unusable(row, f"the sound cannot be decoded ({error.error_string})") from error
-        mono: NDArray[np.float32] = channels.mean(axis=1)
-        return mono if own_rate == rate else np.asarray(soxr.resample(mono, own_rate, rate))
+            return Sound(encoded).waveform(rate)
+        except InputError as error:
+            raise self._unusable(row, str(error)) from error
+
+    def place(self, row: int) -> str:
+        source = self._source(row)
+        what = source if isinstance(source, Path) else f"'{self._column}'"
+        return f"{self._table.place(row)}: {what}"
 
     def _source(self, row: int) -> Path | bytes:
         name, content = _name_and_content(self._cells[row].as_py())
@@ -83,9 +83,7 @@ class MediaColumn:
         return file
 
     def _unusable(self, row: int, reason: str) -> InputError:
-        source = self._source(row)
-        what = source if isinstance(source, Path) else f"'{self._column}'"
-        return InputError(f"{self._table.place(row)}: {what}: {reason}. Replace it, or remove the row.")
+        return InputError(f"{self.place(row)}: {reason}. Replace it, or remove the row.")
 
 
 def _name_and_content(cell: object) -> tuple[str, bytes]:

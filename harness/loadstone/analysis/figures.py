@@ -85,6 +85,8 @@ def loadgen_ttft_ms(log: DetailLog) -> dict[str, float]:
 
 
 def loadgen_score(trial: Trial, log: DetailLog) -> Score | None:
+    if trial.counts_tokens:
+        return Score(name="output tokens", value=log.number(_TOKEN_RATE_KEYS[OFFLINE]), unit="tokens/s")
     if trial.generation and times_tokens(trial) and (score := _token_score(trial, log)):
         return score
     key, scale = SCORE_KEYS[trial.scenario.name]
@@ -175,6 +177,13 @@ def items(records: Columns, offload_above: int | None) -> Items | None:
             for least, own in ((least, bands == band) for band, least in enumerate(starts))
         ],
     )
+
+
+def audio_rate(records: Columns, seconds: Sequence[float], throughput: float | None) -> float | None:
+    """Give the seconds of sound that were answered each second. `seconds` has each sample's length."""
+    if not (seconds and throughput):
+        return None
+    return throughput * float(np.asarray(seconds)[records["index"][records["status"] == Status.OK]].mean())
 
 
 def per_node(records: Columns, nodes: Sequence[NodeSettings]) -> list[NodeResult]:

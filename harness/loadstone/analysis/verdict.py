@@ -73,6 +73,8 @@ class Expectations:
     # How many different layouts the loaded samples have.
     shapes: int = 1
     guessed_inputs: bool = False
+    # For sound: each sample's length.
+    audio_seconds: tuple[float, ...] = ()
 
 
 @dataclass
@@ -176,6 +178,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         errors=figures.errors(records),
         duration_s=duration,
         throughput=throughput,
+        audio_seconds_per_second=figures.audio_rate(records, expectations.audio_seconds, throughput),
         requested_qps=trial.qps if trial.pacing else None,
         sent_qps=figures.sent_rate(records) if trial.pacing else None,
         late_percent=None if late is None else 100 * late,

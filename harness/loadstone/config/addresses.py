@@ -19,6 +19,7 @@ _OPENAI_ROUTES = {
     "openai-chat": "/chat/completions",
     "openai-completions": "/completions",
     "openai-embeddings": "/embeddings",
+    "openai-transcriptions": "/audio/transcriptions",
 }
 # These take bodies of the model's own form: the other methods of TF Serving and KServe, TorchServe, and SageMaker.
 _PLAIN_ROUTE = re.compile(r"(/v1/models/[^:]+:(classify|regress|explain)|/predictions/[^/]+(/[^/]+)?|/invocations)/?$")

@@ -1,5 +1,6 @@
 """Applies a round's settings to a config, and refuses what contradicts them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +9,7 @@ from loadstone.config.document import Document
 from loadstone.config.rules import Rules
 from loadstone.config.schema import Config
 from loadstone.rules.benchmarks import BENCHMARKS, benchmarks_in
-from loadstone.rules.requirements import DATACENTER_SCENARIOS, INTERACTIVE, Benchmark
+from loadstone.rules.requirements import DATACENTER_SCENARIOS, INTERACTIVE, Benchmark, RunnableBenchmark
 from loadstone.rules.scenarios import SERVER, Scenario, scenario_named
 from loadstone.sdk.units import duration_text
 
@@ -46,9 +47,14 @@ def benchmark_name(config: Config) -> str | None:
     return usual if usual in BENCHMARKS else None
 
 
+def enforced_benchmark(config: Config) -> RunnableBenchmark | None:
+    """Give the benchmark whose rules apply. Call it once they have been enforced."""
+    return BENCHMARKS[config.rules.benchmark] if config.rules and config.rules.benchmark else None
+
+
 def under_token_rules(config: Config) -> bool:
-    """Tell whether a language benchmark's rules apply. Call it once they have been enforced."""
-    return bool(config.rules and config.rules.benchmark and BENCHMARKS[config.rules.benchmark].token_bounds is not None)
+    benchmark = enforced_benchmark(config)
+    return benchmark is not None and benchmark.token_bounds is not None
 
 
 def required_ranges(config: Config) -> dict[str, tuple[float, float]]:
@@ -104,6 +110,7 @@ def enforce_rules(config: Config, rules: Rules, document: Document, *, override:
         warnings.append("This is a rehearsal, without the rules' lengths, sample counts and floors.")
     for section in config.scenarios.chosen():
         scenario = scenario_named(section.name)
+        _check_scenario(scenario, benchmark, document)
         if closed:
             _check_closed_scenario(scenario, benchmark, rules.round, document)
         for needed in (*_requirements(scenario, benchmark), *_token_bounds(scenario, benchmark, rules, document)):
@@ -133,16 +140,30 @@ def _chosen_benchmark(config: Config, document: Document) -> Benchmark:
         assert config.rules
         if row := benchmarks_in(config.rules.round).get(name):
             return row
-        last = BENCHMARKS[name].last_round
-        raise document.error(("rules", "benchmark"), f"{name} was last run in {last}. Set rules.round to that.")
+        row = BENCHMARKS[name]
+        when = f"last run in {row.last_round}" if row.last_round else f"first run in {row.first_round}"
+        raise document.error(("rules", "benchmark"), f"{name} was {when}. Set rules.round to that.")
     raise document.error(
         ("rules",),
         f"this data set has no usual MLPerf benchmark here. Set rules.benchmark to one of {', '.join(BENCHMARKS)}.",
     )
 
 
+def _check_scenario(scenario: Scenario, benchmark: Benchmark, document: Document) -> None:
+    # A count of tokens suits only Offline, since LoadGen would wait for each first token elsewhere.
+    only_offline = BENCHMARKS[benchmark.name].counts_tokens and not scenario.all_at_once
+    if only_offline or (scenario == SERVER and benchmark.token_bounds is None and benchmark.server_bound == math.inf):
+        raise document.error(
+            ("scenarios", scenario.name), f"{benchmark.name} has no {scenario} scenario. Remove it, or remove `rules`."
+        )
+
+
 def _check_closed_scenario(scenario: Scenario, benchmark: Benchmark, round_name: str, document: Document) -> None:
     allowed = _closed_scenarios(benchmark, "edge") or _closed_scenarios(benchmark, "datacenter")
+    if not allowed:
+        raise document.error(
+            ("rules", "division"), f"{benchmark.name} cannot be run closed in {round_name}. Set rules.division: open."
+        )
     if scenario not in allowed:
         raise document.error(
             ("scenarios", scenario.name),

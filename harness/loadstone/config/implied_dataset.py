@@ -1,13 +1,17 @@
 """Chooses the kind of a data set that names none."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from loadstone.config.addresses import without_routes
 from loadstone.config.choice import Choice
 from loadstone.config.document import Document
 from loadstone.sdk.errors import InputError
+from loadstone.sdk.options import resolve_path
+from loadstone.sdk.text_files import read_lines
 from loadstone.toolkit.registry import MODELS
 
 _DATA_FILES = {
@@ -18,6 +22,19 @@ _DATA_FILES = {
     ".json": "jsonl",
     ".npz": "npz",
 }
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
+# For each task, the data set that reads a path which is not a table's.
+_OWN_FORMATS = {
+    "text-classifier": "table",
+    "embedder": "table",
+    "reranker": "table",
+    "token-classifier": "conll",
+    "speech": "librispeech",
+    "detector": "coco",
+}
+_PROTOCOL_TASKS = {"openai-transcriptions": "speech"}
+# A genre, a source, a year, a number and a score; or GLUE's header.
+_STS_LINE = re.compile(r"[^\t]*\t[^\t]*\t\d{4}[^\t]*\t\d+\t\d([.,]\d+)?\t|index\tgenre\tfilename\tyear\t")
 
 
 def imply_dataset_kind(document: Document, overrides: Mapping[str, object]) -> bool:
@@ -40,17 +57,51 @@ def imply_dataset_kind(document: Document, overrides: Mapping[str, object]) -> b
     return "dataset" not in overrides and "dataset.kind" not in overrides
 
 
+def imply_for_task(document: Document, *, from_checkpoint: bool) -> None:
+    """Gives a task the data set that reads its file. Call it once the flags are applied, if the kind is ours."""
+    section, protocol = document.values.get("dataset"), _protocol(document)
+    if not isinstance(section, dict):
+        return
+    model = document.values.get("model")
+    task = str(model.get("kind")).lower() if isinstance(model, dict) else _PROTOCOL_TASKS.get(protocol or "")
+    path = section.get("path")
+    is_table = str(path).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    if path and (task in ("embedder", "reranker") or protocol == "openai-embeddings") and _holds_sts(path):
+        section["kind"] = "sts"
+    elif path and task in _OWN_FORMATS:
+        section["kind"] = "table" if is_table else _OWN_FORMATS[task]
+    elif from_checkpoint and task == "bert":
+        section["kind"] = "squad"
+    elif from_checkpoint and task == "image":
+        section["kind"] = "table" if is_table else "imagenet"
+    elif task in _OWN_FORMATS:
+        section["kind"] = "synthetic"
+
+
+def _holds_sts(path: object) -> bool:
+    # A fault in the path is reported when the config is checked.
+    with suppress(InputError, StopIteration, TypeError, ValueError):
+        _, line = next(read_lines(resolve_path(cast(str, path))))
+        return bool(_STS_LINE.match(line))
+    return False
+
+
+def _protocol(document: Document) -> str | None:
+    nodes = document.values.get("nodes")
+    # A fault in the URLs is reported when the config is checked.
+    with suppress(ValueError):
+        if isinstance(nodes, dict) and (protocol := without_routes(nodes).get("protocol")):
+            return str(protocol).lower()
+    return None
+
+
 def imply_for_language_model(document: Document, *, kind_is_ours: bool) -> None:
     """Gives a language model prompts for its data set, and its nodes a protocol. Call it once the flags are applied."""
     nodes, section = document.values.get("nodes"), document.values.get("dataset")
-    generates = _names_language_model(document.values.get("model"))
-    protocol = None
-    # A fault in the URLs is reported when the config is checked.
-    with suppress(ValueError):
-        protocol = without_routes(nodes).get("protocol") if isinstance(nodes, dict) else None
+    generates, protocol = _names_language_model(document.values.get("model")), _protocol(document)
     if generates and not protocol and (isinstance(nodes, dict) or document.values.get("cluster")):
         document.set(("nodes", "protocol"), "openai-chat", "the language model")
-    if kind_is_ours and (generates or str(protocol).lower().startswith("openai-")):
+    if kind_is_ours and (generates or str(protocol).startswith("openai-")):
         assert isinstance(section, dict)
         section["kind"] = "prompts" if section.get("path") else "synthetic-prompts"
 

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from loadstone.config.bounds import TOKEN_BOUND_KEYS
+from loadstone.config.checkpoints import checkpoint_document, names_checkpoint
 from loadstone.config.document import Document, editable_copy
 from loadstone.config.enforcement import benchmark_name, enforce_rules, submitted_scenarios
-from loadstone.config.implied_dataset import imply_dataset_kind, imply_for_language_model
+from loadstone.config.implied_dataset import imply_dataset_kind, imply_for_language_model, imply_for_task
 from loadstone.config.presets import preset_names, preset_text
 from loadstone.config.scenarios import NAMES, scenario_name
 from loadstone.config.schema import Config
@@ -67,12 +68,18 @@ class Loaded:
 def load_run_config(source: Source | None, flags: Flags) -> Loaded:
     if source is None and not flags.nodes:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
-    document = Document("nodes") if source is None else _read(source)
-    kind_is_ours = imply_dataset_kind(document, flags.overrides or {})
+    overrides = flags.overrides or {}
+    document = Document("nodes") if source is None else _read(source, overrides)
+    from_checkpoint = source is not None and _is_checkpoint(source)
+    if from_checkpoint and overrides.get("dataset.path") and document.values["model"]["kind"] != "llm":
+        document.values["mode"] = "both"
+    kind_is_ours = imply_dataset_kind(document, overrides)
     if flags.submitting and document.values.get("rules") is None:
         document.values["rules"] = {"round": LATEST_ROUND}
     _apply_flags(document, flags)
     imply_for_language_model(document, kind_is_ours=kind_is_ours)
+    if kind_is_ours:
+        imply_for_task(document, from_checkpoint=from_checkpoint)
     config = _validate(document)
     if flags.submitting:
         flags = replace(flags, scenarios=submitted_scenarios(config, document))
@@ -111,12 +118,13 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         for setting in settings
         if document.places.get(("scenarios", setting.scenario, setting.key)) == setting.place
     }
-    return Loaded(Path(document.name).stem, config, warnings, flags.overwrite, lines)
+    name = Path(document.name).resolve().name if from_checkpoint else Path(document.name).stem
+    return Loaded(name, config, warnings, flags.overwrite, lines)
 
 
 def load_serve_config(source: Source, overrides: Mapping[str, object], **flags: object) -> Config:
     """Loads a node's config. `flags` are keys of the `serve` section."""
-    document = _read(source)
+    document = _read(source, overrides)
     _apply_overrides(document, overrides)
     for key, value in flags.items():
         if value is not None:
@@ -135,7 +143,11 @@ def _require(config: Config, document: Document, sections: list[str]) -> None:
             raise document.error((section,), "is required. Add it; `loadstone list` shows the kinds.")
 
 
-def _read(source: Source) -> Document:
+def _is_checkpoint(source: Source) -> bool:
+    return not isinstance(source, Mapping) and names_checkpoint(str(source))
+
+
+def _read(source: Source, overrides: Mapping[str, object]) -> Document:
     if isinstance(source, Mapping):
         document = Document("config", editable_copy(source))
     elif (path := Path(source).expanduser()).is_file() and (kind := _MODEL_FILES.get(path.suffix.lower())):
@@ -144,6 +156,9 @@ def _read(source: Source) -> Document:
         document = read_document(read_text(path), str(source), path.absolute().parent)
     elif str(source) in preset_names():
         document = read_document(preset_text(str(source)), str(source), Path.cwd())
+    elif _is_checkpoint(source):
+        asked, revision = overrides.get("model.kind"), overrides.get("model.revision")
+        document = checkpoint_document(str(source), kind=asked, revision=revision)
     elif path.is_dir():
         raise InputError(f"{source} is a folder. Name a config file, such as {path / 'config.yaml'}.")
     else:

@@ -12,7 +12,16 @@ import psutil
 from loadstone.machine.resources import core_count
 from loadstone.toolkit.extras import installed_version
 
-_PACKAGES = ("loadstone", "mlcommons-loadgen", "numpy", "torch", "transformers", "tokenizers", "onnxruntime")
+_PACKAGES = (
+    "loadstone",
+    "mlcommons-loadgen",
+    "numpy",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "onnxruntime",
+    "openvino",
+)
 
 
 class CpuDescription(TypedDict):

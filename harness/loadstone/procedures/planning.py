@@ -43,6 +43,8 @@ def outline(options: ScenarioOptions, workload: Workload, engine: EngineOptions,
         performance_samples=options.performance_samples or workload.resident,
         min_duration=options.min_duration,
         min_queries=options.min_queries or 1,
+        in_passes=workload.in_passes,
+        counts_tokens=workload.counts_tokens,
     )
     if isinstance(options, Offline):
         return replace(trial, qps=options.expected_qps, min_queries=options.min_queries or trial.filling_samples)

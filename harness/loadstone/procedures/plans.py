@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadstone.config.bounds import on_tokens
+from loadstone.config.enforcement import enforced_benchmark
 from loadstone.config.loading import Loaded
 from loadstone.config.procedures import Profile, Search, Sweep, Tune
 from loadstone.config.scenarios import Offline, ScenarioOptions, Server
 from loadstone.config.schema import Config, Mode
 from loadstone.rules.audits import AuditTest
-from loadstone.rules.benchmarks import BENCHMARKS
-from loadstone.rules.requirements import Benchmark, RunnableBenchmark
+from loadstone.rules.requirements import Benchmark
 from loadstone.rules.scenarios import SERVER
 from loadstone.sdk.errors import InputError
 from loadstone.submission.entry import Entry, describe_entry
@@ -157,15 +157,11 @@ def plan_submit(loaded: Loaded) -> SubmitPlan:
 
 
 def _audit_plan(config: Config, tests: list[AuditTest]) -> AuditPlan:
-    benchmark = _benchmark(config)
+    benchmark = enforced_benchmark(config)
     tolerance = benchmark.audit_tolerance if benchmark else Benchmark.audit_tolerance
     return AuditPlan(config.scenarios.chosen(), tests, tolerance)
 
 
 def _benchmark_tests(config: Config) -> list[AuditTest]:
-    benchmark = _benchmark(config)
+    benchmark = enforced_benchmark(config)
     return list(benchmark.audits) if benchmark else []
-
-
-def _benchmark(config: Config) -> RunnableBenchmark | None:
-    return BENCHMARKS[config.rules.benchmark] if config.rules and config.rules.benchmark else None

@@ -98,6 +98,7 @@ class Session:
             user_conf_lines=self.basis.user_conf_lines,
             guessed_inputs=self.workload.guessed_inputs,
             shapes=self.workload.shapes,
+            audio_seconds=self.workload.audio_seconds,
         )
 
     def announce(self, plan: str) -> None:

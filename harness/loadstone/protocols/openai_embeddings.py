@@ -19,6 +19,7 @@ class OpenAiEmbeddings(OpenAiServer):
     """Sends the input `text` to an OpenAI-style embeddings route, and gives the output `embedding`."""
 
     route = "/embeddings"
+    task = "embedder"
 
     def signature(self, ask: Ask, described: Signature) -> Signature:
         return Signature(inputs={"text": Tensor(dtype="bytes")})

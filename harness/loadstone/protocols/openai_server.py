@@ -15,7 +15,7 @@ from loadstone.sdk.protocol import Ask, Protocol, ServerOptions
 _OUR_KEYS = {
     "model": "nodes.model",
     "stream": "nodes.stream",
-    **dict.fromkeys(("messages", "prompt", "input"), "dataset"),
+    **dict.fromkeys(("messages", "prompt", "input", "file"), "dataset"),
 }
 _MOST_MODELS_SHOWN = 10
 
@@ -53,6 +53,8 @@ class OpenAiServer(Protocol):
     options: OpenAiOptions
     # After `/v1`.
     route: ClassVar[str]
+    # The kind of model that is behind it, unless that is a language model.
+    task: ClassVar[str | None] = None
 
     def __init__(self, options: OpenAiOptions, path: str | None = None) -> None:
         """It is given `nodes.path`, since the list of models lies beside that."""

@@ -49,6 +49,8 @@ def headline(result: Result) -> str:
     parts = [f"{percentile}{figure(result.score.value)} {result.score.unit}"]
     if result.items:
         parts.append(f"{figure(result.items.per_second)} items/s")
+    if result.audio_seconds_per_second:
+        parts.append(f"{figure(result.audio_seconds_per_second)} s of audio/s")
     if result.tokens and result.tokens.output_per_second and result.score.unit != "tokens/s":
         parts.append(f"{figure(result.tokens.output_per_second)} tokens/s")
     return ", ".join(parts)

@@ -26,6 +26,7 @@ _MEAN_PRECISION = rf".*(?:mAP=|'Total':)[ \t]*{_NUMBER}"
 _DICE = rf"Accuracy:\s*mean\s*=\s*{_NUMBER}"
 _AUC = f"AUC={_NUMBER}"
 _RETRIEVAL_ACCURACY = rf"Accuracy:[ \t]*{_NUMBER}"
+_MAP_LINE = "mAP={map:.3f}%"
 _SQUAD_LINE = '{{"exact_match": {exact_match:.8f}, "f1": {f1:.8f}}}'
 
 
@@ -41,6 +42,7 @@ def _dict_score(
 _ROWS = (
     RunnableBenchmark(
         name="resnet",
+        strict=True,
         implied_by=("mobilenet", "efficientnet", "resnet50"),
         conf_name="resnet50",
         samples=50000,
@@ -57,6 +59,7 @@ _ROWS = (
     ),
     RunnableBenchmark(
         name="bert-99.9",
+        strict=True,
         implied_by=("bert-99.9",),
         conf_name="bert",
         samples=10833,
@@ -72,6 +75,7 @@ _ROWS = (
     ),
     RunnableBenchmark(
         name="bert-99",
+        strict=True,
         implied_by=("bert-99",),
         conf_name="bert",
         samples=10833,
@@ -84,8 +88,11 @@ _ROWS = (
         accuracy_line=_SQUAD_LINE,
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="3d-unet-99",
+        conf_name="3d-unet",
+        accuracy_line="Accuracy: mean = {dice:.5f}",
+        whole_passes=True,
         samples=43,
         performance_samples=43,
         offline_samples=43,
@@ -94,11 +101,14 @@ _ROWS = (
             "edge": (SINGLE_STREAM, OFFLINE),
             "combined": (SINGLE_STREAM, OFFLINE),
         },
-        scores=(ScoreRule("DICE", _DICE, least=0.853083),),
+        scores=(ScoreRule("dice", _DICE, least=0.853083),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="3d-unet-99.9",
+        conf_name="3d-unet",
+        accuracy_line="Accuracy: mean = {dice:.5f}",
+        whole_passes=True,
         samples=43,
         performance_samples=43,
         offline_samples=43,
@@ -107,12 +117,14 @@ _ROWS = (
             "edge": (SINGLE_STREAM, OFFLINE),
             "combined": (SINGLE_STREAM, OFFLINE),
         },
-        scores=(ScoreRule("DICE", _DICE, least=0.8608383),),
+        scores=(ScoreRule("dice", _DICE, least=0.8608383),),
         audits=("TEST01",),
         audit_tolerance=0.001,
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="yolo-95",
+        conf_name="yolo",
+        accuracy_line=_MAP_LINE,
         first_round="v6.0",
         samples=1525,
         performance_samples=64,
@@ -121,11 +133,13 @@ _ROWS = (
             "edge": (SINGLE_STREAM, MULTI_STREAM, OFFLINE),
             "combined": (SINGLE_STREAM, MULTI_STREAM, OFFLINE),
         },
-        scores=(ScoreRule("mAP", _MEAN_PRECISION, least=50.73),),
+        scores=(ScoreRule("map", _MEAN_PRECISION, least=50.73),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="yolo-99",
+        conf_name="yolo",
+        accuracy_line=_MAP_LINE,
         first_round="v6.0",
         samples=1525,
         performance_samples=64,
@@ -134,11 +148,13 @@ _ROWS = (
             "edge": (SINGLE_STREAM, MULTI_STREAM, OFFLINE),
             "combined": (SINGLE_STREAM, MULTI_STREAM, OFFLINE),
         },
-        scores=(ScoreRule("mAP", _MEAN_PRECISION, least=52.866),),
+        scores=(ScoreRule("map", _MEAN_PRECISION, least=52.866),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="retinanet",
+        conf_name="retinanet",
+        accuracy_line=_MAP_LINE,
         aliases=("ssd-resnet34",),
         last_round="v6.0",
         samples=24781,
@@ -146,18 +162,20 @@ _ROWS = (
         offline_samples=24576,
         closed_scenarios={"combined": (SINGLE_STREAM, MULTI_STREAM, OFFLINE, SERVER)},
         server_bound=0.1,
-        scores=(ScoreRule("mAP", _MEAN_PRECISION, least=37.1745),),
+        scores=(ScoreRule("map", _MEAN_PRECISION, least=37.1745),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="pointpainting",
+        conf_name="pointpainting",
+        accuracy_line="{{'Total': {map:.7f}}}",
         last_round="v6.0",
         samples=39987,
         performance_samples=1024,
         offline_samples=6636,
         percentiles={**USUAL_PERCENTILES, SINGLE_STREAM: 99.9},
         closed_scenarios={"edge": (SINGLE_STREAM,), "combined": (SINGLE_STREAM,)},
-        scores=(ScoreRule("mAP", _MEAN_PRECISION, least=0.5419575),),
+        scores=(ScoreRule("map", _MEAN_PRECISION, least=0.5419575),),
         audits=("TEST01", "TEST04"),
     ),
     RunnableBenchmark(
@@ -387,17 +405,24 @@ _ROWS = (
         closed_scenarios={"datacenter": (OFFLINE,)},
         scores=(ScoreRule("accuracy", _RETRIEVAL_ACCURACY, least=98),),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="whisper",
+        conf_name="whisper",
+        accuracy_line="Word Error Rate: {wer:.6f}%, accuracy={word_accuracy:.6f}%",
+        whole_passes=True,
+        counts_tokens=True,
         samples=1633,
         performance_samples=1633,
         offline_samples=1633,
         closed_scenarios={"datacenter": (OFFLINE,), "edge": (OFFLINE,), "combined": (OFFLINE,)},
-        scores=(ScoreRule("accuracy", f"Word Error Rate:.*, accuracy={_NUMBER}%", least=96.953571),),
+        scores=(ScoreRule("word_accuracy", f"Word Error Rate:.*, accuracy={_NUMBER}%", least=96.953571),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="rgat",
+        conf_name="rgat",
+        accuracy_line="accuracy={accuracy:.3f}%, good={good}, total={total}",
+        whole_passes=True,
         samples=788379,
         performance_samples=788379,
         offline_samples=788379,
@@ -406,26 +431,30 @@ _ROWS = (
         scores=(ScoreRule("accuracy", _ACCURACY, least=0.721314),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="dlrm-v2-99",
+        conf_name="dlrm-v2",
+        accuracy_line="AUC={auc:.3f}%",
         last_round="v6.0",
         samples=330067,
         performance_samples=204800,
         offline_samples=24576,
         closed_scenarios={},
         server_bound=0.06,
-        scores=(ScoreRule("AUC", _AUC, least=79.5069),),
+        scores=(ScoreRule("auc", _AUC, least=79.5069),),
         audits=("TEST01",),
     ),
-    Benchmark(
+    RunnableBenchmark(
         name="dlrm-v2-99.9",
+        conf_name="dlrm-v2",
+        accuracy_line="AUC={auc:.3f}%",
         last_round="v6.0",
         samples=330067,
         performance_samples=204800,
         offline_samples=24576,
         closed_scenarios={},
         server_bound=0.06,
-        scores=(ScoreRule("AUC", _AUC, least=80.22969),),
+        scores=(ScoreRule("auc", _AUC, least=80.22969),),
         audits=("TEST01",),
     ),
     Benchmark(

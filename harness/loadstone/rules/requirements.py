@@ -101,6 +101,9 @@ class Benchmark:
     # The least and the most tokens that TEST09 allows in the mean reply.
     reply_tokens: tuple[float, float] = (0, math.inf)
 
+    # Whether `check` refuses the lapses that MLCommons has let pass in other benchmarks' published results.
+    strict: bool = False
+
     # Whether MLCommons' endpoints client may stand in for LoadGen, in the rounds that allow it.
     allows_endpoints: bool = False
     # Whether MLCommons' checker then refuses a score under the floor.
@@ -134,6 +137,10 @@ class RunnableBenchmark(Benchmark):
     # Without one, the line is a Python dict of the scores, as a language benchmark's is.
     accuracy_line: str | None = None
     audits: tuple[AuditTest, ...] = ()
+    # Whether LoadGen draws samples in whole shuffled passes. For a language benchmark it always does.
+    whole_passes: bool = False
+    # Whether each reply counts the tokens that were generated for it, so that the score is in tokens a second.
+    counts_tokens: bool = False
 
     def name_in_conf(self, interactive: bool) -> str:
         return f"{self.conf_name}-interactive" if interactive else self.conf_name

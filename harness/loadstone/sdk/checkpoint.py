@@ -37,6 +37,14 @@ class Checkpoint:
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is not a JSON object ({error}). Save the checkpoint again.") from error
 
+    def json_list(self, filename: str) -> list[Any]:
+        """Returns the file's content, or an empty list if there is no such file."""
+        path = self.file(filename)
+        try:
+            return list(json.loads(path.read_bytes())) if path else []
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is not a JSON list ({error}). Save the checkpoint again.") from error
+
     def tokenizer_json(self) -> str | None:
         """Returns tokenizer.json as compact text for a Description, or None if there is no such file."""
         content = self.json("tokenizer.json")
@@ -77,6 +85,11 @@ class Checkpoint:
                 "then log in with `hf auth login` or set HF_TOKEN."
             ) from error
         except (OSError, ValueError, errors.HfHubHTTPError) as error:
+            # A mirror's 404 does not say what is missing. If the checkpoint's config is there, it is just this file.
+            cause = error.__cause__
+            not_found = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
+            if not_found and filename != "config.json" and self.file("config.json"):
+                return None
             raise InputError(
                 f"'{self.name}' is not a folder, and the Hugging Face hub did not give its {filename} "
                 f"({str(error).strip().splitlines()[0]}). Check the name, the revision and the network, "

@@ -31,6 +31,8 @@ class Dataset(ABC):
     generated: bool = False
     # The most samples to hold in memory at once. None holds all.
     resident: int | None = None
+    # For sound, each sample's length, from which results give the seconds of audio a second.
+    audio_seconds: Sequence[float] = ()
 
     def __init__(self, options: Any) -> None:
         self.options = options

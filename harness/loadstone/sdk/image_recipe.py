@@ -98,6 +98,12 @@ class ImageRecipe(Options):
         with _opened(encoded):
             pass
 
+    @staticmethod
+    def decode(encoded: bytes) -> NDArray[np.uint8]:
+        """Returns the whole image as rows, columns and RGB. EXIF orientation is ignored, as in MLPerf."""
+        with _opened(encoded) as file:
+            return np.array(_rgb(file))
+
     def pixels(self, encoded: bytes) -> NDArray[np.uint8]:
         """Decodes, resizes and crops to rows, columns and RGB. EXIF orientation is ignored, as in MLPerf."""
         from PIL.Image import Resampling

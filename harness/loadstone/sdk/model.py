@@ -46,6 +46,10 @@ class Description(BaseModel, frozen=True):
     takes_files: bool = Field(default=False, exclude=True)
     # The text of the model's tokenizer.json, of any kind.
     tokenizer_json: str | None = Field(default=None, repr=False)
+    # The built-in kind whose inputs and outputs it has, such as `embedder`, which says how they are made and scored.
+    task: str | None = None
+    # It cuts a text after this many tokens, or a sound after this many seconds.
+    longest: int | None = None
     # The rest guides generated inputs. For each input, a name or formula for each of an item's axes, or "".
     axis_names: dict[str, tuple[str, ...]] = Field(default_factory=dict, repr=False)
     # The shortest and longest that a named axis may be.
@@ -149,8 +153,11 @@ class Model:
         """Override to copy a batch to the instance's device, timed apart. `predict` gets what this returns."""
         return batch
 
-    def reference(self) -> tuple[Callable[[Arrays], Arrays], float] | None:
-        """Return a plain fp32 pass over one sample, and how far an output may be from it. It scores `agreement`."""
+    def reference(self) -> tuple[Callable[[Arrays], Arrays], float | None] | None:
+        """Return a plain fp32 pass over one sample, and how far an output may be from it. It scores `agreement`.
+
+        With None for that distance, the score is the mean cosine between the outputs and the plain ones.
+        """
         return None
 
     def predict(self, batch: Arrays) -> Arrays:

@@ -50,6 +50,14 @@ class WordPiece(BaseModel, frozen=True):
             raise InputError(f"the vocabulary of {checkpoint.name} lacks {sorted(missing)}. Save its tokenizer again.")
         return wordpiece
 
+    @classmethod
+    def read_if_used(cls, checkpoint: Checkpoint) -> Self | None:
+        """Does as `read` does, but returns None if the checkpoint's tokenizer.json is of another kind."""
+        # Fetched first, since the hub is not asked for it once tokenizer.json is in the cache.
+        checkpoint.file("tokenizer_config.json")
+        model = checkpoint.json("tokenizer.json").get("model") or {}
+        return None if "merges" in model or "unk_id" in model else cls.read(checkpoint)
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Returns each text's token ids, with no special tokens added."""
         from tokenizers import models
@@ -104,8 +112,7 @@ def _load_wordpiece(text: str, checkpoint: Checkpoint) -> "Tokenizer":
 
 def _no_wordpiece(checkpoint: Checkpoint) -> InputError:
     return InputError(
-        f"{checkpoint.name} has no WordPiece tokenizer. Choose a checkpoint of the BERT family "
-        "(BERT, DistilBERT, MobileBERT, ELECTRA) that includes tokenizer.json or vocab.txt."
+        f"{checkpoint.name} has no WordPiece tokenizer. Choose a checkpoint that includes tokenizer.json or vocab.txt."
     )
 
 

@@ -30,7 +30,7 @@ class SubmittedResult:
     @property
     def strict(self) -> bool:
         """Say whether to refuse the lapses that MLCommons has let pass in other benchmarks' published results."""
-        return isinstance(self.benchmark, RunnableBenchmark) and self.benchmark.token_bounds is None
+        return self.benchmark is not None and self.benchmark.strict
 
     @property
     def rerun_advice(self) -> str:

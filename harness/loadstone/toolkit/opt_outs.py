@@ -9,6 +9,7 @@ OPT_OUTS = {
     "HF_XET_TELEMETRY_ENABLED": "0",
     # Otherwise transformers asks a service to convert each hub checkpoint that has no safetensors.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 

@@ -28,7 +28,7 @@ def loadgen_settings(trial: Trial) -> dict[str, object]:
         "min_query_count": trial.min_queries,
         "performance_sample_count_override": trial.performance_samples,
     }
-    if times_tokens(trial):
+    if times_tokens(trial) or trial.counts_tokens:
         settings["use_token_latencies"] = True
     if trial.whole_passes:
         settings["sample_concatenate_permutation"] = True

@@ -52,6 +52,11 @@ class Workload:
     special_tokens: frozenset[int] = frozenset()
     # For a recorded trace: when each sample is due, in seconds.
     times: tuple[float, ...] | None = None
+    # What the benchmark whose rules apply asks of LoadGen.
+    in_passes: bool = False
+    counts_tokens: bool = False
+    # For sound: each sample's length.
+    audio_seconds: tuple[float, ...] = ()
     # The rest is for runs over nodes.
     dispatch: DispatchSettings | None = None
     node_systems: tuple[Mapping[str, Any] | None, ...] = ()

@@ -159,6 +159,7 @@ class Result(BaseModel, frozen=True):
     errors: dict[str, int] = Field(default_factory=dict)
     duration_s: float | None = None
     throughput: float | None = None
+    audio_seconds_per_second: float | None = None
     requested_qps: float | None = None
     sent_qps: float | None = None
     late_percent: float | None = None

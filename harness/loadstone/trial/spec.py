@@ -19,6 +19,8 @@ from loadstone.trial.generation_settings import GenerationSettings
 OFFLINE_SLACK = 1.1
 # How many times over Offline fills every instance, so that its start and its end count for little.
 _FILLS = 4
+# The output in which a model that does not stream counts the tokens that it generated.
+TOKEN_COUNT = "tokens"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,9 @@ class Trial:
     pacing: Pacing | None = None
     # Drawn anew each time that the trial runs, so that its prompts are not those that a server has cached.
     salt: int = 0
+    # A benchmark's rules may ask for whole passes over the samples, and for each reply's TOKEN_COUNT.
+    in_passes: bool = False
+    counts_tokens: bool = False
 
     @property
     def filling_samples(self) -> int:
@@ -87,8 +92,8 @@ class Trial:
 
     @property
     def whole_passes(self) -> bool:
-        """Whether LoadGen sends every sample equally often, as a language benchmark's rules want. A probe does not."""
-        under_rules = self.generation is not None and self.generation.under_rules
+        """Whether LoadGen sends every sample equally often, as some benchmarks' rules want. A probe does not."""
+        under_rules = self.in_passes or (self.generation is not None and self.generation.under_rules)
         return under_rules and self.mode == "performance" and self.min_duration > 0 and not self.pacing
 
     @property

@@ -18,6 +18,9 @@ class Batched(Dataset):
         self.metrics, self.outputs, self.generated = inner.metrics, inner.outputs, inner.generated
         self.json_outputs = inner.json_outputs
         self.resident = max(1, inner.resident // size) if inner.resident else None
+        if inner.audio_seconds:
+            batches = map(self._members, range(len(self)))
+            self.audio_seconds = [sum(inner.audio_seconds[member] for member in members) for members in batches]
         self.warn(
             f"Each request holds {size} of the data set's samples, and counts as one sample in rates and latencies."
         )

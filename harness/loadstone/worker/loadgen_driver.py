@@ -16,6 +16,7 @@ from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings, times_tokens
 from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
+from loadstone.trial.spec import TOKEN_COUNT
 from loadstone.trial.target import Answer
 from loadstone.trial.token_rows import TokenRow
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
@@ -38,7 +39,7 @@ class LoadGenDriver(Recorder):
         self._queries = 0
         self._withheld: list[Any] = []
         trial = self._trial
-        self._times_tokens = times_tokens(trial)
+        self._times_tokens, self._counts_tokens = times_tokens(trial), trial.counts_tokens
         # For each sample whose first token LoadGen has heard of, the tokens to tell it of at the end.
         self._token_counts: dict[int, int] = {}
         settings = loadgen.TestSettings()
@@ -81,6 +82,9 @@ class LoadGenDriver(Recorder):
         if self._times_tokens:
             for response, (answer, _) in zip(responses, good, strict=True):
                 response.n_tokens = self._token_counts.pop(answer[0])
+        elif self._counts_tokens:
+            for response, (answer, _) in zip(responses, good, strict=True):
+                response.n_tokens = max(_FEWEST_TOKENS, int(answer[1][TOKEN_COUNT].sum()))
         done = perf_counter_ns()
         _complete(responses)
         memory = self._memory
@@ -109,7 +113,8 @@ class LoadGenDriver(Recorder):
         self._end_unanswered([sample.id for sample in self._withheld], began=False)
 
     def _end_unanswered(self, ids: list[int], *, began: bool) -> None:
-        responses = [_Response(number, 0, 0, _FEWEST_TOKENS if self._times_tokens else 0) for number in ids]
+        tokens = _FEWEST_TOKENS if self._times_tokens or self._counts_tokens else 0
+        responses = [_Response(number, 0, 0, tokens) for number in ids]
         # LoadGen may crash over a sample that ends without a first token.
         if self._times_tokens and responses and not began:
             self._first_tokens(responses)

@@ -150,8 +150,13 @@ class RemoteSystem(System):
         description = configured or served or Description(name=name or first.label)
         if served:
             # What is true of the weights, and what was learnt by running them, is the nodes' to say.
-            theirs = ("trained", "caveats", "calibration", "axis_names", "axis_ranges")
+            theirs = ("trained", "caveats", "calibration", "axis_names", "axis_ranges", "longest")
             description = description.model_copy(update={field: getattr(served, field) for field in theirs})
+        if isinstance(first.protocol, OpenAiServer):
+            description = description.model_copy(update={"task": first.protocol.task})
+        if not served:
+            # Where someone else's server cuts an input is not known.
+            description = description.model_copy(update={"longest": None})
         if first.signature.all_inputs:
             description = description.model_copy(update={"signature": first.signature})
         if not served and could_batch(first.signature):

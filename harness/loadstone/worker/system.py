@@ -7,16 +7,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from loadstone.config.enforcement import enforced_benchmark
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
 from loadstone.sdk.dataset import Dataset
+from loadstone.sdk.errors import InputError
 from loadstone.sdk.metric import Metric
 from loadstone.sdk.model import Description, Resources
 from loadstone.sdk.signature import Arrays, Signature, type_name
 from loadstone.trial.loadgen_logs import accuracy_replies
 from loadstone.trial.messages import ServerTotals, Workload
 from loadstone.trial.result import Telemetry
-from loadstone.trial.spec import Trial
+from loadstone.trial.spec import TOKEN_COUNT, Trial
 from loadstone.trial.target import Target
 from loadstone.worker.agreement import AGREEMENT, score_agreement
 from loadstone.worker.batched import Batched
@@ -37,6 +39,12 @@ class System(ABC):
         config = self._config
         assert config.dataset is not None
         self._dataset_choice, self._model_name = config.dataset, description.name
+        benchmark = enforced_benchmark(config)
+        if benchmark and benchmark.counts_tokens and TOKEN_COUNT not in signature.outputs:
+            raise InputError(
+                f"{benchmark.name} is scored in tokens a second, and {description.name} declares no output "
+                f"'{TOKEN_COUNT}' that counts them. Run it in process or on Loadstone's nodes, or remove `rules`."
+            )
         dataset: Dataset = config.dataset.create()
         dataset.open(description)
         dataset = self._as_sent(dataset)
@@ -87,6 +95,7 @@ class System(ABC):
         items = round(fmean(self.library.items.values()))
         # Agreement is scored here, so its direction is ours to give.
         metrics = [Metric(AGREEMENT, better="higher") if metric == AGREEMENT else metric for metric in dataset.metrics]
+        benchmark = enforced_benchmark(self._config)
         return Workload(
             name,
             self._model_name,
@@ -100,6 +109,9 @@ class System(ABC):
             resources,
             guessed_inputs=self._dataset_choice.kind == "synthetic" and self._model_name != "synthetic",
             shapes=self.library.count_shapes(),
+            in_passes=bool(benchmark and benchmark.whole_passes),
+            counts_tokens=bool(benchmark and benchmark.counts_tokens),
+            audio_seconds=tuple(dataset.audio_seconds),
             **network,
         )
 

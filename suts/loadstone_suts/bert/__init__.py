@@ -1,1 +1,1 @@
-"""Answers questions with checkpoints of the BERT family."""
+"""Answers questions with BERT, RoBERTa and their like."""

@@ -29,7 +29,7 @@ class _Config(TypedDict, total=False):
 
 
 class Bert(Task):
-    """Any WordPiece checkpoint for extractive question answering, with padding removed."""
+    """Any checkpoint for extractive question answering, with padding removed."""
 
     head = Head(
         name="answer head",
@@ -44,7 +44,7 @@ class Bert(Task):
         return Description(
             name=self.options.name,
             signature=signature,
-            tokenizer=self._tokenizer,
+            tokenizer=self._wordpiece,
             tokenizer_json=self.checkpoint.tokenizer_json(),
         )
 
@@ -94,34 +94,38 @@ class Bert(Task):
             raise InputError("'attention_mask' is all zero, so the sequence has no tokens.")
 
     def _probes(self) -> Probes:
-        tokenizer = self._tokenizer
-        passage, *questions = tokenizer.encode([_PROBE_PASSAGE, *_PROBE_QUESTIONS])
-        first, separator = map(tokenizer.vocabulary.index, (tokenizer.first, tokenizer.separator))
-        sequences = [[first, *question, separator, *passage, separator] for question in questions]
-        ids, mask, segments = np.zeros((3, len(sequences), max(map(len, sequences))), np.int64)
-        for row, (question, tokens) in enumerate(zip(questions, sequences, strict=True)):
-            ids[row, : len(tokens)] = tokens
-            mask[row, : len(tokens)] = 1
-            segments[row, len(question) + 2 : len(tokens)] = 1
+        tokenizer = self.describe().load_tokenizer()
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        pairs = [tokenizer.encode(question, _PROBE_PASSAGE) for question in _PROBE_QUESTIONS]
+        ids, mask, segments = np.zeros((3, len(pairs), max(map(len, pairs))), np.int64)
+        for row, pair in enumerate(pairs):
+            ids[row, : len(pair)] = pair.ids
+            mask[row, : len(pair)] = 1
+            segments[row, : len(pair)] = pair.type_ids
         arrays = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
         to_export = {name: arrays[name] for name in self._id_limits}
         # One item more and one token fewer.
         to_check = {name: np.concatenate([array, array[:1]])[:, 1:].copy() for name, array in to_export.items()}
         return Probes(to_export, to_check)
 
-    @cached_property
-    def _config(self) -> _Config:
-        return cast(_Config, self.read_config())
+    def _vocabulary_size(self) -> int:
+        tokenizers = Description(name="", tokenizer=self._wordpiece, tokenizer_json=self.checkpoint.tokenizer_json())
+        return int(tokenizers.load_tokenizer().get_vocab_size())
 
     @cached_property
-    def _tokenizer(self) -> WordPiece:
-        return WordPiece.read(self.checkpoint)
+    def _config(self) -> _Config:
+        return cast(_Config, self.config)
+
+    @cached_property
+    def _wordpiece(self) -> WordPiece | None:
+        return WordPiece.read_if_used(self.checkpoint)
 
     @cached_property
     def _id_limits(self) -> dict[str, int]:
         """Maps each input to the first value that it may not hold."""
         limits = {
-            "input_ids": self._config.get("vocab_size") or len(self._tokenizer.vocabulary),
+            "input_ids": self._config.get("vocab_size") or self._vocabulary_size(),
             "attention_mask": 2,
         }
         segments = self._config.get("type_vocab_size", 0)

@@ -105,7 +105,8 @@ class FileModel(Model, ABC):
         return Resources(self._devices, parallel=True, best_batch=best, batch_limit=limit, resolved=resolved)
 
     def fingerprint(self) -> str:
-        return fingerprint(self.options.path, self.options.model_dump(mode="json", exclude={"path", "device"}))
+        shared = FileOptions.model_fields.keys() - {"path", "device"}
+        return fingerprint(self.options.path, self.options.model_dump(mode="json", include=shared))
 
     def try_out(self, samples: Sequence[Arrays]) -> None:
         chosen: int | str = self.options.batch_axis
@@ -130,9 +131,11 @@ class FileModel(Model, ABC):
         except InputError:
             return {}
 
+    def unranked(self, placement: Placement) -> Forward:
+        return self._open_for_one(placement) if self._batch_axis == "none" else self._open_for_batches(placement)
+
     def instance(self, placement: Placement) -> Forward:
-        batched = self._batch_axis != "none"
-        forward = self._open_for_batches(placement) if batched else self._open_for_one(placement)
+        batched, forward = self._batch_axis != "none", self.unranked(placement)
         if not self._top_k:
             return forward
         top_k, spare = self._top_k, self._interface.spare_outputs

@@ -168,7 +168,7 @@ class Image(Task):
 
     @cached_property
     def _config(self) -> _Config:
-        return cast(_Config, self.read_config())
+        return cast(_Config, self.config)
 
     @cached_property
     def _recipe(self) -> ImageRecipe:

@@ -1,1 +1,1 @@
-"""Runs networks on PyTorch or ONNX Runtime. Nothing here knows which task a network serves."""
+"""Runs networks on PyTorch, ONNX Runtime or OpenVINO. Nothing here knows which task a network serves."""

@@ -26,6 +26,33 @@ class Head:
     architectures: tuple[str, ...]
     # A checkpoint that has it.
     suggestion: str
+    # Whether its output has a row for each token.
+    by_token: bool = False
+    # Parts of the names of weights that it can do without.
+    unused: tuple[str, ...] = ()
+    # Gives further options for transformers' `from_pretrained`.
+    loading: Callable[[Checkpoint], Mapping[str, object]] | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Holds how the user asked for a network to be run."""
+
+    precision: str = "fp32"
+    devices: tuple[str, ...] = ("cpu",)
+    compile: bool = False
+    provider: str | None = None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Says how an encoder-decoder generates. All are token ids, but for `most_tokens`."""
+
+    prompt: tuple[int, ...]
+    end: int
+    most_tokens: int
+    never: tuple[int, ...]
+    never_first: tuple[int, ...]
 
 
 class Probes(NamedTuple):
@@ -34,6 +61,8 @@ class Probes(NamedTuple):
     # Its last item has no padding, and is what int8 measures and checks if there is no calibration data.
     to_export: Arrays
     to_check: Arrays
+    # Unpadded items to check int8 on instead, where one item's outputs are too few to judge by.
+    alone: Sequence[Arrays] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +89,7 @@ class Network:
     head: Head
     # The fields of transformers' result to return, as float32.
     outputs: tuple[str, ...]
-    # Names for the axes whose length may vary, in every input and output.
+    # Names for the axes whose length may vary, in every input.
     free_axes: Mapping[int, str]
     probes: Callable[[], Probes]
     # Takes a precision, the fp32 outputs and a converted model's. Says how they disagree, or returns None.
@@ -71,6 +100,8 @@ class Network:
     image_inputs: tuple[str, ...] = ()
     # Without it, int8 is dynamic: it takes its scales from each batch.
     calibration: Calibration | None = None
+    # With it, the rest describes only the encoder, and an instance returns the decoder's `tokens`.
+    decoding: Decoding | None = None
 
     @cached_property
     def digest(self) -> str:

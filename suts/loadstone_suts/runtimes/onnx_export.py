@@ -15,9 +15,15 @@ _log = logging.getLogger("loadstone")
 
 def export(network: Network, probes: Probes, file: Path) -> Arrays:
     """Writes the file, and returns the original's outputs for `probes.to_check`."""
-    module = pytorch.read_pretrained(network.checkpoint, network.head, dtype=torch.float32, attn_implementation="eager")
+    module = pytorch.read_network(network, "fp32", attn_implementation="eager")
     inputs = list(probes.to_export)
     _log.info("Exporting the model to ONNX. This happens once.")
+    expected = pytorch.run(network, module, probes.to_check, "cpu")
+    # Only the runtime can tell which of an output's later axes follow the input's.
+    output_axes = {
+        name: {axis: f"{name}_{axis}" if axis else "batch" for axis in range(output.ndim)}
+        for name, output in expected.items()
+    }
 
     class Positional(torch.nn.Module):
         """Takes and returns tuples, as the exporter needs."""
@@ -38,11 +44,11 @@ def export(network: Network, probes: Probes, file: Path) -> Arrays:
                 str(file),
                 input_names=inputs,
                 output_names=list(network.outputs),
-                dynamic_axes=dict.fromkeys([*inputs, *network.outputs], network.free_axes),
+                dynamic_axes=dict.fromkeys(inputs, network.free_axes) | output_axes,
                 opset_version=17,
                 dynamo=False,
             )
-    except RuntimeError as error:
+    except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise InputError(f"this model cannot be exported to ONNX ({reason}). Set model.runtime: torch.") from error
-    return pytorch.run(network, module, probes.to_check, "cpu")
+    return expected

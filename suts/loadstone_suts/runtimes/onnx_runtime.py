@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from loadstone import Arrays, cached
-from loadstone_suts.runtimes.network import Calibration, Network, StartInstance
+import numpy as np
+
+from loadstone import Arrays, Placement, cached
+from loadstone_suts.runtimes.network import Calibration, Forward, Network, Probes, Settings, StartInstance
 from loadstone_suts.runtimes.onnx_sessions import SharedSession, open_session
 
 _log = logging.getLogger("loadstone")
@@ -21,11 +23,13 @@ _CACHE_VERSION = 1
 _FILES_TO_CHECK = 8
 
 
-def load(network: Network, devices: Sequence[str], precision: str) -> StartInstance:
-    file = exported_file(network)
-    if precision == "int8":
-        file = _quantised_file(network, file)
-    return SharedSession(file).instance
+def load(network: Network, settings: Settings) -> StartInstance:
+    file = quantised_file(network) if settings.precision == "int8" else exported_file(network)
+    session = SharedSession(file, provider=settings.provider)
+    if settings.provider:
+        forward = session.instance(Placement("cpu", threads=1, instances=1))
+        check_against_export(network, settings.provider, settings.precision, forward)
+    return session.instance
 
 
 def exported_file(network: Network) -> Path:
@@ -34,7 +38,8 @@ def exported_file(network: Network) -> Path:
     return cached(f"{network.cache_name}-onnx", key, partial(_export, network), ["torch", "transformers"]) / _FILE
 
 
-def _quantised_file(network: Network, source: Path) -> Path:
+def quantised_file(network: Network) -> Path:
+    source = exported_file(network)
     key: list[object] = [source.parent.name]
     libraries = ["onnx", "onnxruntime"]
     if calibration := network.calibration:
@@ -44,6 +49,29 @@ def _quantised_file(network: Network, source: Path) -> Path:
     else:
         build = partial(_quantise_dynamically, network, source)
     return cached(f"{network.cache_name}-int8", [*key, _CACHE_VERSION], build, libraries) / _FILE
+
+
+def check_against_export(network: Network, runtime: str, precision: str, forward: Forward) -> None:
+    """Raises InputError unless `forward` agrees with the export in fp32."""
+    batches = _batches_to_check(network, precision)
+    expected = _joined_outputs(open_session(exported_file(network)), batches)
+    network.require_agreement(runtime, precision, expected, _joined_outputs(forward, batches))
+
+
+def _batches_to_check(network: Network, precision: str) -> Sequence[Arrays]:
+    if precision == "int8" and (calibration := network.calibration):
+        return [calibration.read(calibration.files[:_FILES_TO_CHECK])]
+    probes = network.probes()
+    return probes.alone or [_unpadded(probes) if precision == "int8" else probes.to_check]
+
+
+def _joined_outputs(forward: Forward, batches: Sequence[Arrays]) -> Arrays:
+    outputs = list(map(forward, batches))
+    return {name: np.concatenate([each[name] for each in outputs], axis=None) for name in outputs[0]}
+
+
+def _unpadded(probes: Probes) -> Arrays:
+    return {name: array[-1:] for name, array in probes.to_export.items()}
 
 
 def _export(network: Network, folder: Path) -> None:
@@ -58,9 +86,8 @@ def _quantise_dynamically(network: Network, source: Path, folder: Path) -> None:
     _log.info("Quantising %s to int8. This happens once.", network.checkpoint.name)
     from loadstone_suts.runtimes.onnx_int8 import write_dynamic_int8
 
-    unpadded = {name: array[-1:] for name, array in network.probes().to_export.items()}
-    write_dynamic_int8(source, folder / _FILE, unpadded)
-    _check_int8(network, source, folder / _FILE, unpadded)
+    write_dynamic_int8(source, folder / _FILE, _unpadded(network.probes()))
+    check_against_export(network, _TITLE, "int8", open_session(folder / _FILE))
 
 
 def _quantise_statically(network: Network, calibration: Calibration, source: Path, folder: Path) -> None:
@@ -68,8 +95,4 @@ def _quantise_statically(network: Network, calibration: Calibration, source: Pat
     from loadstone_suts.runtimes.onnx_int8 import write_static_int8
 
     write_static_int8(source, folder / _FILE, (calibration.read([file]) for file in calibration.files))
-    _check_int8(network, source, folder / _FILE, calibration.read(calibration.files[:_FILES_TO_CHECK]))
-
-
-def _check_int8(network: Network, source: Path, quantised: Path, batch: Arrays) -> None:
-    network.require_agreement(_TITLE, "int8", open_session(source)(batch), open_session(quantised)(batch))
+    check_against_export(network, _TITLE, "int8", open_session(folder / _FILE))

@@ -1,6 +1,7 @@
 """Runs any task's network on PyTorch."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,25 +9,56 @@ import torch
 import transformers
 
 from loadstone import Arrays, Checkpoint, InputError, Placement
-from loadstone_suts.runtimes.network import Forward, Head, Network, StartInstance
+from loadstone_suts.runtimes.network import Forward, Head, Network, Settings, StartInstance
 from loadstone_suts.runtimes.torch_devices import DTYPES, copy_in, read_out, set_up_thread
 
+_log = logging.getLogger("loadstone")
 
-def load(network: Network, devices: Sequence[str], precision: str) -> StartInstance:
-    module = read_pretrained(network.checkpoint, network.head, dtype=DTYPES[precision])
+
+def load(network: Network, settings: Settings) -> StartInstance:
+    module = read_network(network, settings.precision)
+    # PyTorch's default lets cuDNN run fp32 convolutions in TF32, which is a lower precision than was asked for.
+    torch.backends.cudnn.allow_tf32 = False
     if network.image_inputs:
-        # PyTorch's default lets cuDNN run fp32 convolutions in TF32, which is a lower precision than was asked for.
-        torch.backends.cudnn.allow_tf32 = False
         module = module.to(memory_format=torch.channels_last)
-    # The copies come first, because `to` moves the original.
-    modules = {device: copy.deepcopy(module).to(device) for device in devices[1:]}
-    modules[devices[0]] = module.to(devices[0])
+    modules = copies_on(module, settings.devices)
 
     def start_instance(placement: Placement) -> Forward:
         set_up_thread(placement)
-        return lambda batch: run(network, modules[placement.device], batch, placement.device)
+        own = modules[placement.device]
+        if settings.compile:
+            own = _compiled(network, own, placement.device, settings.precision)
+        return lambda batch: run(network, own, batch, placement.device)
 
     return start_instance
+
+
+def copies_on(module: Any, devices: Sequence[str]) -> dict[str, Any]:
+    # The copies come first, because `to` moves the original.
+    modules = {device: copy.deepcopy(module).to(device) for device in devices[1:]}
+    return modules | {devices[0]: module.to(devices[0])}
+
+
+def read_network(network: Network, precision: str, **options: Any) -> Any:
+    module = read_pretrained(network.checkpoint, network.head, dtype=DTYPES[precision], **options)
+    return module.get_encoder() if network.decoding else module
+
+
+def _compiled(network: Network, module: Any, device: str, precision: str) -> Any:
+    """Compiles for the calling thread's settings, and checks the result. Nothing is compiled later, under the clock."""
+    _log.info("Compiling the model. The first time takes a minute or more.")
+    compiled, probes = torch.compile(module, dynamic=True), network.probes()
+    # PyTorch compiles apart for a batch of one.
+    batches = [probes.to_export, probes.to_check, {name: array[-1:].copy() for name, array in probes.to_export.items()}]
+    torch.compiler.set_stance("default")
+    try:
+        outputs = [run(network, compiled, batch, device) for batch in batches]
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0]
+        raise InputError(f"torch.compile failed ({reason}). It needs a C++ compiler. Remove model.compile.") from error
+    torch.compiler.set_stance("eager_on_recompile")
+    network.require_agreement("torch.compile", precision, run(network, module, probes.to_check, device), outputs[1])
+    return compiled
 
 
 def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
@@ -35,6 +67,7 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
     auto_class = getattr(transformers, head.auto_class)
     try:
+        options |= head.loading(checkpoint) if head.loading else {}
         # From the folder, so that these are the very files that were fingerprinted.
         module, report = auto_class.from_pretrained(
             checkpoint.weights()[0].parent, output_loading_info=True, trust_remote_code=False, **options
@@ -45,7 +78,7 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise InputError(f"{checkpoint.name} cannot be loaded: {reason} Save or download it again.") from error
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in head.unused)):
         raise InputError(
             f"{checkpoint.name} has no trained {head.name}, or lacks other weights ({', '.join(missing[:4])}). "
             "Choose a fine-tuned checkpoint."
@@ -56,8 +89,11 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
 def run(network: Network, module: Any, batch: Arrays, device: str) -> Arrays:
     with torch.inference_mode():
         tensors = copy_in(batch, device)
-        for name in network.image_inputs:
-            tensors[name] = tensors[name].to(module.dtype, memory_format=torch.channels_last)
+        for name, tensor in tensors.items():
+            if name in network.image_inputs:
+                tensors[name] = tensor.to(module.dtype, memory_format=torch.channels_last)
+            elif tensor.is_floating_point():
+                tensors[name] = tensor.to(module.dtype)
         result = module(**tensors)
         outputs = [getattr(result, name) for name in network.outputs]
         if len(outputs) > 1 and all(output.shape == outputs[0].shape for output in outputs):

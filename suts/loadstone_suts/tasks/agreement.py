@@ -4,7 +4,7 @@ import numpy as np
 
 from loadstone import Arrays
 
-_LEAST_CORRELATION = {"fp32": 0.9999, "int8": 0.9}
+_LEAST_CORRELATION = {"fp32": 0.9999, "fp16": 0.99, "bf16": 0.99, "int8": 0.9}
 
 
 def poor_correlation(precision: str, expected: Arrays, actual: Arrays) -> str | None:

@@ -1,16 +1,15 @@
 """Defines a task: a model plugin that knows one kind of checkpoint, and leaves running it to a runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from loadstone import Checkpoint, InputError, Model, NameOrFolder, Options, Placement, Resources, fingerprint
-from loadstone_suts.runtimes.choice import RUNTIMES, choose_runtime
+from loadstone_suts.runtimes.choice import RUNTIMES, choose_runtime, plain_pass, suitable_runtimes
 from loadstone_suts.runtimes.devices import CPU, Device
-from loadstone_suts.runtimes.network import Forward, Head, Network
+from loadstone_suts.runtimes.network import Forward, Head, Network, Settings
 
 _GPU_BATCH = 64
 
@@ -20,8 +19,8 @@ if TYPE_CHECKING:
 else:
     RuntimeName = Literal["auto", *(runtime.name for runtime in RUNTIMES)]
 _RUNTIME_HELP = (
-    " or ".join(f"`{runtime.name}`" for runtime in RUNTIMES)
-    + ". `auto` is ONNX Runtime on a CPU in fp32 or int8, and otherwise PyTorch."
+    ", ".join(f"`{runtime.name}`" for runtime in RUNTIMES)
+    + ", or `auto`: PyTorch on a GPU, and on a CPU the fastest in a short measurement, which is cached."
 )
 
 
@@ -34,7 +33,11 @@ class TaskOptions(Options):
     device: Device = "auto"
     """`cpu`, `cuda` (every visible GPU) or `cuda:N`. `auto` takes the GPUs if the runtime and precision allow."""
     precision: Literal["fp32", "fp16", "bf16", "int8"] = "fp32"
-    """`fp32`; `fp16` or `bf16` on PyTorch; `int8` on ONNX Runtime. It is never lowered unasked."""
+    """`fp32`, `fp16`, `bf16` or `int8`, if a runtime has it. It is never lowered unasked."""
+    compile: bool = False
+    """Run on PyTorch, through `torch.compile`."""
+    provider: str | None = None
+    """Run on this execution provider of ONNX Runtime, such as `CoreML`. It is refused unless it really runs."""
 
 
 class Task(Model, ABC):
@@ -43,6 +46,8 @@ class Task(Model, ABC):
     Options = TaskOptions
     options: TaskOptions
     head: ClassVar[Head]
+    # Most items fill a core's matrix units alone, so that a batch only adds waiting and padding.
+    cpu_batch: ClassVar[int] = 1
 
     @abstractmethod
     def network(self) -> Network:
@@ -53,27 +58,31 @@ class Task(Model, ABC):
         """Returns a function that prepares a batch, runs it with `forward` and post-processes the outputs."""
 
     def resources(self) -> Resources:
-        precision = self.options.precision
-        self._runtime, self._devices = choose_runtime(self.options.runtime, self.options.device, precision)
+        options, precision = self.options, self.options.precision
+        asked = Settings(precision, compile=options.compile, provider=options.provider)
+        self._suitable, self._run_with = suitable_runtimes(options.runtime, options.device, asked)
+        self.devices = self._run_with.devices
+        self._runtime = choose_runtime(self._suitable, self._network, self._run_with)
         # Dynamic int8 scales by the whole batch, which would let batch mates change an output.
-        dynamic_int8 = precision == "int8" and self.network().calibration is None
+        dynamic_int8 = precision == "int8" and self._network.calibration is None
+        best_batch = self.cpu_batch if self.devices == CPU else _GPU_BATCH
         return Resources(
-            devices=self._devices,
+            devices=self.devices,
             parallel=True,
-            # One item already fills a core's matrix units, so on a CPU a batch only adds waiting and padding.
-            best_batch=1 if self._devices == CPU else _GPU_BATCH,
+            best_batch=1 if dynamic_int8 else best_batch,
             batch_limit=1 if dynamic_int8 else None,
             per_gpu=2,
-            resolved={"runtime": self._runtime.name, "devices": list(self._devices), "precision": precision},
+            resolved={"runtime": self._runtime.name, "devices": list(self.devices), "precision": precision}
+            | self._runtime_options,
         )
 
     def load(self) -> None:
-        network = self.network()
-        self._weights_digest = network.digest
-        self._start_instance = self._runtime.load(network, self._devices, self.options.precision)
+        self._start_instance = self._runtime.load(self._network, self._run_with)
 
     def fingerprint(self) -> str:
-        return fingerprint(self._weights_digest, self._runtime.name, *self.output_settings())
+        # What `auto` measured is left out, so that nodes with one model section count as one model.
+        runtime = [self._suitable[0].name, *self._runtime_options.items()]
+        return fingerprint(self._network.digest, *runtime, *self.output_settings())
 
     def output_settings(self) -> list[object]:
         """Returns all that the outputs depend on besides the weights and the runtime, for the fingerprint."""
@@ -82,11 +91,19 @@ class Task(Model, ABC):
     def instance(self, placement: Placement) -> Forward:
         return self.predictor(self._start_instance(placement))
 
+    def plain_predictor(self) -> Forward:
+        """Returns the task on the original checkpoint in fp32, for `reference`."""
+        return self.predictor(plain_pass(self._network))
+
+    def labels(self) -> dict[int, str]:
+        return {int(number): str(name) for number, name in (self.config.get("id2label") or {}).items()}
+
     @cached_property
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.options.name, self.options.revision)
 
-    def read_config(self) -> Mapping[str, JsonValue]:
+    @cached_property
+    def config(self) -> dict[str, Any]:
         """Returns config.json, or raises InputError if it is of a checkpoint without this task's head."""
         config = self.checkpoint.json("config.json")
         if not config:
@@ -98,3 +115,11 @@ class Task(Model, ABC):
                 f"Choose a checkpoint that has one, such as {self.head.suggestion}."
             )
         return config
+
+    @cached_property
+    def _network(self) -> Network:
+        return self.network()
+
+    @property
+    def _runtime_options(self) -> dict[str, object]:
+        return self.options.model_dump(include={"compile", "provider"}, exclude_defaults=True)

@@ -1,0 +1,1 @@
+"""Reads and scores data for models that detect objects."""

@@ -1,0 +1,78 @@
+"""Makes the replies of models that transcribe, and counts their wrong words as MLPerf does."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from loadstone import Arrays, InputError, Metric, require
+from loadstone_datasets.outputs import as_texts, pick_output
+
+# MLPerf's reply is an int64 for each character: its position here. Any other character is dropped.
+_ALPHABET = " abcdefghijklmnopqrstuvwxyz'0123456789$%+-"
+_POSITIONS = {letter: position for position, letter in enumerate(_ALPHABET)}
+_MOST_JOINED = 3
+
+
+class Transcripts:
+    """The reply is the transcript in UTF-8."""
+
+    metrics = (Metric("wer", better="lower"), Metric("word_accuracy", better="higher"))
+    outputs = ("transcript",)
+
+    def __init__(self, references: Sequence[str], warn: Callable[[str], None]) -> None:
+        require("scores", "jiwer", "whisper_normalizer")
+        self._references, self._warn = references, warn
+
+    def reply(self, index: int, outputs: Arrays) -> bytes:
+        texts = as_texts("transcript", pick_output(outputs, "transcript", text=True))
+        if len(texts) != 1:
+            raise InputError(f"a sound needs one transcript, but the reply has {len(texts)}")
+        return self.encode(texts[0])
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(errors="replace")
+
+    def decode(self, reply: bytes) -> str:
+        return reply.decode()
+
+    def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
+        import jiwer
+        from whisper_normalizer.english import EnglishTextNormalizer
+
+        normalise = EnglishTextNormalizer()
+        errors = words = 0
+        for index, reply in replies:
+            reference = normalise(self.decode(self.encode(self._references[index]))).split()
+            joined = join_split_words(reference, normalise(self.decode(reply)).split())
+            counts = jiwer.process_words(*map(" ".join, joined))
+            errors += counts.substitutions + counts.deletions + counts.insertions
+            words += len(reference)
+        if not words:
+            self._warn("Nothing was scored, because the data's transcripts have no words.")
+            return {}
+        return {"wer": 100 * errors / words, "word_accuracy": 100 - 100 * errors / words}
+
+
+class MlperfTranscripts(Transcripts):
+    def encode(self, text: str) -> bytes:
+        return np.array(
+            [_POSITIONS[letter] for letter in text.lower().strip() if letter in _POSITIONS], "<i8"
+        ).tobytes()
+
+    def decode(self, reply: bytes) -> str:
+        return "".join(_ALPHABET[position] for position in np.frombuffer(reply, "<i8"))
+
+
+def join_split_words(reference: Sequence[str], heard: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Walks both lists in step, and makes one word of a few that spell the other list's word at that place."""
+    sides = list(reference), list(heard)
+    place = 0
+    while place < min(map(len, sides)):
+        for count, own, other in (
+            (count, *order) for count in range(1, _MOST_JOINED + 1) for order in (sides, sides[::-1])
+        ):
+            if "".join(own[place : place + count]) == other[place]:
+                own[place : place + count] = [other[place]]
+                break
+        place += 1
+    return sides
