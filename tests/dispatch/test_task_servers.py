@@ -11,6 +11,8 @@ import pytest
 import soundfile
 
 import loadstone
+from loadstone_suts.tasks.processors import read_tokenizer
+from support.llm_servers import transformers_server
 from support.nodes import response, scripted
 
 
@@ -35,7 +37,7 @@ def test_a_transcription_server_gets_each_file_as_it_is():
         forms.append({name: (part.get_filename(), part.get_payload(decode=True)) for name, part in parts.items()})
         return response({"text": " The fairy leaves to day."})
 
-    with scripted(answer) as server:
+    with scripted(answer, route="/") as server:
         result = accuracy(
             f"{server.url}/v1/audio/transcriptions", {"path": "a.csv"}, nodes={"body": {"language": "en"}}
         )
@@ -56,7 +58,7 @@ def test_an_embeddings_server_is_scored_on_sts():
             return response({"data": [{"id": "m"}]})
         return response({"data": [{"embedding": [1, len(text)]} for text in json.loads(request.body)["input"]]})
 
-    with scripted(answer) as server:
+    with scripted(answer, route="/") as server:
         assert accuracy(f"{server.url}/v1/embeddings", {"path": "sts.csv"}).accuracy["spearman"] == pytest.approx(100)
 
 
@@ -78,10 +80,23 @@ def test_a_teams_own_routes_are_scored_on_tags_and_boxes():
             return response({"boxes": [[2, 2, 10, 8]], "scores": [0.9], "labels": ["cat"]})
         return response({}, 404)
 
-    with scripted(answer) as server:
+    with scripted(answer, route="/") as server:
         plain = {"nodes": {"protocol": "http"}}
         assert accuracy(server.url, {"kind": "conll", "path": "a.conll"}, **plain).accuracy["f1"] == 100
         found = accuracy(
             server.url, {"kind": "coco", "path": "a.json"}, bind={"outputs": {"classes": "labels"}}, **plain
         )
     assert found.accuracy["map"] == pytest.approx(100)
+
+
+@pytest.mark.full
+def test_a_real_whisper_server_transcribes_about_as_well_as_expected(real_data, tmp_path):
+    name = "openai/whisper-tiny"
+    for file in ("config.json", "generation_config.json", "preprocessor_config.json", "model.safetensors"):
+        loadstone.Checkpoint(name).file(file)
+    read_tokenizer(loadstone.Checkpoint(name))
+    with transformers_server(tmp_path, name) as url:
+        dataset = {"path": real_data / "librispeech/test-clean"}
+        result = accuracy(f"{url}/v1/audio/transcriptions", dataset, nodes={"model": name, "max_in_flight": 1})
+    # The expected figure allows one transcript to differ.
+    assert result.accuracy["wer"] == pytest.approx(6.489, abs=0.2)

@@ -35,12 +35,13 @@ def llama_server(folder, *flags):
 
 
 @contextmanager
-def transformers_server(folder):
+def transformers_server(folder, model=MODEL):
+    """Any model but the usual one must be in the hub's cache."""
     needs("transformers-serve")
     checkpoint()
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
-    command = [Path(sys.executable).with_name("transformers"), "serve", MODEL, "--host", "127.0.0.1", "--port", port]
+    command = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", port]
     command += ["--device", "cpu", "--dtype", "float32"]
     environment = {
         "PYTHONPATH": str(ENVIRONMENTS / "transformers-serve/packages"),

@@ -105,8 +105,8 @@ GOOD = response({"result": [1.5, 2.5]})
 
 
 @contextmanager
-def scripted(answer=lambda request: GOOD, name="mock"):
-    """An mlperf-json server. `answer` returns the bytes to send, and may set `request.close`."""
+def scripted(answer=lambda request: GOOD, name="mock", route="/predict/"):
+    """An mlperf-json server. `answer` returns the bytes to send under `route`, and may set `request.close`."""
 
     class Handler(socketserver.StreamRequestHandler):
         disable_nagle_algorithm = True
@@ -117,7 +117,8 @@ def scripted(answer=lambda request: GOOD, name="mock"):
                 while not self.close and (line := self.rfile.readline()):
                     self.headers = parse_headers(self.rfile)
                     self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                    if b"/predict/" in line:
+                    if route.encode() in line:
+                        self.path = line.split()[1].decode()
                         server.requests.append(self.headers)
                         self.wfile.write(answer(self))
                         self.served += 1

@@ -150,6 +150,6 @@ def test_no_task_names_a_runtime_and_no_runtime_a_task():
     tasks = [file for folder in ("tasks", "bert", "image") for file in (runtimes.parent / folder).glob("*.py")]
     for file in tasks:
         # The base class's help texts say which runtime an option is for.
-        assert file.name == "base.py" or not re.search(r"(?i)torch|onnx|openvino", file.read_text()), file
+        assert file.name == "base.py" or not re.search(r"(?i)(?<!mlperf-py)torch|onnx|openvino", file.read_text()), file
     for file in runtimes.glob("*.py"):
         assert not re.search(r"(?i)\bbert\b|whisper|detr|embedder|reranker|suts\.tasks", file.read_text()), file

@@ -114,7 +114,7 @@ def test_an_embedder_pools_as_its_checkpoint_says(pooling, later, expected):
 def test_an_embedder_refuses_a_step_that_it_would_leave_out():
     text_checkpoint("model", "Bert", "Model")
     write_modules({"pooling_mode": "mean"}, "LayerNorm")
-    with pytest.raises(InputError, match="has the modules .*LayerNorm"):
+    with pytest.raises(InputError, match=r"has the modules .*LayerNorm"):
         opened(Embedder, "model")
 
 

@@ -54,7 +54,7 @@ class Instances(BaseModel):
         images = [image for image in self.images if image.id in found]
         numbers = {image.id: number for number, image in enumerate(images)}
         truths = [
-            {**each.model_dump(), "image_id": numbers[each.image_id]}
+            {**each.model_dump(mode="json"), "image_id": numbers[each.image_id]}
             for each in self.annotations
             if each.image_id in numbers
         ]
