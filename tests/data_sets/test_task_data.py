@@ -261,6 +261,63 @@ def test_numbered_labels_follow_their_given_names_to_the_models_numbers():
     assert scored(dataset, [{"classes": np.array([ranks], np.int32)} for ranks in ([1, 0], [0, 1])]) == {"top1": 100}
 
 
+@pytest.mark.parametrize(
+    ("labels", "names", "top1"),
+    [
+        (["negative", "positive", "neutral"], ["NEGATIVE", "POSITIVE"], 200 / 3),
+        (["contra", "neutral", "entailment"], ["contradiction", "neutral", "entailment"], None),
+        ([-1, 1, 1], ["NEGATIVE", "POSITIVE"], None),
+        ([1, 2, 2], ["1", "2"], 100),
+    ],
+)
+def test_labels_that_are_not_the_models_are_missed_or_not_scored(labels, names, top1):
+    Path("a.csv").write_text("text,label\n" + "".join(f"words,{label}\n" for label in labels))
+    dataset = opened(Table, "text-classifier", dict(enumerate(names)), path="a.csv")
+    scores = scored(dataset, [{"classes": np.array([ranks], np.int32)} for ranks in ([0, 1], [1, 0], [1, 0])])
+    assert scores.get("top1") == top1 and bool(dataset.warnings) == (top1 != 100)
+
+
+def test_a_detector_of_other_things_is_scored_only_once_its_classes_are_renamed(instances):
+    labels, found = {0: "person", 1: "car", 7: "bus"}, [box([20, 30, 100, 70], 7)]
+    assert scored(opened(Coco, "detector", labels, path=instances), found) == {}
+    renamed = opened(Coco, "detector", labels, path=instances, classes=["cat", *"abcdef", "hot dog"])
+    assert scored(renamed, found)["map"] == pytest.approx(100)
+    PIL.Image.new("RGB", (100, 200)).save("pets/a.png")
+    with pytest.raises(InputError, match=r"a\.png is 100 by 200.*EXIF"):
+        opened(Coco, "detector", path=instances)
+
+
+def test_another_scripts_marks_tell_its_words_apart():
+    write_sound("a.wav", 1)
+    Path("a.csv").write_text("audio,transcript\na.wav,मैं घर जा रहा हूँ\n")
+    assert scored(opened(Table, "speech", path="a.csv"), [text("transcript", "में घर जो रही हैं।")])["wer"] == 80
+    Path("a.trans.txt").write_text("a ПРИВЕТ OK\n")
+    with pytest.raises(InputError, match="not in Latin letters"):
+        opened(LibriSpeech, "speech", path=".")
+
+
+def test_a_text_file_has_a_text_on_each_line():
+    lines = ['Well, "no", he said.', "Two; three", "4"]
+    Path("a.txt").write_text("\n\n".join(lines))
+    dataset = opened(Table, "embedder", path="a.txt")
+    assert [dataset.sample(index)["text"][0].decode() for index in range(len(dataset))] == lines
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "words"),
+    [
+        ("speech", "audio,transcript\na.m4a,words\n", r"a\.m4a: the sound cannot be decoded"),
+        ("token-classifier", "tokens,tags\n['Ann' 'ran'],B-PER O\n", "Write a list as JSON"),
+        ("reranker", "text,label\nwords,1\n", r"model\.kind: text-classifier"),
+    ],
+)
+def test_a_table_that_does_not_suit_the_task_is_refused(task, content, words):
+    Path("a.m4a").write_bytes(bytes(64))
+    Path("a.csv").write_text(content)
+    with pytest.raises(InputError, match=words):
+        opened(Table, task, path="a.csv")
+
+
 def test_generated_inputs_suit_the_task():
     sounds = opened(Synthetic, "speech", count=3)
     lengths = [soundfile.info(io.BytesIO(sounds.sample(index)["audio"][0])).duration for index in range(3)]

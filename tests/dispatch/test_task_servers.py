@@ -83,6 +83,7 @@ def test_a_teams_own_routes_are_scored_on_tags_and_boxes():
     with scripted(answer, route="/") as server:
         plain = {"nodes": {"protocol": "http"}}
         assert accuracy(server.url, {"kind": "conll", "path": "a.conll"}, **plain).accuracy["f1"] == 100
+        plain["nodes"]["body"] = {"image": "{image}"}
         found = accuracy(
             server.url, {"kind": "coco", "path": "a.json"}, bind={"outputs": {"classes": "labels"}}, **plain
         )

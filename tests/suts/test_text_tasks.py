@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import loadstone
 from loadstone import InputError
+from loadstone.worker.agreement import _mean_cosine
 from loadstone_suts.tasks.embedder import Embedder
 from loadstone_suts.tasks.reranker import Reranker
 from loadstone_suts.tasks.text import similar_lengths
@@ -54,6 +56,33 @@ def test_a_classifier_ranks_texts_and_pairs_and_cuts_long_ones(family, runtime):
         outputs = predict({name: column(values) for name, values in batch.items()})
         np.testing.assert_allclose(outputs["scores"], best.values, atol=1e-4)
         np.testing.assert_array_equal(outputs["classes"], best.indices)
+
+
+def test_a_decoder_with_no_padding_id_classifies_each_text_alone():
+    _, tokenizer = text_checkpoint("model", "Roberta", "Model")
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), n_positions=64, n_embd=16, n_layer=1, n_head=2)
+    module = transformers.GPT2ForSequenceClassification(config).eval().requires_grad_(False)
+    module.save_pretrained("model")
+    expected = torch.cat([plain(module, tokenizer, text).logits for text in TEXTS]).sort(descending=True).values
+    np.testing.assert_allclose(
+        opened(TextClassifier, "model", runtime="torch")({"text": column(TEXTS)})["scores"], expected, atol=1e-4
+    )
+
+
+def test_an_embedder_takes_the_encoder_of_t5():
+    _, tokenizer = text_checkpoint("model", "Roberta", "Model")
+    config = transformers.T5Config(vocab_size=len(tokenizer), d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
+    module = transformers.T5EncoderModel(config).eval().requires_grad_(False)
+    module.save_pretrained("model")
+    expected = [plain(module, tokenizer, text).last_hidden_state[0].mean(0) for text in TEXTS]
+    embeddings = opened(Embedder, "model", runtime="torch")({"text": column(TEXTS)})["embedding"]
+    np.testing.assert_allclose(embeddings, torch.stack(expected), atol=1e-4)
+
+
+def test_a_shared_offset_does_not_make_a_rerankers_scores_agree():
+    plain_scores = np.random.default_rng(0).normal(-10, 1, (200, 1))
+    assert _mean_cosine(zip(plain_scores, plain_scores, strict=True)) == pytest.approx(1)
+    assert abs(_mean_cosine(zip(plain_scores[::-1], plain_scores, strict=True))) < 0.3
 
 
 def test_a_reranker_gives_one_logit_and_refuses_a_classifier():

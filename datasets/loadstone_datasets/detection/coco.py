@@ -1,11 +1,12 @@
 """Defines the `coco` plugin."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from loadstone import (
     Arrays,
@@ -35,6 +36,8 @@ class CocoOptions(Options):
     """A JSON file of COCO instances, such as annotations/instances_val2017.json."""
     images: InputPath | None = None
     """The images' folder, if it is neither COCO's usual one nor one that is named like the file."""
+    classes: list[str] = Field(default_factory=list)
+    """The category's name for each of the model's class numbers, from 0, in place of the model's own names."""
     limit: Count | None = None
     """Use this many images, spread evenly over the file."""
 
@@ -49,6 +52,8 @@ class Coco(Dataset):
     outputs = ("boxes", "scores", "classes")
     json_outputs = True
     resident = 1024
+    # Why the boxes cannot be scored, if they cannot.
+    _obstacle: str | None = None
 
     def open(self, model: Description) -> None:
         require("scores", "pycocotools")
@@ -59,15 +64,9 @@ class Coco(Dataset):
         folder = self.options.images or self._usual_folder()
         self._files = [folder / image.file_name.replace("\\", "/") for image in self._images]
         self._sizes = image_sizes(len(self), lambda index: self._files[index].read_bytes(), self.locate)
-        for image, size in zip(self._images, self._sizes, strict=True):
-            if size != (image.height, image.width):
-                self.warn(
-                    f"{image.file_name} is {size[1]} by {size[0]}, but is listed as {image.width} by {image.height}. "
-                    "Wherever the two differ, boxes are scaled to the listed size."
-                )
-                break
+        self._check_sizes()
         self._by_name = {_plain(category.name): category.id for category in self._instances.categories}
-        self._categories = self._match_classes(model.labels)
+        self._categories = self._match_classes(dict(enumerate(self.options.classes)) or model.labels)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -94,6 +93,9 @@ class Coco(Dataset):
         return np.stack(columns, axis=1).astype("<f4").tobytes()
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
+        if self._obstacle:
+            self.warn(f"Nothing was scored, because {self._obstacle}")
+            return {}
         rows = {index: np.frombuffer(reply, "<f4").reshape(-1, 7)[:, 1:] for index, reply in replies}
         reaches = [boxes[:, :4].max() * min(self._sizes[index]) for index, boxes in rows.items() if len(boxes)]
         inverted = sum(int((boxes[:, 2:4] < boxes[:, :2]).any(axis=1).sum()) for boxes in rows.values())
@@ -111,6 +113,17 @@ class Coco(Dataset):
 
     def fingerprint(self) -> str:
         return fingerprint(self._instances.model_dump(), self._files)
+
+    def _check_sizes(self) -> None:
+        resized = []
+        for file, image, size in zip(self._files, self._images, self._sizes, strict=True):
+            if size == (image.height, image.width):
+                continue
+            resized.append(f"{file} is {size[1]} by {size[0]}, but is listed as {image.width} by {image.height}.")
+            if (size[0] - size[1]) * (image.height - image.width) < 0:
+                raise InputError(f"{resized[-1]} EXIF orientation is ignored, as in MLPerf, so save it upright.")
+        if resized:
+            self.warn(f"{resized[0]} For {len(resized):,} such image(s), boxes are scaled to the listed size.")
 
     def _usual_folder(self) -> Path:
         path, first = self.options.path, self._images[0].file_name.replace("\\", "/")
@@ -130,7 +143,7 @@ class Coco(Dataset):
         if not unmatched:
             return matched
         in_order = dict(zip(sorted(labels), sorted(self._by_name.values()), strict=False))
-        if len(labels) == len(self._by_name) and matched.items() <= in_order.items():
+        if matched and len(labels) == len(self._by_name) and matched.items() <= in_order.items():
             self.warn(
                 f"The model has no class named {unmatched[0]!r}, so its classes are assumed to be the data's "
                 "categories in order. Name them alike to be sure."
@@ -141,10 +154,11 @@ class Coco(Dataset):
                 f"The model has no class for {len(unmatched)} of the data's categories, such as {unmatched[0]!r}."
             )
             return matched
-        self.warn(
-            "The model names none of the data's categories, so its class numbers are assumed to be their ids. "
-            "If they count from 0 instead, have it give names."
-        )
+        remedy = "List the category of each class, from class 0, in dataset.classes."
+        if named := [name for name in labels.values() if not re.fullmatch(r"LABEL_\d+|\d*", name)]:
+            self._obstacle = f"the model's classes, such as {named[0]!r}, are none of the data's. {remedy}"
+        else:
+            self.warn(f"The model does not name its classes, so their numbers are assumed to be the ids. {remedy}")
         return None
 
     def _categories_of(self, outputs: Arrays) -> list[int]:

@@ -40,8 +40,10 @@ class Labels:
         model_order: Mapping[int, str],
         class_output: ClassOutput,
         warn: Callable[[str], None],
+        *,
+        has_no_offset: bool = False,
     ) -> None:
-        """Each order gives the name of each of the model's class numbers, or is empty."""
+        """Each order gives the name of each class number, or is empty. A model may have no `label_offset` to set."""
         self._classes, self._warn = classes, warn
         order = {_plain(name): number for number, name in (given_order or model_order).items()}
         if not given_order:
@@ -51,10 +53,20 @@ class Labels:
             raise InputError(f"the label {stray!r} is not in dataset.classes. Add it there, or correct the label.")
         if stray is not None and all(name.isdecimal() and len(name) < 8 for name in classes.names):
             order, stray = {name: int(name) for name in classes.names}, None
+        # Why the model's numbers cannot be scored, if they cannot.
+        self._obstacle: str | None = None
+        matched = {name: order[name] for name in classes.names if name in order}
+        if stray is not None and matched and set(matched.values()) == model_order.keys():
+            others = [name for name in classes.names if name not in matched]
+            warn(f"The model has no class for the labels {others!s:.200}, so they count as missed.")
+            # It misses them with whichever of its own numbers it gives.
+            order, stray = matched | dict.fromkeys(others, len(model_order)), None
         self._order_is_assumed = stray is not None
         if self._order_is_assumed:
             # As scikit-learn and torchvision number them.
             order = {name: number for number, name in enumerate(sorted(classes.names))}
+            if model_order and (len(order) != len(model_order) or not matched.items() <= order.items()):
+                self._obstacle = f"the label {stray!r} is none of the model's {list(model_order.values())!s:.200}"
         self._order = order
         self._numbers = np.array([order[name] for name in classes.names], np.int64)
         # Where the model names the given classes too, it may number them otherwise.
@@ -62,6 +74,8 @@ class Labels:
         self._renumbered = {number: own.get(_plain(name).casefold()) for number, name in given_order.items()}
         if None in self._renumbered.values() or len(own) != len(model_order):
             self._renumbered = {}
+        if has_no_offset and model_order and not (classes.names or self._renumbered):
+            self._match_numbers(set(np.concatenate(classes.ids).tolist()), model_order)
         self._reads_names = bool(classes.names or given_order)
         self._answers_are_names = False
         self._name_ranker, self._ranker = Ranker("ids", warn), Ranker(class_output, warn)
@@ -90,9 +104,23 @@ class Labels:
         ranks = ranker.read(logged, labels, items=list(map(len, ids)))
         if self._answers_are_names:
             return self._score_names(ranks, labels)
+        if self._obstacle:
+            self._warn(f"Nothing was scored, because {self._obstacle}. {_GIVE_ORDER}")
+            return {}
         if self._order_is_assumed and not self._may_be_sorted_order(ranks):
             return {}
         return ranker.score(list(logged), ranks, labels)
+
+    def _match_numbers(self, labels: set[int], model_order: Mapping[int, str]) -> None:
+        """Labels that are not all the model's numbers may be its names, as 1 to 5 stars are."""
+        if labels <= model_order.keys():
+            return
+        by_name = {_plain(name): number for number, name in model_order.items()}
+        if all(str(label) in by_name for label in labels):
+            self._renumbered = {label: by_name[str(label)] for label in labels}
+        else:
+            stray = min(labels - model_order.keys())
+            self._obstacle = f"the label {stray} is none of the model's {dict(model_order)!s:.200}"
 
     def _score_names(self, ranks: Ranks, labels: list[int]) -> dict[str, float]:
         if all(max(ranked) == _UNKNOWN_NAME for ranked in ranks):

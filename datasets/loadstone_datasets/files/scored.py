@@ -92,7 +92,9 @@ class ScoredFile(Dataset):
     def score_labels(self, classes: Classes, model: Description) -> None:
         self.metrics, self.outputs = classification.METRICS, (classification.OUTPUT,)
         order = dict(enumerate(self.options.classes))
-        self._scorer = Labels(classes, order, model.labels, self.options.class_output, self.warn)
+        self._scorer = Labels(
+            classes, order, model.labels, self.options.class_output, self.warn, has_no_offset=bool(model.task)
+        )
 
     def score_outputs(self, expected: Expected) -> None:
         self.metrics, self.outputs = (MATCH,), tuple(expected)

@@ -1,5 +1,6 @@
 """Makes the replies of models that transcribe, and counts their wrong words as MLPerf does."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from loadstone_datasets.outputs import as_texts, pick_output
 _ALPHABET = " abcdefghijklmnopqrstuvwxyz'0123456789$%+-"
 _POSITIONS = {letter: position for position, letter in enumerate(_ALPHABET)}
 _MOST_JOINED = 3
+# Past this share of letters that are not Latin, the text is not taken for English.
+_FOREIGN_SHARE = 0.1
 
 
 class Transcripts:
@@ -22,6 +25,16 @@ class Transcripts:
     def __init__(self, references: Sequence[str], warn: Callable[[str], None]) -> None:
         require("scores", "jiwer", "whisper_normalizer")
         self._references, self._warn = references, warn
+        if foreign := sum(not _is_latin(text) for text in references):
+            self.allow_other_scripts(foreign)
+        if blank := sum(not text.strip() for text in references):
+            warn(f"{blank:,} transcript(s) are empty, so any word that is heard there counts as an error.")
+
+    def allow_other_scripts(self, count: int) -> None:
+        self._warn(
+            f"{count:,} transcript(s) are not in Latin letters, so only their case and punctuation are ignored. Words "
+            "are split at spaces, which makes `wer` mean little for a script that has none."
+        )
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         texts = as_texts("transcript", pick_output(outputs, "transcript", text=True))
@@ -39,9 +52,11 @@ class Transcripts:
         import jiwer
         from whisper_normalizer.english import EnglishTextNormalizer
 
-        normalise = EnglishTextNormalizer()
+        english = EnglishTextNormalizer()
         errors = words = 0
         for index, reply in replies:
+            # The English rules would drop the marks that tell other scripts' words apart.
+            normalise = english if _is_latin(self._references[index]) else _without_punctuation
             reference = normalise(self.decode(self.encode(self._references[index]))).split()
             joined = join_split_words(reference, normalise(self.decode(reply)).split())
             counts = jiwer.process_words(*map(" ".join, joined))
@@ -54,6 +69,12 @@ class Transcripts:
 
 
 class MlperfTranscripts(Transcripts):
+    def allow_other_scripts(self, count: int) -> None:
+        raise InputError(
+            f"{count:,} transcript(s) are not in Latin letters, which are all that MLPerf scores. "
+            "Give a table with the columns `audio` and `transcript` instead."
+        )
+
     def encode(self, text: str) -> bytes:
         return np.array(
             [_POSITIONS[letter] for letter in text.lower().strip() if letter in _POSITIONS], "<i8"
@@ -61,6 +82,17 @@ class MlperfTranscripts(Transcripts):
 
     def decode(self, reply: bytes) -> str:
         return "".join(_ALPHABET[position] for position in np.frombuffer(reply, "<i8"))
+
+
+def _is_latin(text: str) -> bool:
+    letters = [letter for letter in text if letter.isalpha()]
+    foreign = sum(not letter.isascii() and "LATIN" not in unicodedata.name(letter, "") for letter in letters)
+    return foreign <= _FOREIGN_SHARE * len(letters)
+
+
+def _without_punctuation(text: str) -> str:
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(" " if unicodedata.category(letter).startswith("P") else letter for letter in folded)
 
 
 def join_split_words(reference: Sequence[str], heard: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -15,13 +15,23 @@ from loadstone_datasets.inspection import heard_seconds, image_sizes
 from loadstone_datasets.spread import spread
 from loadstone_datasets.table.feeds import Feeds, as_list, choose_feeds, column_named
 from loadstone_datasets.table.media import MediaColumn, Medium, medium_of
-from loadstone_datasets.table.task_columns import ANSWERS, USUAL_NAMES, task_scorer, usual_feeds, words_in
+from loadstone_datasets.table.task_columns import (
+    ANSWERS,
+    USUAL_NAMES,
+    as_cell,
+    is_list_of_texts,
+    task_scorer,
+    usual_feeds,
+    words_in,
+)
 from loadstone_datasets.table.values import RowReader, read_classes, read_expected, read_input, shaped
 from loadstone_datasets.text.overlong import warn_of_overlong
 
 _RESIDENT_ROWS = 16_384
 _RESIDENT_FILES = 1024
 _USUAL_SAMPLE_RATE = 16_000
+# These take nothing but files, whatever their names end in.
+_TASK_MEDIA: dict[str | None, Medium] = {"speech": "audio", "detector": "image"}
 
 
 class TableOptions(ScoredOptions):
@@ -50,10 +60,13 @@ class Table(ScoredFile):
     def open(self, model: Description) -> None:
         options, signature = self.options, model.signature
         self._model = model
+        has_columns = options.inputs_from or options.labels or options.header_line is not None
+        is_list = not has_columns and is_list_of_texts(options.path, model)
         self._table = table = TableFile(
             options.path,
             wanted=self._wanted_names(),
-            header_line=options.header_line,
+            header_line=0 if is_list else options.header_line,
+            mend=as_cell if is_list else None,
             decimal_mark=options.decimal_mark,
         )
         for note in table.notes:
@@ -69,6 +82,17 @@ class Table(ScoredFile):
         self.resident = _RESIDENT_ROWS
 
         usual = usual_feeds(table, model, lambda column: self._medium(column) is not None)
+        if is_list:
+            usual = {"text": table.names[0]}
+        if (
+            model.task == "reranker"
+            and sum(table.kind(column) == "text" for column in table.names) < 2
+            and not options.inputs_from
+        ):
+            raise InputError(
+                f"{model.name} is run as a reranker, which takes two columns of text, but {options.path} has "
+                f"{table.names!s:.200}. Add one or, if it scores lone texts, set model.kind: text-classifier."
+            )
         asked_text = options.inputs_from.get("text") or usual.get("text") or []
         # An embedder takes a pair as two items.
         self._pair_is_items = model.task == "embedder" and len(as_list(asked_text)) == 2
@@ -204,7 +228,7 @@ class Table(ScoredFile):
     def _reader(self, name: str, source: str | list[str]) -> RowReader:
         tensor, columns = self._tensor(name), as_list(source)
         dtype = tensor.dtype if tensor and "dtype" in tensor.model_fields_set else None
-        if len(columns) == 1 and (medium := self._medium(columns[0])):
+        if len(columns) == 1 and (medium := self._medium(columns[0]) or _TASK_MEDIA.get(self._model.task)):
             return self._media_reader(columns[0], medium, dtype, self._shape(name))
         return read_input(self._table, columns, dtype, self.warn, stacked=isinstance(source, list))
 
@@ -213,7 +237,7 @@ class Table(ScoredFile):
         files = MediaColumn(self._table, column, options.folder or options.path.parent, self._rows.tolist())
         self._files += files.files
         self.resident = _RESIDENT_FILES
-        if self._model.task in ("speech", "detector"):
+        if self._model.task in _TASK_MEDIA:
             self._inspect(files, medium)
         recipe = options.preprocess or self._model.image
         if dtype == "uint8" and shape in (None, (-1,)):

@@ -1,11 +1,13 @@
 """Knows the columns that tables usually have for each task, and how each task's are scored."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from loadstone import Description, InputError, TableFile
+from loadstone import Description, InputError, TableFile, read_lines
 from loadstone_datasets.files.scored import USUAL_LABELS, Scorer
 from loadstone_datasets.speech.word_errors import Transcripts
 from loadstone_datasets.text.entities import TAG, Entities
@@ -28,10 +30,23 @@ ANSWERS = {
     "embedder": _GRADES,
     "reranker": _GRADES,
     "token-classifier": ("tags", "ner_tags", *USUAL_LABELS),
-    "speech": ("transcript", "transcription", *_TEXTS, *USUAL_LABELS),
+    "speech": ("transcript", "transcription", *_TEXTS),
     "detector": (),
 }
 USUAL_NAMES = [*_TEXTS, *(name for pair in _PAIRS for name in pair)]
+_PRINTED_LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
+
+
+def is_list_of_texts(path: Path, model: Description) -> bool:
+    """Says whether the file has a text on each line, with neither a header nor columns."""
+    if not (model.task and "text" in model.signature.inputs and path.name.lower().endswith((".txt", ".txt.gz"))):
+        return False
+    _, first = next(read_lines(path), (0, ""))
+    return "\t" not in first and set(re.split(r"\s*[,;]\s*", first.lower())).isdisjoint(USUAL_NAMES)
+
+
+def as_cell(line: str) -> str:
+    return '"' + line.replace('"', '""') + '"' if line.strip() else ""
 
 
 def usual_feeds(table: TableFile, model: Description, is_media: Callable[[str], bool]) -> dict[str, str | list[str]]:
@@ -59,7 +74,7 @@ def words_in(table: TableFile, column: str, rows: Sequence[int]) -> dict[int, li
     for row in rows:
         cell = cells[row].as_py() or ""
         try:
-            listed = json.loads(cell) if is_json and isinstance(cell, str) else cell
+            listed = json.loads(cell) if isinstance(cell, str) and (is_json or _PRINTED_LIST.fullmatch(cell)) else cell
         except ValueError:
             raise InputError(
                 f'{table.place(row)}: \'{column}\' is {cell[:40]!r}. Write a list as JSON, such as ["a", "b"].'
@@ -83,6 +98,8 @@ def task_scorer(
 ) -> Scorer | None:
     """`column` is the one to score against. A token classifier's input is in `words`."""
     if model.task in ("embedder", "reranker"):
+        if column and column.lower() in USUAL_LABELS:
+            warn(f"'{column}' is assumed to grow with how well a pair goes together. Class numbers may not.")
         return Similarity(_grades(table, column, rows) if column else None, warn, embeds=model.task == "embedder")
     if column and model.task == "speech":
         cells = table.cells(column)

@@ -93,10 +93,10 @@ class ImageRecipe(Options):
         return self.model_dump(include={"size", "resize", "keep_aspect", "method", "centre"})
 
     @staticmethod
-    def identify(encoded: bytes) -> None:
-        """Raises InputError unless the header is an image's. Decodes nothing."""
-        with _opened(encoded):
-            pass
+    def identify(encoded: bytes) -> tuple[int, int]:
+        """Returns the height and the width, or raises InputError unless the header is an image's. Decodes nothing."""
+        with _opened(encoded) as file:
+            return file.height, file.width
 
     @staticmethod
     def decode(encoded: bytes) -> NDArray[np.uint8]:

@@ -41,9 +41,10 @@ def _mean_cosine(vectors: Iterator[tuple[NDArray[Any], NDArray[Any]]]) -> float:
             lone_values.append((actual[0], plain[0]))
         else:
             cosines.append(_cosine(actual, plain) if actual.shape == plain.shape else 0.0)
-    # A lone value's cosine is only its sign, so all of those make one vector.
+    # A lone value's cosine is only its sign, so all of those make one vector. Their mean would hide any fault.
     if lone_values:
-        cosines.append(_cosine(*np.array(lone_values).T))
+        values = np.array(lone_values, np.float64)
+        cosines.append(_cosine(*(values - values.mean(axis=0) if len(values) > 1 else values).T))
     return fmean(cosines or [0.0])
 
 

@@ -61,7 +61,7 @@ class Probes(NamedTuple):
     # Its last item has no padding, and is what int8 measures and checks if there is no calibration data.
     to_export: Arrays
     to_check: Arrays
-    # Unpadded items to check int8 on instead, where one item's outputs are too few to judge by.
+    # Unpadded items of other lengths. An export is checked on these too, and int8 on these alone.
     alone: Sequence[Arrays] = ()
 
 

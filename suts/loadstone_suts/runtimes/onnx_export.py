@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from loadstone import Arrays, InputError
+from loadstone import InputError
 from loadstone_suts.runtimes import pytorch
-from loadstone_suts.runtimes.network import Network, Probes
+from loadstone_suts.runtimes.network import Forward, Network, Probes
 
 _log = logging.getLogger("loadstone")
 
 
-def export(network: Network, probes: Probes, file: Path) -> Arrays:
-    """Writes the file, and returns the original's outputs for `probes.to_check`."""
+def export(network: Network, probes: Probes, file: Path) -> Forward:
+    """Writes the file, and returns the original."""
     module = pytorch.read_network(network, "fp32", attn_implementation="eager")
     inputs = list(probes.to_export)
     _log.info("Exporting the model to ONNX. This happens once.")
@@ -51,4 +51,4 @@ def export(network: Network, probes: Probes, file: Path) -> Arrays:
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise InputError(f"this model cannot be exported to ONNX ({reason}). Set model.runtime: torch.") from error
-    return expected
+    return lambda batch: pytorch.run(network, module, batch, "cpu")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loadstone import Arrays, Placement, cached
+from loadstone import Arrays, InputError, Placement, cached
 from loadstone_suts.runtimes.network import Calibration, Forward, Network, Probes, Settings, StartInstance
 from loadstone_suts.runtimes.onnx_sessions import SharedSession, open_session
 
@@ -53,9 +53,22 @@ def quantised_file(network: Network) -> Path:
 
 def check_against_export(network: Network, runtime: str, precision: str, forward: Forward) -> None:
     """Raises InputError unless `forward` agrees with the export in fp32."""
-    batches = _batches_to_check(network, precision)
-    expected = _joined_outputs(open_session(exported_file(network)), batches)
-    network.require_agreement(runtime, precision, expected, _joined_outputs(forward, batches))
+    export = open_session(exported_file(network))
+    _compare(network, runtime, precision, export, forward, _batches_to_check(network, precision))
+
+
+def _compare(
+    network: Network, runtime: str, precision: str, plain: Forward, other: Forward, batches: Sequence[Arrays]
+) -> None:
+    expected = _joined_outputs(plain, batches)
+    try:
+        actual = _joined_outputs(other, batches)
+    except Exception as error:
+        reason = " ".join(str(error).split())[-200:]
+        raise InputError(
+            f"{network.checkpoint.name} fails on {runtime} for some lengths ({reason}). Set model.runtime: torch."
+        ) from error
+    network.require_agreement(runtime, precision, expected, actual)
 
 
 def _batches_to_check(network: Network, precision: str) -> Sequence[Arrays]:
@@ -78,8 +91,9 @@ def _export(network: Network, folder: Path) -> None:
     from loadstone_suts.runtimes.onnx_export import export
 
     probes = network.probes()
-    expected = export(network, probes, folder / _FILE)
-    network.require_agreement(_TITLE, "fp32", expected, open_session(folder / _FILE)(probes.to_check))
+    original = export(network, probes, folder / _FILE)
+    batches = [probes.to_check, *probes.alone]
+    _compare(network, _TITLE, "fp32", original, open_session(folder / _FILE), batches)
 
 
 def _quantise_dynamically(network: Network, source: Path, folder: Path) -> None:

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Description, ImageRecipe, Resources, Signature, Tensor, span
+from loadstone import Arrays, Description, ImageRecipe, InputError, Resources, Signature, Tensor, span
 from loadstone_suts.runtimes.network import Forward, Head, Network, Probes
 from loadstone_suts.tasks.agreement import poor_correlation
 from loadstone_suts.tasks.base import Task
 from loadstone_suts.tasks.detr_backbone import without_timm
 from loadstone_suts.tasks.processors import as_result, read_processor
+
+# A processor may shrink an image of a longer shape than this to nothing.
+_THIN = 8
 
 
 class Detector(Task):
@@ -80,7 +83,12 @@ class Detector(Task):
 
     def check(self, sample: Arrays) -> None:
         for encoded in sample["image"]:
-            ImageRecipe.identify(encoded)
+            rows, columns = ImageRecipe.identify(encoded)
+            if max(rows, columns) > _THIN * min(rows, columns):
+                try:
+                    self._pixels(np.zeros((rows, columns, 3), np.uint8))
+                except ValueError as error:
+                    raise InputError(f"its shape of {columns} by {rows} is too thin to resize") from error
 
     def example(self) -> Arrays:
         import PIL.Image

@@ -1,14 +1,15 @@
 """Defines the `embedder` task, which returns one vector for each text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, Signature, Tensor
-from loadstone_suts.runtimes.network import Forward, Head
+from loadstone import Arrays, InputError, Signature, Tensor
+from loadstone_suts.runtimes.network import Forward, Head, Network
 from loadstone_suts.tasks.pooling import Pooling, Step
 from loadstone_suts.tasks.text import TEXT, TextTask
 
@@ -30,6 +31,13 @@ class Embedder(TextTask):
 
     def signature(self) -> Signature:
         return Signature(inputs={"text": TEXT}, outputs={"embedding": Tensor(shape=(-1,))})
+
+    def network(self) -> Network:
+        network = super().network()
+        if self.config.get("model_type") in ("t5", "mt5", "umt5"):
+            # Their bare model has a decoder too.
+            return replace(network, head=replace(self.head, auto_class="AutoModelForTextEncoding"))
+        return network
 
     def labels(self) -> dict[int, str]:
         return {}
@@ -75,4 +83,10 @@ class Embedder(TextTask):
     def _prompt(self) -> str:
         """Gives what the checkpoint puts before each text unasked."""
         settings = self.checkpoint.json("config_sentence_transformers.json") if self._pooling else {}
-        return str((settings.get("prompts") or {}).get(settings.get("default_prompt_name"), ""))
+        prompt = str((settings.get("prompts") or {}).get(settings.get("default_prompt_name"), ""))
+        if prompt and self._pooling and not self._pooling.includes_prompt:
+            raise InputError(
+                f"{self.options.name} leaves its default prompt out of its pooling, which an embedder cannot do. "
+                "Choose another checkpoint, or write a plugin."
+            )
+        return prompt

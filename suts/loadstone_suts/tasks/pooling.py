@@ -37,6 +37,7 @@ class Pooling:
     modes: tuple[str, ...]
     # What follows, in order: `Normalize` or `Dense`, each with its folder.
     later: tuple[tuple[str, str], ...] = ()
+    includes_prompt: bool = True
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self | None:
@@ -62,7 +63,7 @@ class Pooling:
                 f"the {filename} of {checkpoint.name} is missing, or names no pooling among {list(_POOLINGS)}. "
                 "Save the checkpoint again."
             )
-        return cls(modes, tuple(modules[2:]))
+        return cls(modes, tuple(modules[2:]), settings.get("include_prompt", True))
 
     def load(self, checkpoint: Checkpoint) -> Step:
         """Returns the function from one text's hidden states to its embedding."""

@@ -42,6 +42,11 @@ def read_processor(checkpoint: Checkpoint, auto_class: str) -> Any:
     return _read(checkpoint, auto_class, "processor", {})
 
 
+def read_settings(checkpoint: Checkpoint) -> Any:
+    """Returns config.json with the defaults of its architecture filled in."""
+    return _read(checkpoint, "AutoConfig", "config", {})
+
+
 def as_result(outputs: Arrays) -> SimpleNamespace:
     """Returns a network's outputs in the form that a processor's post-processing reads."""
     import transformers

@@ -16,7 +16,7 @@ from loadstone_suts.runtimes.devices import CPU
 from loadstone_suts.runtimes.network import Forward, Network, Probes
 from loadstone_suts.tasks.agreement import poor_correlation
 from loadstone_suts.tasks.base import Task, TaskOptions
-from loadstone_suts.tasks.processors import read_tokenizer
+from loadstone_suts.tasks.processors import read_settings, read_tokenizer
 
 TEXT = Tensor(dtype="bytes")
 _USUAL_LIMIT = 512
@@ -109,6 +109,8 @@ class TextTask(Task):
 
     def predictor(self, forward: Forward) -> Forward:
         limits = (_MOST_TOKENS, _MOST_PADDING) if self.devices == CPU else (math.inf, math.inf)
+        if self._runs_alone:
+            limits = (0, 0)
         by_token = self.head.by_token
         # This fixes the tokenizer's settings, after which threads may share it.
         self.encode(self.example())
@@ -155,25 +157,32 @@ class TextTask(Task):
         width = max(len(encoded["input_ids"][row]) for row in rows)
         arrays = {}
         for name, sequences in encoded.items():
-            padding = self._padding_id if name == "input_ids" else 0
+            padding = (self._own_padding_id or 0) if name == "input_ids" else 0
             arrays[name] = array = np.full((len(rows), width), padding, np.int64)
             for place, row in enumerate(rows):
                 array[place, : len(sequences[row])] = sequences[row]
         return arrays
 
     def _probes(self) -> Probes:
-        encoded, rows = self.encode(self._sample(_PROBE_TEXTS)), range(len(_PROBE_TEXTS))
+        # A long text too, since some networks work in windows that a short one never fills.
+        encoded = self.encode(self._sample([*_PROBE_TEXTS, " ".join(_PROBE_TEXTS * 6)]))
+        *short, long = range(len(_PROBE_TEXTS) + 1)
+        to_export, to_check = (short[-1:], short[:1]) if self._runs_alone else ([0, short[-1]], short[:-1])
         return Probes(
-            to_export=self._padded(encoded, [0, rows[-1]]),
-            to_check=self._padded(encoded, rows[:-1]),
-            alone=[self._padded(encoded, [row]) for row in rows],
+            to_export=self._padded(encoded, to_export),
+            to_check=self._padded(encoded, to_check),
+            alone=[self._padded(encoded, [row]) for row in (*short, long)],
         )
 
     @cached_property
-    def _padding_id(self) -> int:
-        # A decoder finds each text's last token by the config's id.
-        own = self.config.get("pad_token_id")
-        return own if isinstance(own, int) else self.tokenizer.pad_token_id or 0
+    def _own_padding_id(self) -> int | None:
+        own = getattr(read_settings(self.checkpoint).get_text_config(), "pad_token_id", None)
+        return own if isinstance(own, int) and own >= 0 else None
+
+    @property
+    def _runs_alone(self) -> bool:
+        """A decoder finds each text's last token by the config's padding id, and cannot batch without one."""
+        return self._own_padding_id is None and not self.head.by_token
 
     @cached_property
     def longest(self) -> int:
