@@ -32,8 +32,8 @@ class Ranker:
     For the same reason a lone float is its own reply: it may be a probability, a logit or an id.
     """
 
-    def __init__(self, class_output: ClassOutput, warn: Callable[[str], None]) -> None:
-        self._class_output, self._warn = class_output, warn
+    def __init__(self, class_output: ClassOutput, warn: Callable[[str], None], *, has_no_offset: bool = False) -> None:
+        self._class_output, self._warn, self._has_no_offset = class_output, warn, has_no_offset
         # How many classes the model scores. 0 until a reply is known to hold scores.
         self.scored_classes = 0
         # By sample, the rows that were taken for ids but may be scores.
@@ -109,10 +109,12 @@ class Ranker:
         (offset, most), (_, next_most), *_ = [*shifts.most_common(2), (0, 0)]
         top1, shifted, runner_up = (100 * count / len(labels) for count in (shifts[0], most, next_most))
         if offset and shifted > runner_up + _CLEAR_GAIN:
+            remedy = f"add {offset} to model.label_offset, which from its default makes model.label_offset: {offset}"
+            if self._has_no_offset:
+                remedy = "list the labels' names in the order of their numbers in dataset.classes"
             self._warn(
                 f"top1 is {top1:.3g}, but would be {shifted:.3g} if the model's class ids were shifted by "
-                f"{offset:+}. If its ids do start elsewhere than the labels', add {offset} to model.label_offset, "
-                f"which from its default makes model.label_offset: {offset}."
+                f"{offset:+}. If its ids do start elsewhere than the labels', {remedy}."
             )
 
     def _holds_scores(self, index: int, rows: NDArray[Any], *, named: bool) -> bool:

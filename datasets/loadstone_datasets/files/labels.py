@@ -78,7 +78,7 @@ class Labels:
             self._match_numbers(set(np.concatenate(classes.ids).tolist()), model_order)
         self._reads_names = bool(classes.names or given_order)
         self._answers_are_names = False
-        self._name_ranker, self._ranker = Ranker("ids", warn), Ranker(class_output, warn)
+        self._name_ranker, self._ranker = Ranker("ids", warn), Ranker(class_output, warn, has_no_offset=has_no_offset)
         self._warn_of_similar_names()
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
