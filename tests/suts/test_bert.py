@@ -136,7 +136,7 @@ def test_a_checkpoint_without_an_answer_head_is_refused(tiny):
         loaded("headless")
 
 
-def test_another_kind_of_tokenizer_is_refused(tiny):
+def test_a_damaged_tokenizer_is_refused(tiny):
     shutil.copytree(tiny[0], "roberta")
     Path("roberta/tokenizer.json").write_text(json.dumps({"model": {"type": "BPE", "vocab": {}}}))
     with pytest.raises(InputError, match="roberta has no WordPiece tokenizer"):

@@ -17,6 +17,8 @@ from loadstone_suts.runtimes import choice
 from loadstone_suts.runtimes.network import Head, Network, Probes, Settings
 from loadstone_suts.tasks.agreement import poor_correlation
 from loadstone_suts.tasks.base import Task
+from loadstone_suts.tasks.detector import Detector
+from loadstone_suts.tasks.speech import Speech
 
 IDS = np.random.default_rng(0).integers(0, 50, (3, 9))
 
@@ -101,6 +103,12 @@ def test_a_conversion_that_fails_the_tasks_check_is_refused_every_time(tiny, pre
 def test_a_runtime_that_would_not_really_run_is_refused(tiny, options, words):
     with pytest.raises(InputError, match=words):
         scores(TextClassifier, tiny[0], **options)
+
+
+@pytest.mark.parametrize("task", [Speech, Detector])
+def test_int8_is_refused_where_it_ruins_the_score(task):
+    with pytest.raises(InputError, match="int8, which ruins"):
+        task(task.Options(name=".", precision="int8")).resources()
 
 
 def test_auto_measures_once_and_passes_over_the_absent_and_the_unable(tiny, monkeypatch):

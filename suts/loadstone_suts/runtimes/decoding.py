@@ -17,7 +17,7 @@ def with_decoder(network: Network, settings: Settings, start_encoder: StartInsta
     """The instances give `tokens`: a row of ids for each item, with its end token, and then -1."""
     decoding, (output,) = network.decoding, network.outputs
     assert decoding is not None
-    module = read_pretrained(network.checkpoint, network.head, dtype=DTYPES.get(settings.precision, torch.float32))
+    module = read_pretrained(network.checkpoint, network.head, dtype=DTYPES[settings.precision])
     # The runtime has its own copy.
     module.get_encoder().to("meta")
     decoders = copies_on(torch.nn.ModuleList([module.get_decoder(), module.get_output_embeddings()]), settings.devices)
@@ -29,7 +29,7 @@ def with_decoder(network: Network, settings: Settings, start_encoder: StartInsta
 
         def forward(batch: Arrays) -> Arrays:
             if device == "cpu":
-                # One item fills a core, and dynamic int8 must not see its batch mates.
+                # One item fills a core, and several would outgrow its caches.
                 rows = range(len(next(iter(batch.values()))))
                 items = [{name: array[row : row + 1] for name, array in batch.items()} for row in rows]
                 states = np.concatenate([encode(item)[output] for item in items])

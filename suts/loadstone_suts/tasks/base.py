@@ -48,6 +48,8 @@ class Task(Model, ABC):
     head: ClassVar[Head]
     # Most items fill a core's matrix units alone, so that a batch only adds waiting and padding.
     cpu_batch: ClassVar[int] = 1
+    # False where int8 has been seen to ruin the score, though the outputs still correlate with fp32's.
+    has_int8: ClassVar[bool] = True
 
     @abstractmethod
     def network(self) -> Network:
@@ -59,6 +61,8 @@ class Task(Model, ABC):
 
     def resources(self) -> Resources:
         options, precision = self.options, self.options.precision
+        if precision == "int8" and not self.has_int8:
+            raise InputError("model.precision is int8, which ruins this kind of model's answers. Use bf16 or fp32.")
         asked = Settings(precision, compile=options.compile, provider=options.provider)
         self._suitable, self._run_with = suitable_runtimes(options.runtime, options.device, asked)
         self.devices = self._run_with.devices

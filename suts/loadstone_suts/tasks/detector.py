@@ -23,6 +23,7 @@ _THIN = 8
 class Detector(Task):
     """A transformers object detector, such as DETR. It returns every box, with no cut by score."""
 
+    has_int8 = False
     head = Head(
         name="detection head",
         auto_class="AutoModelForObjectDetection",

@@ -37,6 +37,7 @@ class Speech(Task):
 
     Options = SpeechOptions
     options: SpeechOptions
+    has_int8 = False
     head = replace(_CTC, architectures=_WHISPER.architectures + _CTC.architectures, suggestion="openai/whisper-tiny")
 
     def describe(self) -> Description:
@@ -51,7 +52,7 @@ class Speech(Task):
             # Padding would change its answers.
             return replace(resources, best_batch=1)
         # Decoding reads every weight for each token, which a batch shares out.
-        return replace(resources, best_batch=max(_WHISPER_BATCH, resources.best_batch or 1), batch_limit=None)
+        return replace(resources, best_batch=max(_WHISPER_BATCH, resources.best_batch or 1))
 
     def network(self) -> Network:
         return Network(
