@@ -80,11 +80,12 @@ def padded_batch(lengths=(40, 7, 23)):
 @pytest.mark.parametrize(
     ("options", "runtime", "tolerance"),
     [
-        ({}, "onnx", 1e-4),
+        ({"runtime": "onnx"}, "onnx", 1e-4),
+        ({"runtime": "openvino"}, "openvino", 1e-4),
         ({"precision": "int8"}, "onnx", 0.5),
         ({"runtime": "torch"}, "torch", 1e-4),
         ({"precision": "fp16"}, "torch", 0.05),
-        ({"precision": "bf16"}, "torch", 0.3),
+        ({"runtime": "torch", "precision": "bf16"}, "torch", 0.3),
         pytest.param({"device": "cuda"}, "torch", 1e-3, marks=needs_gpu),
         pytest.param({"device": "cuda", "precision": "fp16"}, "torch", 0.05, marks=needs_gpu),
         pytest.param({"device": "cuda", "precision": "bf16"}, "torch", 0.3, marks=needs_gpu),
