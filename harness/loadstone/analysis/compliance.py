@@ -44,9 +44,9 @@ def write_accuracy_log(folder: Path, replies: Mapping[int, bytes]) -> None:
 
 
 def speed_reasons(test: str, scenario_name: str, reference: float, audited: float) -> Iterator[Reason]:
-    """Say why a test's score is too far from the performance run's. Scores are in ms or in samples a second."""
+    """Say why a test's score is too far from the performance run's. Scores are in ms, or are rates."""
     scenario = scenario_named(scenario_name)
-    unit = "ms" if scenario.closed_loop else "samples/s"
+    unit = "ms" if scenario.closed_loop else "a second"
     scores = f"It scored {figure(audited)} {unit}, against {figure(reference)} in the performance run"
     if test == "TEST01":
         tolerance = tolerated_change(scenario, reference)
