@@ -9,6 +9,7 @@ from pathlib import Path
 import bert
 import clients
 import endurance
+import gate
 import llm
 import local_llm
 import network
@@ -19,6 +20,7 @@ import resnet
 import tables
 import tasks
 import truth
+import truth_decisions
 import truth_llm
 import tuning
 from comparison import Setup
@@ -36,6 +38,8 @@ SUITES = USUAL | {
     "detection": partial(tasks.run, tasks=("detector",)),
     "truth": truth.run,
     "truth-llm": truth_llm.run,
+    "truth-decisions": truth_decisions.run,
+    "gate": gate.run,
     "endurance": endurance.run,
     "soak": endurance.soak,
 }
@@ -61,6 +65,7 @@ def main() -> int:
         "bert": [arguments.squad],
         "endurance": [arguments.squad],
         "text": [data / "sst2", data / "stsb", data / "ner"],
+        "gate": [data / "sst2"],
         "speech": [data / "librispeech"],
         "detection": [data / "coco"],
         "resnet": [arguments.images, *arguments.calibration],

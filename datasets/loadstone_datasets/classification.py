@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, InputError, Metric
+from loadstone import Arrays, InputError, Mean, Metric
 from loadstone_datasets.outputs import as_numbers, is_text, pick_output
 
 ClassOutput: TypeAlias = Literal["auto", "scores", "ids", "probability", "logit"]
@@ -197,4 +197,4 @@ def _best_first(scores: NDArray[Any]) -> NDArray[Any]:
 
 
 def _percent_right(ranks: Ranks, labels: Sequence[int], depth: int) -> float:
-    return 100 * sum(label in ranked[:depth] for ranked, label in zip(ranks, labels, strict=True)) / len(labels)
+    return Mean(100 * (label in ranked[:depth]) for ranked, label in zip(ranks, labels, strict=True))

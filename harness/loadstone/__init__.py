@@ -4,12 +4,10 @@
 from loadstone.api.commands import (
     audit,
     catalog,
-    check,
-    compare,
     data,
     init,
+    matrix,
     profile,
-    report,
     run,
     scale,
     search,
@@ -18,6 +16,8 @@ from loadstone.api.commands import (
     sweep,
     tune,
 )
+from loadstone.api.results import Result, Summary
+from loadstone.api.saved import check, compare, load, report, trend
 from loadstone.sdk.binding import cast
 from loadstone.sdk.checkpoint import Checkpoint
 from loadstone.sdk.dataset import Dataset
@@ -26,7 +26,7 @@ from loadstone.sdk.errors import InputError, LoadstoneError, RunError
 from loadstone.sdk.image_recipe import ImageRecipe, image_files
 from loadstone.sdk.input_maker import InputMaker
 from loadstone.sdk.language_model import GenerationRequest, LanguageModel
-from loadstone.sdk.metric import Metric
+from loadstone.sdk.metric import Mean, Metric
 from loadstone.sdk.model import Description, Model, Placement, Resources, Table
 from loadstone.sdk.options import InputFile, InputFiles, InputPath, NameOrFolder, Options
 from loadstone.sdk.prompts import Prompts, Turn
@@ -42,7 +42,6 @@ from loadstone.toolkit.cache import cached, fingerprint
 from loadstone.toolkit.extras import require
 from loadstone.toolkit.tables.rows import TableRows
 from loadstone.toolkit.tables.table_file import TableFile
-from loadstone.trial.result import Result, Summary
 
 __all__ = [
     "READY_MADE",
@@ -65,6 +64,7 @@ __all__ = [
     "LanguageModel",
     "LatencyTable",
     "LoadstoneError",
+    "Mean",
     "Metric",
     "Model",
     "NameOrFolder",
@@ -98,6 +98,8 @@ __all__ = [
     "fingerprint",
     "image_files",
     "init",
+    "load",
+    "matrix",
     "profile",
     "read_lines",
     "report",
@@ -109,5 +111,6 @@ __all__ = [
     "span",
     "submit",
     "sweep",
+    "trend",
     "tune",
 ]

@@ -180,7 +180,7 @@ def test_a_title_is_drawn_in_a_font_that_has_it_or_gets_a_warning():
     # Matplotlib's STIX fonts have this script capital, and its usual font does not. No font has a noncharacter.
     summary = loadstone.sweep(synthetic(), qps=[200], requests=10, title="\U0001d49c \ufdd0")
     assert "No installed font has &#39;\ufdd0&#39;" in (summary.folder / "report.html").read_text("utf-8")
-    plot = charts.of_sweep_together(summary.results, "\U0001d49c")
+    plot = charts.titled(charts.of_sweep_together(summary.results), "\U0001d49c")
     with warnings.catch_warnings(action="error"):
         plot.savefig("title.png")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, InputError, Metric
+from loadstone import Arrays, InputError, Mean, Metric
 from loadstone_datasets.outputs import as_numbers, as_texts, is_text, pick_output
 
 # For each output, its values for each sample.
@@ -68,7 +68,7 @@ class Matcher:
                 )
                 return {}
             self._warn(f"{len(mismatches):,} of {len(found):,} answers were not as expected. {example}")
-        return {MATCH.name: 100 * (len(found) - len(mismatches)) / len(found)} if found else {}
+        return {MATCH.name: Mean(100 * (index not in mismatches) for index in sorted(found))} if found else {}
 
     def _mismatch(self, index: int, reply: bytes) -> _Mismatch | None:
         expected = {name: np.ravel(column[index]) for name, column in self._expected.items()}

@@ -93,7 +93,7 @@ class Labels:
         return self._name_ranker.reply(index, {OUTPUT: np.array(ids, np.int64).reshape(output.shape)})
 
     def score(self, replies: Iterator[tuple[int, bytes]]) -> dict[str, float]:
-        logged = dict(replies)
+        logged = dict(sorted(replies))
         if not logged:
             return {}
         ids = [self._classes.ids[index] for index in logged]

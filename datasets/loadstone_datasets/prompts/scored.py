@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from loadstone import InputError, InputPath, Metric, Options, Prompts, read_lines
+from loadstone import InputError, InputPath, Mean, Metric, Options, Prompts, read_lines
 from loadstone_datasets.prompts.messages import text_in
 
 _OUTPUTS, _DIFFERENCES = "outputs.jsonl", "differences.jsonl"
@@ -46,7 +46,7 @@ class ScoredPrompts(Prompts):
                 f"No answer was found in {unanswered:,} of {len(marks):,} replies, which count as wrong. See "
                 f"{_OUTPUTS}. If they were cut short, raise dataset.output_tokens."
             )
-        return {"exact_match": 100 * sum(mark.right for mark in marks) / len(marks)}
+        return {"exact_match": Mean(100 * mark.right for mark in marks)}
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         texts = {index: reply.decode(errors="replace") for index, reply in sorted(replies)}

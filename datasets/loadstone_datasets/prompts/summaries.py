@@ -1,10 +1,9 @@
 """Asks for summaries of articles and scores them as MLPerf does, as the `summaries` data set."""
 
 from collections.abc import Callable, Iterator, Mapping
-from statistics import fmean
 from typing import Any
 
-from loadstone import Description, InputError, InputFile, Metric, require
+from loadstone import Description, InputError, InputFile, Mean, Metric, require
 from loadstone_datasets.prompts.formats import read_rows
 from loadstone_datasets.prompts.lengths import Tokens
 from loadstone_datasets.prompts.questions import Question, QuestionOptions, Questions, required_text
@@ -53,7 +52,7 @@ class Summaries(Questions):
             scorer.score("\n".join(sentences(self.questions[index].answer.strip())), summary)
             for index, summary in written.items()
         ]
-        means = {name: 100 * fmean(score[name].fmeasure for score in scores) for name in _ROUGE}
+        means: dict[str, float] = {name: Mean(100 * score[name].fmeasure for score in scores) for name in _ROUGE}
         return means | {"gen_len": sum(map(len, written.values()))}
 
     def _sentence_splitter(self) -> Callable[[str], list[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from loadstone import Arrays, InputError, Metric, require
+from loadstone import Arrays, InputError, Mean, Metric, require
 from loadstone_datasets.outputs import as_texts, pick_output
 
 # MLPerf's reply is an int64 for each character: its position here. Any other character is dropped.
@@ -53,19 +53,21 @@ class Transcripts:
         from whisper_normalizer.english import EnglishTextNormalizer
 
         english = EnglishTextNormalizer()
-        errors = words = 0
-        for index, reply in replies:
+        errors, words = [], 0
+        for index, reply in sorted(replies):
             # The English rules would drop the marks that tell other scripts' words apart.
             normalise = english if _is_latin(self._references[index]) else _without_punctuation
             reference = normalise(self.decode(self.encode(self._references[index]))).split()
             joined = join_split_words(reference, normalise(self.decode(reply)).split())
             counts = jiwer.process_words(*map(" ".join, joined))
-            errors += counts.substitutions + counts.deletions + counts.insertions
+            errors.append(counts.substitutions + counts.deletions + counts.insertions)
             words += len(reference)
         if not words:
             self._warn("Nothing was scored, because the data's transcripts have no words.")
             return {}
-        return {"wer": 100 * errors / words, "word_accuracy": 100 - 100 * errors / words}
+        # Over the mean length, so that the rate is of all the words together.
+        rates = [100 * count * len(errors) / words for count in errors]
+        return {"wer": Mean(rates), "word_accuracy": Mean(100 - rate for rate in rates)}
 
 
 class MlperfTranscripts(Transcripts):

@@ -5,6 +5,7 @@ import string
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from loadstone import Mean
 from loadstone_datasets.squad.questions import Question
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -12,14 +13,13 @@ _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 
 
 def score_answers(questions: Sequence[Question], answers: Mapping[str, str]) -> dict[str, float]:
-    exact = f1 = 0.0
+    exact, f1 = [], []
     for question in questions:
         given = _words(answers[question.id])
         accepted = [_words(answer) for answer in question.answers]
-        if given in accepted:
-            exact += 1
-        f1 += max(_f1(given, answer) for answer in accepted)
-    return {"f1": 100 * f1 / len(questions), "exact_match": 100 * exact / len(questions)}
+        exact.append(100 * (given in accepted))
+        f1.append(100 * max(_f1(given, answer) for answer in accepted))
+    return {"f1": Mean(f1), "exact_match": Mean(exact)}
 
 
 def _words(text: str) -> list[str]:

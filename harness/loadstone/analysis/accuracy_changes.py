@@ -1,7 +1,12 @@
 """Judges the difference between two accuracy scores, by the metric's direction and the number of answers."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from loadstone.sdk.metric import Direction
 from loadstone.trial.result import Result
@@ -23,6 +28,9 @@ class Accuracy:
     score: float
     answers: int
     better: Direction | None
+    # Each sample's own score, if the data set gave them, and that data set's fingerprint.
+    by_sample: Sequence[float] = ()
+    dataset: str | None = None
 
     @property
     def unit(self) -> str:
@@ -37,13 +45,21 @@ class AccuracyChange:
     change_percent: float | None
     noise_percent: float | None
     note: str | None
+    paired: bool = False
 
 
-def accuracies(result: Result) -> list[Accuracy]:
+def accuracies(result: Result, by_sample: Mapping[str, Sequence[float]]) -> list[Accuracy]:
     samples = result.counts.ok if result.counts else 0
     items = result.items.total if result.items else samples
     return [
-        Accuracy(metric, score, items if metric in _BY_ITEM else samples, result.accuracy_better.get(metric))
+        Accuracy(
+            metric,
+            score,
+            items if metric in _BY_ITEM else samples,
+            result.accuracy_better.get(metric),
+            by_sample.get(metric, ()),
+            result.fingerprints.get("dataset"),
+        )
         for metric, score in (result.accuracy or {}).items()
         if metric != "coverage"
     ]
@@ -52,14 +68,17 @@ def accuracies(result: Result) -> list[Accuracy]:
 def judge_accuracy(before: Accuracy, after: Accuracy, limit: float | None) -> AccuracyChange:
     """Judge the change in a score. The limit applies to the measured change, so equal scores always pass."""
     difference = after.score - before.score
-    noise = _noise(before, after)
+    changes = _changes_by_sample(before, after)
+    paired = changes is not None
+    noise = _noise(before, after) if changes is None else _paired_noise(changes)
+    better = _direction(before, after)
+    note = _tally(before, after) if changes is None else _paired_tally(changes, better)
     percent = noise_percent = None
     if before.score:
         percent = 100 * difference / abs(before.score)
         noise_percent = 100 * noise / abs(before.score)
     if not difference:
-        return AccuracyChange("same", False, 0.0, noise_percent or 0.0, None)
-    better = _direction(before, after)
+        return AccuracyChange("same", False, 0.0, noise_percent or 0.0, note if paired else None, paired)
     real = abs(difference) > noise
     gained = better == ("higher" if difference > 0 else "lower")
     moved = math.inf if percent is None else abs(percent)
@@ -72,8 +91,32 @@ def judge_accuracy(before: Accuracy, after: Accuracy, limit: float | None) -> Ac
         verdict = "better"
     else:
         verdict = "regression" if fails else "worse"
-    note = _tally(before, after) if better else "which way is better is unknown; a data set says so with a Metric"
-    return AccuracyChange(verdict, fails, percent, noise_percent, note)
+    if not better:
+        note = "which way is better is unknown; a data set says so with a Metric"
+    return AccuracyChange(verdict, fails, percent, noise_percent, note, paired)
+
+
+def _changes_by_sample(before: Accuracy, after: Accuracy) -> NDArray[Any] | None:
+    same_samples = before.dataset == after.dataset and len(before.by_sample) == len(after.by_sample) > 0
+    return np.subtract(after.by_sample, before.by_sample) if same_samples else None
+
+
+def _paired_noise(changes: NDArray[Any]) -> float:
+    """Take each change to have been as likely the other way. Of right and wrong answers, that is McNemar's test."""
+    moved = np.abs(changes[changes != 0])
+    continuity = moved.mean() if len(moved) else 0
+    return float(_NORMAL * math.sqrt(np.square(moved).sum()) + continuity) / len(changes)
+
+
+def _paired_tally(changes: NDArray[Any], better: Direction | None) -> str | None:
+    gains = -changes if better == "lower" else changes
+    if not gains.any():
+        return None
+    return f"of {len(gains):,} answers, {int((gains < 0).sum()):,} lost and {int((gains > 0).sum()):,} gained"
+
+
+def direction_of(metric: str, stated: Direction | None) -> Direction | None:
+    return stated or _BUILT_IN.get(metric)
 
 
 def _direction(before: Accuracy, after: Accuracy) -> Direction | None:

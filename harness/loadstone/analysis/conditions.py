@@ -66,7 +66,7 @@ def point_reasons(trial: Trial, records: Columns) -> Iterator[Reason]:
             key = f"scenarios.Server.{bound.key}" if on_tokens(trial.bounds) else "sweep.goodput_p99"
             yield Reason(code=bound.key, message=message, fix=f"Add lower loads, or raise {key}.")
     elif drain and drain.rate < qps:
-        yield Reason(code="overloaded", message=_falling_behind(qps, drain), fix="Add lower loads.")
+        yield Reason(code="overloaded", message=falling_behind(qps, drain), fix="Add lower loads.")
     elif drain and drain.least < qps:
         yield _too_short(f"A backlog stood, and the point is too short to show that {figure(qps)} a second clears it.")
     elif tails and (doubt := _doubt_about_point(qps, tails, records)):
@@ -201,7 +201,7 @@ def _server_reasons(
     if met and (drain := find_drain(trial, records)) and drain.rate < trial.qps:
         yield Reason(
             code="overloaded",
-            message=f"{_falling_behind(trial.qps, drain)} The bound held only because the run was short.",
+            message=f"{falling_behind(trial.qps, drain)} The bound held only because the run was short.",
             fix=f"Set {lower_rate}.",
         )
 
@@ -234,7 +234,7 @@ def _too_slow_alone(trial: Trial, bound: Bound, records: Columns) -> bool:
     return figures.percentile(np.sort(nanoseconds), bound.percentile) / 1e9 > bound.limit
 
 
-def _falling_behind(qps: float, drain: Drain) -> str:
+def falling_behind(qps: float, drain: Drain) -> str:
     return (
         f"At {figure(qps)} a second a backlog stood, and answers came at only {figure(drain.rate)} a second, so the "
         "wait would grow for as long as this load lasted."

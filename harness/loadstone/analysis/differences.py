@@ -27,11 +27,14 @@ _LENGTH_TOLERANCE = 0.02
 
 def facts_of(summary: Summary, system: Mapping[str, object], config: Mapping[str, Any]) -> Facts:
     facts = dict(_flattened("machine", system))
+    if summary.commit:
+        facts["commit"] = summary.commit[:12] + (" with changes" if summary.uncommitted_changes else "")
     facts.update(_flattened("model", config.get("model", {})))
     for result in summary.results:
         for name in ("dataset", "model"):
             facts[f"{name} fingerprint"] = (result.fingerprints.get(name) or "")[:12]
-        facts["target"] = "nodes" if result.nodes else "in process"
+        if result.fingerprints:
+            facts["target"] = "nodes" if result.nodes else "in process"
         settings = dict(result.settings)
         # Settings hold only the bounds that were set, and one that a single run has is a difference too.
         for figure in BOUNDED_FIGURES:

@@ -1,8 +1,8 @@
 """Estimates each figure of a saved run, with its noise, so that runs can be compared."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 from statistics import geometric_mean
@@ -10,8 +10,10 @@ from typing import TypeAlias
 
 from loadstone.analysis.accuracy_changes import Accuracy, accuracies
 from loadstone.analysis.bounds import saved_bounds
+from loadstone.analysis.chosen_figures import figure_at
 from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import (
+    SCORE,
     Measure,
     Noise,
     bound_names,
@@ -35,6 +37,7 @@ class NoiseSource(StrEnum):
     ONE_RUN = "within one run"
     BRACKET = "the search's bracket"
     ANSWERS = "the number of answers"
+    PAIRS = "the samples that changed"
 
 
 @dataclass
@@ -80,25 +83,33 @@ class Estimate:
 Estimates: TypeAlias = dict[Measure, Estimate]
 
 
-def estimates_of(summary: Summary, record_sources: Sequence[RecordSource]) -> Estimates:
-    """Estimate all of a run's figures. Each of its results has a source of records, in the same order."""
-    tuned_for = scenario_named(summary.answer.get("scenario", ""))
-    if summary.command == "search" or tuned_for.chosen_load:
-        return _peak(summary)
-    estimates: Estimates = {}
-    for result, record_source in zip(summary.results, record_sources, strict=True):
+@dataclass(frozen=True)
+class Sources:
+    """Reads what lies beside one result. Either gives nothing if its file is not there."""
+
+    records: RecordSource
+    sample_scores: Callable[[], Mapping[str, Sequence[float]]] = dict
+
+
+def estimates_of(summary: Summary, sources: Sequence[Sources], chosen: Sequence[str] = ()) -> Estimates:
+    """Estimate a run's usual figures, or else the chosen ones. Each of its results has sources, in the same order."""
+    searched = summary.command == "search" or scenario_named(summary.answer.get("scenario", "")).chosen_load
+    estimates = _peak(summary, chosen) if searched and (not chosen or SCORE in chosen) else {}
+    for result, source in zip(summary.results, sources, strict=True):
         # An audit's runs are not repeats, and neither are the settings that a tuning rejected.
         if result.purpose or (summary.command == "tune" and not _has_best_engine(result, summary)):
             continue
         if result.mode == "accuracy":
-            estimates |= _accuracies(result)
-            continue
-        nodes = len(result.nodes) if summary.command == "scale" else None
-        _add_speeds(estimates, result, cache(record_source), nodes)
+            estimates |= _accuracies(result, source, chosen)
+        elif not searched:
+            nodes = len(result.nodes) if summary.command == "scale" else None
+            _add_speeds(estimates, result, cache(source.records), nodes, chosen)
     return estimates
 
 
-def _add_speeds(estimates: Estimates, result: Result, record_source: RecordSource, nodes: int | None) -> None:
+def _add_speeds(
+    estimates: Estimates, result: Result, record_source: RecordSource, nodes: int | None, chosen: Sequence[str]
+) -> None:
     qps = result.settings.get("qps") if scenario_named(result.scenario).paced else None
 
     def add(measure: Measure, value: float | None) -> Estimate:
@@ -109,13 +120,19 @@ def _add_speeds(estimates: Estimates, result: Result, record_source: RecordSourc
         estimate.overloaded |= bool(qps) and is_past_knee(result)
         return estimate
 
-    main = add(*measure_of(result))
-    if qps:
-        if main.throughput is None:
-            main.throughput = Measure(f"Throughput at {qps:g} queries/s", "samples/s"), Estimate()
-        rate_measure, rate = main.throughput
-        rate.add(rate_measure, result.throughput, result, record_source)
-    for measure, value in token_measures_of(result).items():
+    if not chosen or SCORE in chosen:
+        measure, value = measure_of(result)
+        if nodes is not None and scenario_named(result.scenario).chosen_load:
+            # Its rate was searched for, and so is the figure.
+            measure, value = Measure("Peak rate", "samples/s"), result.settings.get("qps")
+        main = add(replace(measure, chosen_as=SCORE if chosen else None), value)
+        if qps:
+            if main.throughput is None:
+                main.throughput = Measure(f"Throughput at {qps:g} queries/s", "samples/s"), Estimate()
+            rate_measure, rate = main.throughput
+            rate.add(rate_measure, result.throughput, result, record_source)
+    others = filter(None, (figure_at(result, path) for path in chosen)) if chosen else token_measures_of(result).items()
+    for measure, value in others:
         add(measure, value)
 
 
@@ -123,28 +140,35 @@ def _broke_only_token_bounds(result: Result) -> bool:
     return bool(result.reasons) and all(reason.code in TOKEN_BOUND_KEYS for reason in result.reasons)
 
 
-def _accuracies(result: Result) -> Estimates:
+def _accuracies(result: Result, source: Sources, chosen: Sequence[str]) -> Estimates:
     if not result.accuracy:
-        return {Measure(f"{result.scenario} accuracy", "%"): Estimate(invalid=True)}
-    return {
-        Measure(f"{result.scenario} {accuracy.metric}", accuracy.unit): Estimate(
-            [accuracy.score], invalid=not result.valid, accuracy=accuracy
-        )
-        for accuracy in accuracies(result)
-    }
+        # Someone else's logs may come without their scores.
+        return {} if result.valid else {Measure(f"{result.scenario} accuracy", "%"): Estimate(invalid=True)}
+    estimates = {}
+    for accuracy in accuracies(result, source.sample_scores()):
+        chosen_as = next((name for name in chosen if name.removeprefix("accuracy.") == accuracy.metric), None)
+        if chosen_as or not chosen:
+            measure = Measure(f"{result.scenario} {accuracy.metric}", accuracy.unit, chosen_as=chosen_as)
+            estimates[measure] = Estimate([accuracy.score], invalid=not result.valid, accuracy=accuracy)
+    return estimates
 
 
-def _peak(summary: Summary) -> Estimates:
+def _peak(summary: Summary, chosen: Sequence[str]) -> Estimates:
     """Estimate the peak, which lies in its stated interval, or else between a passing rate and a failing one."""
     answer = summary.answer
     peak = answer.get("peak_qps") or answer.get("best_qps")
     low, high = answer.get("peak_interval_qps") or (peak, answer.get("lowest_failing_qps"))
     # Its logarithm is taken to be uniform over that range. With no upper end, the noise is unknown.
     noise = Noise(math.log(high / low) ** 2 / 12, 60) if low and high else None
-    bounds = saved_bounds(summary.results[-1]) if summary.results else ()
+    peaks, source = answer.get("peaks_qps") or ([peak] if peak else []), NoiseSource.BRACKET
+    if noise and len(peaks) > 1:
+        # Searches step through the same rates, so they may agree by more than their intervals allow.
+        of_brackets = Noise(noise.variance / len(peaks), noise.freedom)
+        noise, source = max(noise_between(peaks), of_brackets, key=lambda each: each.variance), NoiseSource.REPEATS
+    bounds = next(filter(None, map(saved_bounds, reversed(summary.results))), ())
     limits = " and ".join(f"{name} in {bound.limit * 1000:g} ms" for bound, name in bound_names(bounds).items())
-    measure = Measure(f"Peak rate with {limits}" if limits else "Peak rate", "samples/s")
-    return {measure: Estimate([peak] if peak else [], noise, NoiseSource.BRACKET, invalid=not peak)}
+    name = f"Peak rate with {limits}" if limits else "Peak rate"
+    return {Measure(name, "samples/s", chosen_as=SCORE if chosen else None): Estimate(peaks, noise, source, not peak)}
 
 
 def _has_best_engine(result: Result, summary: Summary) -> bool:

@@ -15,6 +15,7 @@ from loadstone.sdk.bound import Bound, figure_name
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
+SCORE = "score"
 TOKEN_RATE = "tokens/s"
 _PARTS = 5
 _MOMENTS = 200
@@ -34,6 +35,14 @@ class Measure:
     under_load: bool = False
     # The time that the percentile is of.
     figure: str = "latency"
+    # It is no percentile, but less is better all the same, as of a mean time or a cost.
+    is_expense: bool = False
+    # The name in `--figure` that chose it. Such a figure is judged whatever set it.
+    chosen_as: str | None = None
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.is_expense or self.percentile is not None
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Noise:
 
     variance: float
     freedom: float
+
+    def with_repeats(self, had: int, repeats: int) -> "Noise":
+        """Predict the noise of that many repeats."""
+        return Noise(self.variance * had / repeats, repeats - 1)
 
 
 class Spread(TypedDict):
@@ -66,7 +79,7 @@ def measure_of(result: Result) -> tuple[Measure, float | None]:
         size = f" of {settings['samples_per_query']}" if scenario.grouped else ""
         return Measure(f"{scenario}{size} p{percentile:g}", "ms", percentile), score
     shown = _shown_percentile(result)
-    name = _name_at_load(result, f"p{shown}")
+    name = name_at_load(result, f"p{shown}")
     latency = result.latency_ms[f"p{shown}"] if result.latency_ms else None
     return Measure(name, "ms", shown, under_load=True), latency
 
@@ -78,10 +91,10 @@ def token_measures_of(result: Result) -> dict[Measure, float]:
     values = {}
     for figure, times in streamed_times_ms(result).items():
         for percentile in (50, _shown_percentile(result)):
-            name = _name_at_load(result, f"{figure_name(figure)} p{percentile}")
+            name = name_at_load(result, f"{figure_name(figure)} p{percentile}")
             values[Measure(name, "ms", percentile, at_a_rate, figure)] = times[f"p{percentile}"]
     if result.tokens and result.tokens.output_per_second:
-        measure = Measure(_name_at_load(result, "output"), TOKEN_RATE, under_load=at_a_rate)
+        measure = Measure(name_at_load(result, "output"), TOKEN_RATE, under_load=at_a_rate)
         values[measure] = result.tokens.output_per_second
     return values
 
@@ -92,7 +105,7 @@ def _shown_percentile(result: Result) -> float:
     return max((known for known in figures.PERCENTILES if known <= judged), default=figures.PERCENTILES[0])
 
 
-def _name_at_load(result: Result, what: str) -> str:
+def name_at_load(result: Result, what: str) -> str:
     scenario, settings = scenario_named(result.scenario), result.settings
     if settings.get("concurrency"):
         return f"{what[0].upper()}{what[1:]} at concurrency {settings['concurrency']}"
@@ -139,6 +152,8 @@ def noise_between(values: Sequence[float]) -> Noise:
 
 def noise_within(measure: Measure, records: Columns, *, per_query: bool) -> Noise | None:
     """Estimate noise from the fifths of one run. Their scatter is taken whole, as another run would differ by more."""
+    if measure.is_expense:
+        return None
     if measure.percentile:
         if measure.figure == "latency":
             latencies = figures.latencies(records, per_query=per_query)

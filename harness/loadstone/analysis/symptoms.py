@@ -37,7 +37,7 @@ def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
             f"Only {len(records['status']):,} samples ran, and it takes {trial.filling_samples:,} to fill every "
             "instance several times, so the throughput may read low. Set scenarios.Offline.min_queries: auto."
         )
-    if trial.qps and not trial.scenario.all_at_once:
+    if trial.qps and not trial.scenario.all_at_once and not trial.stages:
         yield from _too_brief(trial, trial.qps, answered)
     if trial.generation and trial.qps and not trial.scenario.all_at_once:
         yield from _long_ending(answered)

@@ -8,9 +8,12 @@ from typing import Literal
 from loadstone.analysis import figures
 from loadstone.analysis.bounds import bound_settings, broken_bounds, shares_of_limit
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
+from loadstone.analysis.cost import cost_per_million
+from loadstone.analysis.drift import drift_warnings, find_drift, without_own_records
 from loadstone.analysis.energy import joules_per_sample, joules_per_token, telemetry_warnings
 from loadstone.analysis.limits import LimitFinder
 from loadstone.analysis.server_times import mean_batch, with_totals
+from loadstone.analysis.stages import recovery_seconds, stage_reasons, stage_results
 from loadstone.analysis.symptoms import symptoms
 from loadstone.analysis.tokens import TokenFigures
 from loadstone.sdk.metric import Direction
@@ -75,6 +78,8 @@ class Expectations:
     guessed_inputs: bool = False
     # For sound: each sample's length.
     audio_seconds: tuple[float, ...] = ()
+    # Of one node.
+    cost_per_hour: float | None = None
 
 
 @dataclass
@@ -138,13 +143,20 @@ def judge(evidence: Evidence, records: Columns) -> Result:
     scheduled = counts.issued / trial.qps if trial.pacing and trial.qps and evidence.status == "complete" else 0
     throughput = counts.ok / max(duration, scheduled) if duration else None
     score = figures.loadgen_score(trial, timed_log) if timed_log else None
+    stages = stage_results(trial, records) if trial.stages else []
+    recovery = recovery_seconds(trial, records, stages) if stages and evidence.status == "complete" else None
     if trial.pacing and clean and throughput and latency:
         score = Score(name="answered rate", value=throughput, unit="samples/s")
-        reasons += point_reasons(trial, records)
+        reasons += stage_reasons(trial, records, stages, recovery) if stages else point_reasons(trial, records)
     late = figures.late_share(records) if trial.pacing and trial.qps else None
     warnings = [*expectations.warnings, *evidence.warnings, *server_warnings]
     warnings += symptoms(trial, records, expectations.shapes)
     warnings += telemetry_warnings(evidence.telemetry)
+    telemetry = [each if _nodes(trial) else without_own_records(each, records) for each in evidence.telemetry]
+    drift = find_drift(trial, records, telemetry)
+    # Under an overload, it is only the backlog that grows.
+    if drift and not any(reason.code == "overloaded" for reason in reasons):
+        warnings += drift_warnings(drift)
     if trial.trace != "none" and not trial.pacing:
         warnings.append(_TRACED)
     if finder and (timed_log or trial.pacing):
@@ -161,6 +173,10 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         lag_ms = breakdown["issue_lag"] if breakdown and timed_log else None
         goodput = throughput * float((shares_of_limit(trial.bounds, records, (lag_ms or 0) / 1000) <= 1).mean())
     totals = tokens.totals(counts.ok / throughput) if tokens and throughput else None
+    cost = None
+    if expectations.cost_per_hour and throughput and clean and trial.mode == "performance":
+        tokens_each = totals.output / counts.ok if totals and totals.output else None
+        cost = cost_per_million(expectations.cost_per_hour * max(1, len(_nodes(trial))), throughput, tokens_each)
     every_node_read = len(evidence.telemetry) >= len(_nodes(trial))
     settings = trial_settings(trial)
     return Result(
@@ -186,7 +202,7 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         workers=evidence.workers,
         managed_server=evidence.managed_server,
         server_metrics=evidence.server_metrics,
-        telemetry=evidence.telemetry,
+        telemetry=telemetry,
         gpu_joules_per_sample=joules_per_sample(evidence.telemetry, counts.ok) if every_node_read else None,
         latency_ms=latency,
         latency_source=source if latency else None,
@@ -196,6 +212,10 @@ def judge(evidence: Evidence, records: Columns) -> Result:
         tokens=totals,
         gpu_joules_per_token=joules_per_token(evidence.telemetry, totals) if every_node_read else None,
         goodput=goodput,
+        cost_per_million=cost,
+        stages=stages,
+        recovery_s=recovery,
+        drift=drift,
         breakdown_ms=breakdown,
         items=figures.items(records, _offload_above(trial)),
         mean_batch=mean_batch(records, evidence.server_totals),

@@ -1,22 +1,24 @@
-"""Offers a function for each command."""
+"""Offers a function for each command that measures, and for those that help to set one up."""
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
-from pydantic import TypeAdapter
-
+from loadstone.api.arguments import checked, listed
 from loadstone.api.inventory import Catalog, build_catalog
+from loadstone.api.measuring import measuring
 from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
+from loadstone.config.procedures import Repeats
 from loadstone.config.scenarios import scenario_name
+from loadstone.config.variations import Varied, variants_of
 from loadstone.procedures import plans
 from loadstone.procedures.audit import audit_scenarios
-from loadstone.procedures.check import check_submission
 from loadstone.procedures.command import Command
-from loadstone.procedures.compare import compare_runs
+from loadstone.procedures.matrix import run_matrix
+from loadstone.procedures.matrix_cells import MatrixPlan
 from loadstone.procedures.profile import profile_model
 from loadstone.procedures.run import run_scenarios
 from loadstone.procedures.scale import scale_out
@@ -24,7 +26,6 @@ from loadstone.procedures.search import search_peak
 from loadstone.procedures.submit import submit_runs
 from loadstone.procedures.sweep import sweep_load
 from loadstone.procedures.tune import tune_engine
-from loadstone.reports.page import write_report
 from loadstone.rules.scenarios import (
     OFFLINE,
     SERVER,
@@ -37,6 +38,9 @@ from loadstone.supervisor.progress import WATCHER
 from loadstone.toolkit.registry import DATASETS
 from loadstone.trial.result import Summary
 
+# A config, as a path, a preset's name or a dict; or a model, as a file, a hub name or an object.
+Measured: TypeAlias = Any
+
 
 class Common(TypedDict, total=False):
     """Lists the arguments of every function that measures. `overrides` is `--set`."""
@@ -45,6 +49,7 @@ class Common(TypedDict, total=False):
     protocol: str | None
     model: str | None
     overrides: Mapping[str, Any] | None
+    label: str | None
     out: str | Path | None
     overwrite: bool
 
@@ -58,8 +63,9 @@ class Language(Common, total=False):
     output_tokens: int | str | Mapping[str, float] | None
 
 
+@measuring
 def run(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     scenarios: Sequence[str] = (),
     mode: str | None = None,
@@ -82,8 +88,9 @@ def run(
     return run_scenarios(Command("run", loaded, WATCHER.get()), plans.plan_run(loaded.config))
 
 
+@measuring
 def search(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     latency_bound: str | None = None,
     percentile: float | None = None,
@@ -92,19 +99,21 @@ def search(
     precision: float | str | None = None,
     max_trials: int | None = None,
     duration: str | None = None,
+    repeats: int | None = None,
     **common: Unpack[Language],
 ) -> Summary:
     """Find the highest Server rate within the bounds. The summary has `peak_qps` and `lowest_failing_qps`."""
     keys, others = _language_keys(common)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
-    keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials)
+    keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials, repeats=repeats)
     flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **others)
     loaded = load_run_config(config, flags)
     return search_peak(Command("search", loaded, WATCHER.get()), plans.plan_search(loaded.config))
 
 
+@measuring
 def sweep(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     qps: float | str | Sequence[float] | None = None,
     concurrency: int | str | Sequence[int] | None = None,
@@ -119,6 +128,8 @@ def sweep(
     busy_wait: bool | None = None,
     stop_on_error: bool | None = None,
     title: str | None = None,
+    repeats: int | None = None,
+    latency_bound: str | None = None,
     **common: Unpack[Language],
 ) -> Summary:
     """Measure latency against load. Each result is a point."""
@@ -126,30 +137,43 @@ def sweep(
     keys |= _keys("sweep", qps=qps, concurrency=concurrency, arrivals=arrivals, timestamps=timestamps, title=title)
     keys |= _keys("sweep", duration=duration, requests=requests, warmup=warmup, warmup_pause=warmup_pause)
     keys |= _keys("sweep", workers=workers, goodput_p99=goodput_p99, busy_wait=busy_wait, stop_on_error=stop_on_error)
+    keys |= {"sweep.repeats": repeats, "scenarios.Server.latency_bound": latency_bound}
     # A flag also beats the file's other way of saying the same thing.
     rivals = {
         "sweep.requests": duration and not requests,
         "sweep.concurrency": qps and not concurrency,
         "sweep.qps": concurrency and not qps,
+        "sweep.stages": (qps or concurrency or timestamps) and "sweep.stages" not in (others.get("overrides") or {}),
     }
     flags = Flags(mode="performance", keys=keys, without=["rules", *(key for key in rivals if rivals[key])], **others)
     loaded = load_run_config(config, flags)
+    if latency_bound and not loaded.config.sweep.stages:
+        raise InputError("--latency-bound judges sweep.stages, and there are none. For points, use --goodput-p99.")
     return sweep_load(Command("sweep", loaded, WATCHER.get()), plans.plan_sweep(loaded.config))
 
 
+@measuring
 def scale(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     counts: str | Sequence[int] | None = None,
     duration: str | None = None,
+    scenario: str | None = None,
+    demand: float | str | None = None,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
     **common: Unpack[Language],
 ) -> Summary:
-    """Measure Offline throughput, or the peak within bounds on tokens, against the number of nodes, as `scaling`."""
+    """Measure Offline's throughput or Server's peak against the number of nodes, as `scaling`.
+
+    With a `demand`, the summary has `nodes_needed` and `nodes_needed_with_spare`.
+    """
     keys, others = _language_keys(common)
-    keys["scale.counts"] = counts
+    keys |= _keys("scale", counts=counts, demand=demand)
+    keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     flags = Flags(
-        scenarios=[OFFLINE.name],
-        token_bounds_choose_server=True,
+        scenarios=[scenario or (SERVER.name if latency_bound or percentile else OFFLINE.name)],
+        may_choose_server=not scenario,
         mode="performance",
         duration=duration,
         keys=keys,
@@ -159,8 +183,44 @@ def scale(
     return scale_out(Command("scale", loaded, WATCHER.get()), plans.plan_scale(loaded.config))
 
 
+@measuring
+def matrix(
+    config: Measured = None,
+    *,
+    vary: Varied = (),
+    command: str = "run",
+    scenario: str | None = None,
+    mode: str | None = None,
+    repeats: int | None = None,
+    max_accuracy_loss: float | str | None = None,
+    qps: float | str | None = None,
+    duration: str | None = None,
+    latency_bound: str | None = None,
+    percentile: float | None = None,
+    **common: Unpack[Language],
+) -> Summary:
+    """Run or search every combination in `vary`, which maps dotted keys to values. Gives `cells` and `best`."""
+    searches = checked("--command", command, Literal["run", "search"], "run or search") == "search"
+    if searches and scenario and scenario_name(scenario) != SERVER.name:
+        raise InputError(f"--scenario {scenario}: a search runs Server. Remove this, or use --command run.")
+    keys, others = _language_keys(common)
+    keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
+    if searches or qps or any(value for key, value in keys.items() if key.startswith("scenarios.")):
+        scenario = scenario or SERVER.name
+    plan = MatrixPlan(
+        config,
+        Flags(scenarios=listed(scenario), mode=mode, qps=qps, duration=duration, keys=keys, **others),
+        variants_of(vary),
+        searches,
+        checked("--repeats", repeats, Repeats | None, "a number from 1 to 1000"),
+        checked("--max-accuracy-loss", max_accuracy_loss, Percent | None, "a number of points, such as 1"),
+    )
+    return run_matrix(plan, WATCHER.get())
+
+
+@measuring
 def tune(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     scenario: str | None = None,
     budget: str | None = None,
@@ -175,8 +235,9 @@ def tune(
     return tune_engine(Command("tune", loaded, WATCHER.get()), plans.plan_tune(loaded.config))
 
 
+@measuring
 def profile(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     level: str | None = None,
     batch: int | None = None,
@@ -194,8 +255,9 @@ def profile(
     return profile_model(Command("profile", loaded, WATCHER.get()), plans.plan_profile(loaded.config))
 
 
+@measuring
 def audit(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     tests: Sequence[str] | None = None,
     scenarios: Sequence[str] = (),
@@ -209,8 +271,9 @@ def audit(
     return audit_scenarios(Command("audit", loaded, WATCHER.get()), plans.plan_audit(loaded.config))
 
 
+@measuring
 def submit(
-    config: Source | None = None,
+    config: Measured = None,
     *,
     tree: str | Path | None = None,
     division: str | None = None,
@@ -226,30 +289,6 @@ def submit(
     flags = Flags(mode="both", duration=duration, keys=keys | {"rules.division": division}, submitting=True, **common)
     loaded = load_run_config(config, flags)
     return submit_runs(Command("submit", loaded, WATCHER.get()), plans.plan_submit(loaded), dry_run=dry_run)
-
-
-def check(tree: str | os.PathLike[str], *, round: str | None = None, checker: str | Path | None = None) -> Summary:
-    """Check a submission tree, with MLCommons' `checker` too if it is given. The summary has `findings`."""
-    return check_submission(Path(tree), round, Path(checker) if checker else None, WATCHER.get())
-
-
-def report(folder: str | os.PathLike[str], *, csv: bool = False) -> Path:
-    """Rebuild a result folder's page and return it. With `csv`, each result's records are exported too."""
-    return write_report(Path(folder), csv=csv)
-
-
-def compare(
-    *folders: str | os.PathLike[str],
-    max_regression: float | str | None = None,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-) -> Summary:
-    """Compare runs with the first. The summary has `differences` and `changes`. `max_regression` is in percent."""
-    try:
-        limit: float | None = TypeAdapter(Percent | None).validate_python(max_regression)
-    except ValueError:
-        raise InputError(f"--max-regression: '{max_regression}' is not a percentage. Write 5%, say.") from None
-    return compare_runs(list(map(Path, folders)), limit, Path(out) if out else None, overwrite, WATCHER.get())
 
 
 def serve(

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from loadstone.api import commands as api
-from loadstone.cli.conventions import Json, Out, Overwrite, Settings, exit_codes, flag, overrides, run_and_exit
+from loadstone.api import saved
+from loadstone.cli.conventions import Figures, Json, Out, Overwrite, Settings, exit_codes, flag, overrides, run_and_exit
 from loadstone.cli.display import discard_output, show_log
 from loadstone.cli.listing import show_catalog
 from loadstone.cli.measuring import commands
@@ -68,17 +69,17 @@ def check(
     json: Json = False,
 ) -> None:
     """Check a submission tree, more strictly than MLCommons does."""
-    run_and_exit(lambda: api.check(tree, round=round_, checker=checker), json=json)
+    run_and_exit(lambda: saved.check(tree, round=round_, checker=checker), json=json)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder, or one with LoadGen's logs.")],
     csv: Annotated[bool, typer.Option("--csv", help="Also write each result's records as queries.csv.")] = False,
 ) -> None:
     """Rebuild a result folder's report.html."""
     with exit_codes():
-        page = api.report(folder, csv=csv)
+        page = saved.report(folder, csv=csv)
         print(f"Wrote {page}, and a queries.csv beside each result" if csv else f"Wrote {page}")
 
 
@@ -86,12 +87,31 @@ def report(
 def compare(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR DIR...", help="Result folders, the baseline first.")],
     max_regression: Annotated[str | None, flag("PERCENT", "Exit with 1 unless nothing is worse by more.")] = None,
+    figures: Figures = None,
+    markdown: Annotated[Path | None, flag("FILE", "Also write the verdict for a pull request.")] = None,
+    junit: Annotated[Path | None, flag("FILE", "Also write a JUnit test case for each figure.")] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Show what differs between saved runs, and which differences are real."""
-    run_and_exit(lambda: api.compare(*folders, max_regression=max_regression, out=out, overwrite=overwrite), json=json)
+    files = {"markdown": markdown, "junit": junit, "out": out}
+    run_and_exit(
+        lambda: saved.compare(*folders, max_regression=max_regression, figures=figures, overwrite=overwrite, **files),
+        json=json,
+    )
+
+
+@app.command()
+def trend(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of result folders.")],
+    figures: Figures = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Plot saved results over time, and mark the steps."""
+    run_and_exit(lambda: saved.trend(folder, figures=figures, out=out, overwrite=overwrite), json=json)
 
 
 @app.command()

@@ -8,14 +8,15 @@ from rich.text import Text
 
 from loadstone.analysis.bounds import saved_bounds
 from loadstone.analysis.measures import bound_names
-from loadstone.reports.featured import featured_results, warnings_of
+from loadstone.reports.answer import answer_of
+from loadstone.reports.featured import featured_results, summary_warnings
 from loadstone.reports.table import FAILING_WORDS, ReportTable, title_of
 from loadstone.reports.tables import tables_of
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.units import figure
 from loadstone.trial.result import Result, Summary
 
-_COLOURS = {"valid": "green", "passed": "green", **dict.fromkeys(FAILING_WORDS, "red")}
+_COLOURS = {"valid": "green", "passed": "green", "best": "green", **dict.fromkeys(FAILING_WORDS, "red")}
 _UNWRAPPED_WIDTH = 160
 # A column that is no wider than this is never wrapped.
 _NARROW = 12
@@ -31,9 +32,9 @@ def show_summary(console: Console, summary: Summary) -> None:
     results = featured_results(summary)
     if summary.command == "run":
         _show_held_rate(console, results)
-    for warning in warnings_of(results):
+    for warning in summary_warnings(summary):
         console.print(f"warning: {warning}", style="yellow", soft_wrap=True)
-    if not summary.valid:
+    if not summary.valid and summary.command != "matrix":
         _show_problems(console, summary, results)
     _show_verdict(console, summary)
 
@@ -82,6 +83,9 @@ def _show_verdict(console: Console, summary: Summary) -> None:
         console.print(line, style="bold", soft_wrap=True)
     if summary.conclusion:
         console.print(summary.conclusion, style="bold", soft_wrap=True)
+    elif summary.command == "sweep" and (summary.valid or any(result.stages for result in summary.results)):
+        answer = answer_of(summary)
+        console.print(answer.sentence, answer.rest, style="bold", soft_wrap=True)
 
 
 def _grid(table: ReportTable) -> Grid:

@@ -29,6 +29,12 @@ Scenarios = Annotated[
     list[str] | None,
     typer.Option("--scenario", metavar="NAME", help="Offline, SingleStream, MultiStream or Server. Repeatable."),
 ]
+Figures = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--figure", metavar="NAME", help="Only this: score, a metric, or a path such as ttft_ms.p99. Repeatable."
+    ),
+]
 
 
 def flag(metavar: str, text: str, *names: str) -> Any:
@@ -44,6 +50,9 @@ def _common_flags(
     protocol: Annotated[str | None, flag("NAME", "The server's protocol; `loadstone list` shows them.")] = None,
     model: Annotated[str | None, flag("NAME", "The model's name on the server.")] = None,
     settings: Settings = None,
+    label: Annotated[
+        str | None, flag("TEXT", "Names the results in reports, comparisons and trends.", "--label")
+    ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     json: Json = False,

@@ -48,6 +48,7 @@ def search(
     precision: Annotated[str | None, flag("PERCENT", "How near the lowest failing rate must be.")] = None,
     max_trials: Annotated[str | None, flag("N", "The most trials.")] = None,
     duration: Annotated[str | None, flag("TIME", "The length of the confirmation.")] = None,
+    repeats: Annotated[str | None, flag("N", "Search this often, and quote the lowest peak.")] = None,
     ttft_bound: _TtftBound = None,
     tpot_bound: _TpotBound = None,
     input_tokens: _InputTokens = None,
@@ -63,7 +64,7 @@ def sweep(
     concurrency: Annotated[str | None, flag("RANGE", "Requests to keep outstanding, in place of rates.")] = None,
     arrivals: Annotated[str | None, flag("LAW", "poisson, uniform, pareto or replay.")] = None,
     timestamps: Annotated[Path | None, flag("FILE", "The times to replay.")] = None,
-    duration: Annotated[str | None, flag("TIME", "Each point's length.")] = None,
+    duration: Annotated[str | None, flag("TIME", "Each point's length. It also cuts a replay.")] = None,
     requests: Annotated[str | None, flag("N", "Each point's length in requests.")] = None,
     warmup: Annotated[str | None, flag("N", "Untimed requests before the first point.")] = None,
     warmup_pause: Annotated[str | None, flag("TIME", "The pause after them.")] = None,
@@ -72,6 +73,8 @@ def sweep(
     busy_wait: Annotated[bool, typer.Option("--busy-wait", help="Spin between requests.")] = False,
     stop_on_error: Annotated[bool, typer.Option("--stop-on-error", help="End at the first failed request.")] = False,
     title: Annotated[str | None, flag("TEXT", "For the CSV, the plot and the report.")] = None,
+    repeats: Annotated[str | None, flag("N", "Go through the points this often, and give the spread.")] = None,
+    latency_bound: Annotated[str | None, flag("TIME", "The bound that sweep.stages must get back within.")] = None,
     ttft_bound: _TtftBound = None,
     tpot_bound: _TpotBound = None,
     input_tokens: _InputTokens = None,
@@ -84,13 +87,40 @@ def sweep(
 @measuring(api.scale)
 def scale(
     counts: Annotated[str | None, flag("RANGE", "The numbers of nodes, such as [1,2,4]. The default doubles.")] = None,
+    scenario: Annotated[str | None, flag("NAME", "Offline, or Server for the peak within the bounds.")] = None,
+    demand: Annotated[str | None, flag("RATE", "Say how many nodes hold this many samples a second.")] = None,
+    latency_bound: _LatencyBound = None,
+    percentile: _Percentile = None,
     duration: _Duration = None,
     ttft_bound: _TtftBound = None,
     tpot_bound: _TpotBound = None,
     input_tokens: _InputTokens = None,
     output_tokens: _OutputTokens = None,
 ) -> None:
-    """Measure throughput against the number of nodes."""
+    """Measure throughput against the number of nodes, and say how many a demand needs."""
+
+
+@commands.command()
+@measuring(api.matrix)
+def matrix(
+    vary: Annotated[list[str] | None, flag("KEY=A,B", "A config key and its values. Repeatable.")] = None,
+    command: Annotated[str | None, flag("NAME", "What each cell does: run or search.", "--command")] = None,
+    scenario: Annotated[str | None, flag("NAME", "The scenario to time. The default is the config's first.")] = None,
+    mode: Annotated[str | None, flag("MODE", "performance, or both to score each cell too.", "--mode")] = None,
+    repeats: Annotated[str | None, flag("N", "Go round the cells this often.")] = None,
+    max_accuracy_loss: Annotated[
+        str | None, flag("POINTS", "Rule out cells that are further than this from the most accurate.")
+    ] = None,
+    qps: _Qps = None,
+    duration: _Duration = None,
+    latency_bound: _LatencyBound = None,
+    percentile: _Percentile = None,
+    ttft_bound: _TtftBound = None,
+    tpot_bound: _TpotBound = None,
+    input_tokens: _InputTokens = None,
+    output_tokens: _OutputTokens = None,
+) -> None:
+    """Measure every combination of some settings, and pick the best. The same command resumes."""
 
 
 @commands.command()

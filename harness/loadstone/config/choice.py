@@ -1,5 +1,6 @@
 """Defines a config section that picks a plugin by `kind` and holds its options."""
 
+import inspect
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from loadstone.sdk.errors import InputError
 from loadstone.sdk.language_model import LanguageModel
 from loadstone.sdk.options import Options, key_error
 from loadstone.toolkit.cache import fingerprint
-from loadstone.toolkit.registry import DATASETS, MODELS, Family
+from loadstone.toolkit.registry import DATASETS, MODELS, Family, file_of
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,9 @@ class Choice:
 
     def fingerprint(self) -> str:
         """Returns a digest of the options and any plugin file's code, for a plugin that gives none of its own."""
-        file, colon, name = self.kind.rpartition(":")
-        return fingerprint(Path(file) if colon else None, {**self.dump(), "kind": name})
+        _, colon, name = self.kind.rpartition(":")
+        code = (file_of(self.kind) or Path(inspect.getfile(self.plugin))) if colon else None
+        return fingerprint(code, {**self.dump(), "kind": name})
 
 
 def _chooser(family: Family) -> PlainValidator:

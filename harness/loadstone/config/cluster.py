@@ -1,4 +1,4 @@
-"""Defines the `cluster` and `scale` sections."""
+"""Defines the `cluster`, `scale` and `cost` sections."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from loadstone.config.procedures import Counts
 from loadstone.sdk.options import Options
-from loadstone.sdk.units import Auto, Count
+from loadstone.sdk.units import Auto, Count, Rate
 
 
 class Cluster(Options):
@@ -27,3 +27,10 @@ class Cluster(Options):
 class Scale(Options):
     counts: Auto[Counts] = None
     """The numbers of nodes to use, in the forms of `sweep.qps`. `auto` doubles up to all of them."""
+    demand: Rate | None = None
+    """Say how many nodes it takes to hold this many samples a second."""
+
+
+class Cost(Options):
+    per_hour: float | None = Field(None, gt=0)
+    """The price of one node for an hour or, in process, of this machine. It may be in any currency."""

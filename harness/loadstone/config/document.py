@@ -94,6 +94,10 @@ def shown_key(key: str) -> str:
     return re.sub(r"(?s)^((?:nodes|serve)\b[\w.-]*)[^\w.-].*", r"\1...", key)
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(name))
+
+
 def editable_copy(value: Any) -> Any:
     """Returns a copy in dicts and lists, which the document may edit."""
     if isinstance(value, Mapping):
@@ -127,7 +131,7 @@ def _key_and_message(problem: ErrorDetails) -> tuple[Key, str]:
 
 
 def _may_hold_secret(key: Key) -> bool:
-    return key in _SECTIONS_WITH_SECRETS or key[:2] in _KEYS_WITH_QUERIES or any(map(_SECRET_NAME.fullmatch, key))
+    return key in _SECTIONS_WITH_SECRETS or key[:2] in _KEYS_WITH_QUERIES or any(map(is_secret_name, key))
 
 
 def _shown(value: Any) -> str:

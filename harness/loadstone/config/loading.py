@@ -33,6 +33,8 @@ class Flags:
     """Holds what the command line, or the Python API's arguments, add to the file."""
 
     overrides: Mapping[str, object] | None = None
+    # A matrix's values for one cell, which come after the overrides.
+    varied: Mapping[str, object] = field(default_factory=dict)
     scenarios: Sequence[str] = ()
     mode: str | None = None
     qps: float | str | None = None
@@ -42,6 +44,7 @@ class Flags:
     nodes: Sequence[str] = ()
     protocol: str | None = None
     model: str | None = None
+    label: str | None = None
     overwrite: bool = False
     # The round then chooses the scenarios, and its settings replace any that contradict them.
     submitting: bool = False
@@ -49,8 +52,8 @@ class Flags:
     keys: Mapping[str, object] = field(default_factory=dict)
     # Keys of the file that do not apply.
     without: Sequence[str] = ()
-    # If Server has a bound on tokens, it runs in place of `scenarios`.
-    token_bounds_choose_server: bool = False
+    # If there is a bound on tokens or a demand, Server runs in place of `scenarios`.
+    may_choose_server: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,14 @@ class Loaded:
     overwrite: bool
     # For each config key that the user.conf sets, its line there.
     user_conf_lines: Mapping[str, str] = field(default_factory=dict)
+    # Where the config's file is, if it has one.
+    folder: Path | None = None
 
 
 def load_run_config(source: Source | None, flags: Flags) -> Loaded:
-    if source is None and not flags.nodes:
+    if source is None and not flags.nodes and not flags.varied.keys() & {"nodes.urls", "model"}:
         raise InputError("name a config or a preset (`loadstone list` shows them), or a server with --node URL.")
-    overrides = flags.overrides or {}
+    overrides = {**(flags.overrides or {}), **flags.varied}
     document = Document("nodes") if source is None else _read(source, overrides)
     from_checkpoint = source is not None and _is_checkpoint(source)
     if from_checkpoint and overrides.get("dataset.path") and document.values["model"]["kind"] != "llm":
@@ -119,7 +124,8 @@ def load_run_config(source: Source | None, flags: Flags) -> Loaded:
         if document.places.get(("scenarios", setting.scenario, setting.key)) == setting.place
     }
     name = Path(document.name).resolve().name if from_checkpoint else Path(document.name).stem
-    return Loaded(name, config, warnings, flags.overwrite, lines)
+    folder = Path(document.name).parent if isinstance(source, str | os.PathLike) else None
+    return Loaded(name, config, warnings, flags.overwrite, lines, folder)
 
 
 def load_serve_config(source: Source, overrides: Mapping[str, object], **flags: object) -> Config:
@@ -168,13 +174,14 @@ def _read(source: Source, overrides: Mapping[str, object]) -> Document:
     return document
 
 
-def _apply_overrides(document: Document, overrides: Mapping[str, object]) -> None:
+def _apply_overrides(document: Document, overrides: Mapping[str, object], flag: str = "--set") -> None:
     for key, value in overrides.items():
-        document.set(tuple(key.split(".")), value, "--set")
+        document.set(tuple(key.split(".")), value, flag)
 
 
 def _apply_flags(document: Document, flags: Flags) -> None:
     _apply_overrides(document, flags.overrides or {})
+    _apply_overrides(document, flags.varied, "--vary")
     for key in flags.without:
         document.remove(tuple(key.split(".")))
     for key, value in flags.keys.items():
@@ -187,14 +194,14 @@ def _apply_flags(document: Document, flags: Flags) -> None:
     for key in ("protocol", "model"):
         if (value := getattr(flags, key)) is not None:
             document.set(("nodes", key), value, f"--{key}")
-    for key in ("mode", "user_conf", "out"):
+    for key in ("mode", "user_conf", "out", "label"):
         if (value := getattr(flags, key)) is not None:
             document.set((key,), value, f"--{key.replace('_', '-')}")
     asked = [flags.scenarios] if isinstance(flags.scenarios, str) else flags.scenarios
-    if flags.token_bounds_choose_server and _has_token_bound(document):
+    if flags.may_choose_server and (_has_token_bound(document) or _has_demand(document)):
         asked = ["Server"]
     chosen = _choose_scenarios(document, asked)
-    for key in TOKEN_BOUND_KEYS:
+    for key in ("latency_bound", *TOKEN_BOUND_KEYS):
         if flags.keys.get(f"scenarios.Server.{key}") is not None and "Server" not in chosen:
             flag = key.replace("_", "-")
             raise InputError(f"--{flag} bounds the Server scenario, but Server is not run. Add --scenario Server.")
@@ -211,6 +218,11 @@ def _has_token_bound(document: Document) -> bool:
     scenarios = document.values.get("scenarios")
     server = scenarios.get("Server") if isinstance(scenarios, dict) else None
     return isinstance(server, dict) and any(server.get(key) is not None for key in TOKEN_BOUND_KEYS)
+
+
+def _has_demand(document: Document) -> bool:
+    scale = document.values.get("scale")
+    return isinstance(scale, dict) and scale.get("demand") is not None
 
 
 def _choose_scenarios(document: Document, asked: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from loadstone.sdk.options import InputFile, Options, key_error
 from loadstone.sdk.tracing import Level
-from loadstone.sdk.units import Auto, Count, Duration, Percent, PositiveDuration, Rate
+from loadstone.sdk.units import Auto, Count, Duration, Percent, PositiveDuration, Rate, RateOrZero, duration_text
 
 MOST_POINTS = 1000
 _RANGE_FORM = "Write 100, or 10,20 (in steps of 1), or 100,500,50, or [10,50,200]."
@@ -41,6 +41,7 @@ _Points = Field(min_length=1, max_length=MOST_POINTS)
 _Rates: TypeAlias = Annotated[list[Rate], _Points, BeforeValidator(_expand_range)]
 Counts: TypeAlias = Annotated[list[Annotated[Count, Field(le=16384)]], _Points, BeforeValidator(_expand_range)]
 _NonNegative: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+Repeats: TypeAlias = Annotated[Count, Field(le=1000)]
 
 
 class Search(Options):
@@ -52,6 +53,35 @@ class Search(Options):
     """The most trials, the confirmation included."""
     probe_duration: Auto[PositiveDuration] = None
     """The length of the trials before the confirmation. `auto` is Server's, up to the longer of 10s and a tenth."""
+    repeats: Repeats = 1
+    """How many searches to make. The lowest of their peaks is quoted."""
+
+
+class LoadStage(Options):
+    qps: RateOrZero
+    # With this, the rate moves evenly from `qps` to it.
+    to_qps: RateOrZero | None = None
+    duration: PositiveDuration
+
+    @property
+    def last_qps(self) -> float:
+        return self.qps if self.to_qps is None else self.to_qps
+
+    @property
+    def mean_qps(self) -> float:
+        return (self.qps + self.last_qps) / 2
+
+    @property
+    def highest_qps(self) -> float:
+        return max(self.qps, self.last_qps)
+
+    @property
+    def requests(self) -> int:
+        return round(self.mean_qps * self.duration)
+
+    def __str__(self) -> str:
+        rates = f"{self.qps:g}" if self.to_qps is None else f"{self.qps:g} to {self.to_qps:g}"
+        return f"{rates}/s for {duration_text(self.duration)}"
 
 
 class Sweep(Options):
@@ -59,6 +89,8 @@ class Sweep(Options):
     """Total rates: `q`, `start,stop`, `start,stop,step` (without `stop`) or `[a,b,c]`. `auto` brackets the knee."""
     concurrency: Counts | None = None
     """In place of rates, how many requests to keep outstanding, in the same forms."""
+    stages: Annotated[list[LoadStage], _Points] | None = None
+    """In place of points, one unbroken trial: `[{qps: 50, duration: 10s}, ...]`. With `to_qps`, a stage is a ramp."""
     arrivals: Literal["poisson", "uniform", "pareto", "replay"] = "poisson"
     """`poisson`, `uniform`, `pareto`, or `replay` of `timestamps`."""
     timestamps: InputFile | None = None
@@ -70,7 +102,7 @@ class Sweep(Options):
     intervals: bool | None = None
     """Whether they are the gaps between requests, as in perf_analyzer's file. Without it, the header says."""
     duration: Auto[PositiveDuration] = None
-    """Each point's length. `auto` is 10s, or up to 120s for long generated replies. A replay takes its own time."""
+    """Each point's length. `auto` is 10s, or up to 120s for long generated replies, or all of a replay."""
     requests: Count | None = None
     """Each point's length in requests, in place of `duration`."""
     warmup: Auto[_NonNegative] = None
@@ -85,6 +117,8 @@ class Sweep(Options):
     """Go from the highest load down, and stop at the first with no errors and a p99 under this."""
     workers: Annotated[Count, Field(le=256)] = 1
     """Processes that share one schedule. More than one needs nodes."""
+    repeats: Repeats = 1
+    """How often to go through the points. With several, it gives their spread."""
     seed: _NonNegative = 0
     """The same seed gives the same schedule."""
     title: str | None = None
@@ -93,7 +127,7 @@ class Sweep(Options):
     @property
     def keeps_own_times(self) -> bool:
         """Whether a data set that has times of its own is replayed at them."""
-        return self.arrivals == "poisson" and not self.concurrency
+        return self.arrivals == "poisson" and not self.concurrency and not self.stages
 
     @model_validator(mode="before")
     @classmethod
@@ -106,6 +140,12 @@ class Sweep(Options):
             raise key_error("timestamps", "goes with `arrivals: replay`. Set both, or neither.")
         if self.concurrency and (self.qps or self.arrivals != "poisson"):
             raise key_error("concurrency", "sets its own pace. Remove it, or remove `qps` and `arrivals`.")
+        if self.stages:
+            for key in ("qps", "concurrency", "timestamps", "duration", "requests", "goodput_p99"):
+                if getattr(self, key):
+                    raise key_error(key, "cannot be used with sweep.stages, which sets the whole load. Remove one.")
+            if not any(stage.requests for stage in self.stages):
+                raise key_error("stages", "would send no request. Raise a `qps` or a `duration`.")
         return self
 
 

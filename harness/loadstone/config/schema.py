@@ -14,9 +14,9 @@ from pydantic import (
 )
 
 from loadstone.config.choice import DatasetChoice, ModelChoice
-from loadstone.config.cluster import Cluster, Scale
+from loadstone.config.cluster import Cluster, Cost, Scale
 from loadstone.config.network import Nodes
-from loadstone.config.procedures import Profile, Search, Sweep, Tune
+from loadstone.config.procedures import Profile, Repeats, Search, Sweep, Tune
 from loadstone.config.rules import Rules
 from loadstone.config.scalars import resolve_scalars
 from loadstone.config.scenarios import Scenarios
@@ -80,14 +80,17 @@ class Config(Options):
     mode: Literal["performance", "accuracy", "both"] = "performance"
     """Which LoadGen modes to run in each scenario."""
     scenarios: Scenarios = Scenarios()
-    repeats: Annotated[Count, Field(le=1000)] = 1
-    """How often `run` runs each performance test. With several, it gives their spread."""
+    repeats: Repeats = 1
+    """How often `run` and `matrix` run each performance test. With several, it gives their spread."""
     trace: Level = "none"
     """Trace each scenario at this level of `profile`. Its results then cannot be submitted."""
     telemetry: bool = True
     """Read CPU, memory, GPUs and an LLM server's own metrics during each timed window."""
     accuracy: dict[str, Percent] = Field(default_factory=dict)
     """Floors in percent, such as `{f1: 80}`. Missing one fails the verdict."""
+    cost: Cost = Cost()
+    label: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Names the results in reports, comparisons and trends."""
     rules: Rules | None = None
     user_conf: InputFile | None = None
     """An MLPerf user.conf. It beats this file, and flags beat it."""
@@ -136,9 +139,9 @@ class Config(Options):
         return self.model_copy(update={"nodes": self.nodes.model_copy(update=changes)})
 
     def document(self) -> dict[str, Any]:
-        """Returns plain data that loads back as this config from any folder, less where the results went."""
-        unused = {"out", "user_conf"}
-        unused |= {"search", "sweep", "tune", "scale", "profile", "audit", "submission"} - self.model_fields_set
+        """Returns plain data that loads back as this config from any folder, less the results' place and label."""
+        unused = {"out", "user_conf", "label"}
+        unused |= {"search", "sweep", "tune", "scale", "profile", "audit", "submission", "cost"} - self.model_fields_set
         if not self.over_network:
             unused.add("nodes")
         if not self.nodes.local and not self.cluster:

@@ -20,6 +20,7 @@ from loadstone.trial.result import GpuTelemetry, Telemetry
 INTERVAL = 0.25
 # Two hours. A longer window is summed up from its last part, and gives no energy.
 _KEPT = 28_800
+_MOST_SLICES, _READINGS_A_SLICE = 60, 4
 
 
 class Usage(NamedTuple):
@@ -68,6 +69,7 @@ class Sampler:
             machine_cpu_cores=_rate(times, [reading.machine_cpu_s for reading in readings]),
             machine_cores=psutil.cpu_count(),
             peak_memory_bytes=_peak(reading.memory_bytes for reading in readings),
+            memory_bytes=_slices([reading.memory_bytes for reading in readings if reading.memory_bytes]),
             gpus=[
                 _summary_of_gpu(gpu, times, [each.gpus[number] for each in readings], seconds, whole=start == began)
                 for number, gpu in enumerate(self._gpus)
@@ -119,6 +121,11 @@ def _summary_of_gpu(
         energy_j=energy_j,
         energy_source=energy_source,
     )
+
+
+def _slices(values: Sequence[float]) -> list[float]:
+    count = min(_MOST_SLICES, len(values) // _READINGS_A_SLICE)
+    return [float(np.median(part)) for part in np.array_split(values, count)] if count > 1 else []
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -77,7 +77,7 @@ def _cpu_model() -> str | None:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    return _output("sysctl", "-n", "machdep.cpu.brand_string") or None
+    return output_of("sysctl", "-n", "machdep.cpu.brand_string") or None
 
 
 def _sockets() -> int | None:
@@ -87,14 +87,15 @@ def _sockets() -> int | None:
 
 def describe_gpus() -> list[GpuDescription]:
     keys = "uuid", "name", "memory", "driver"
-    table = _output("nvidia-smi", "--query-gpu=uuid,name,memory.total,driver_version", "--format=csv,noheader")
+    table = output_of("nvidia-smi", "--query-gpu=uuid,name,memory.total,driver_version", "--format=csv,noheader")
     return [cast(GpuDescription, dict(zip(keys, row.split(", "), strict=False))) for row in table.splitlines()]
 
 
-def _output(program: str, *arguments: str) -> str:
+def output_of(program: str, *arguments: str) -> str:
+    """Give what a program prints, or nothing if it is missing or fails."""
     if shutil.which(program):
         with suppress(OSError, subprocess.SubprocessError):
             return subprocess.run(
-                [program, *arguments], capture_output=True, text=True, timeout=10, check=True
+                [program, *arguments], capture_output=True, errors="replace", timeout=10, check=True
             ).stdout.strip()
     return ""

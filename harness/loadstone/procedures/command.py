@@ -9,6 +9,7 @@ from pathlib import Path
 from loadstone.config.enforcement import required_ranges, under_token_rules
 from loadstone.config.loading import Loaded
 from loadstone.config.schema import Config
+from loadstone.machine.origin import find_origin
 from loadstone.machine.system import describe_system
 from loadstone.procedures.session import Basis, Session
 from loadstone.reports.page import try_report
@@ -29,9 +30,9 @@ from loadstone.trial.result import Result, Summary
 class Command:
     """Holds the whole config, so that a procedure need not. The config goes only to the workers and the result."""
 
-    def __init__(self, name: str, loaded: Loaded, progress: Progress) -> None:
+    def __init__(self, name: str, loaded: Loaded, progress: Progress, *, with_report: bool = True) -> None:
         self._name, self._loaded, self._progress = name, loaded, progress
-        self._config = loaded.config
+        self._config, self._with_report = loaded.config, with_report
 
     def writing_to(self, out: Path | None) -> "Command":
         loaded = replace(self._loaded, config=self._config.model_copy(update={"out": out}))
@@ -69,10 +70,12 @@ class Command:
             if workload.dispatch and self._saturates(workload):
                 workload = runner.size_windows(workload)
             system = {**describe_system(), "nodes": list(workload.node_systems)}
-            results = ResultFolder(self._name, out, self._loaded.name, resume=resume, note=progress.warn)
+            origin = find_origin(config.label, self._loaded.folder)
+            results = ResultFolder(self._name, out, self._loaded.name, resume=resume, note=progress.warn, origin=origin)
             if server:
                 server.keep_log_in(results.path / SERVER_LOG)
-            return _execute(Session(basis, workload, warnings, runner, results, progress), system, body)
+            session = Session(basis, workload, warnings, runner, results, progress)
+            return _execute(session, system, body, with_report=self._with_report)
 
     def _basis(self) -> Basis:
         config = self._config
@@ -87,6 +90,7 @@ class Command:
             floors=config.accuracy,
             ranges=required_ranges(config),
             rules=rules,
+            cost_per_hour=config.cost.per_hour,
             user_conf_lines=self._loaded.user_conf_lines,
             saved_config=config.document,
         )
@@ -109,10 +113,10 @@ class Command:
         config = self._config
         if self._name == "sweep":
             replays = config.sweep.timestamps or (workload.times and config.sweep.keeps_own_times)
-            return not (config.sweep.qps or config.sweep.concurrency or replays)
+            return not (config.sweep.qps or config.sweep.concurrency or config.sweep.stages or replays)
         if config.scenarios.Offline:
             return True
-        if self._name == "search":
+        if self._name in ("search", "scale"):
             # Server's rate is only where a search starts.
             return not config.search.max_qps
         if (server := config.scenarios.Server) is None or server.qps:
@@ -153,7 +157,9 @@ def _check_workload(config: Config, workload: Workload) -> None:
             )
 
 
-def _execute(session: Session, system: Mapping[str, object], body: Callable[[Session], None]) -> Summary:
+def _execute(
+    session: Session, system: Mapping[str, object], body: Callable[[Session], None], *, with_report: bool
+) -> Summary:
     results, draft, progress = session.results, session.draft, session.progress
     valid: bool | None = False
     whole = refused = False
@@ -181,7 +187,7 @@ def _execute(session: Session, system: Mapping[str, object], body: Callable[[Ses
             if refused:
                 results.roll_back()
             else:
-                report = partial(try_report, warn=progress.warn)
+                report = partial(try_report, warn=progress.warn) if with_report else None
                 summary = results.finish(valid, draft.conclusion, draft.figures, whole=whole, report=report)
                 progress.summary(summary)
     return summary

@@ -39,6 +39,7 @@ class ScalePlan:
     node_counts: list[int]
     # For Server, whose peak is searched for on each count.
     search: Search
+    demand: float | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class SweepPlan:
     options: Sweep
     # What each point is held to.
     server: Server
+    # Stages are judged by the usual latency bound, since the user gave none.
+    assumes_bound: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,20 +96,30 @@ def plan_sweep(config: Config) -> SweepPlan:
         )
     # A config's latency bound is for its Server runs, but bounds on tokens say what a language model's goodput is.
     server = config.scenarios.Server
+    if config.sweep.stages:
+        stated = server and any(key.endswith("_bound") for key in server.model_fields_set)
+        return SweepPlan(config.sweep, server or Server(), assumes_bound=not stated)
     return SweepPlan(config.sweep, server if server and on_tokens(server.bounds_at(server.percentile)) else Server())
 
 
 def plan_scale(config: Config) -> ScalePlan:
     most = len(config.nodes.urls) or (config.cluster.nodes if config.cluster else config.nodes.local) or 0
     if config.nodes.command:
-        raise InputError("`scale` needs several nodes, and nodes.command starts one. Start them, and set nodes.urls.")
+        if not config.scale.demand:
+            raise InputError(
+                "`scale` needs several nodes, and nodes.command starts one. Start them and set nodes.urls, or add "
+                "--demand to extrapolate from the one."
+            )
+        most = 1
     counts = sorted(set(config.scale.counts or [*(2**power for power in range(most.bit_length())), most]))
     if not most or counts[-1] > most:
         raise InputError(
             f"`scale` needs {max(2, counts[-1])} nodes, and has {most}. Set cluster.nodes, nodes.local or nodes.urls."
         )
     (scenario,) = config.scenarios.chosen()
-    return ScalePlan(scenario, counts, config.search)
+    if scenario.scenario.closed_loop:
+        raise InputError(f"--scenario: {scenario.name} sends one query at a time to any number of nodes. Use Server.")
+    return ScalePlan(scenario, counts, config.search, config.scale.demand)
 
 
 def plan_tune(config: Config) -> TunePlan:

@@ -37,6 +37,7 @@ class RateTrials:
     on_attempt: Callable[[Attempt, Outcome], None] = lambda attempt, outcome: None
     # With `brief`, a probe never runs on to gather the queries that its percentile needs.
     brief: bool = False
+    first_seed: int = 0
     attempts: list[Attempt] = field(default_factory=list)
     _failing: bool = False
     # How long a trial must last for an overload to show in it, once one has been too brief.
@@ -90,7 +91,8 @@ class RateTrials:
         if stage is Stage.CONFIRMING:
             return replace(outline, qps=qps, max_outstanding=probe.max_outstanding)
         # On one seed, every probe would meet the same bursts, and together they would say no more than one.
-        seeds = replace(outline.seeds, schedule_rng_seed=outline.seeds.schedule_rng_seed + 1 + len(self.attempts))
+        seed = outline.seeds.schedule_rng_seed + 1 + self.first_seed + len(self.attempts)
+        seeds = replace(outline.seeds, schedule_rng_seed=seed)
         if stage is Stage.NEAR and not self.brief:
             probe = replace(probe, min_queries=max(probe.min_queries, outline.min_queries))
         return replace(probe, seeds=seeds)

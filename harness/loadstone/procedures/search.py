@@ -1,7 +1,7 @@
 """Carries out `search`: finds the highest Server rate that keeps its percentile within the bounds."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +32,24 @@ _CAUTIOUS_START = 16.0
 
 def search_peak(command: Command, plan: SearchPlan) -> Summary:
     def body(session: Session) -> None:
-        session.draft.valid = PeakSearch(session, plan).find() is not None
+        session.draft.valid = PeakSearch(session, plan).find(repeats=plan.options.repeats) is not None
 
     return command.conduct(body)
 
 
 def probe_seconds(options: Search, outline: Trial) -> float:
     return options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """Holds the peak that one search confirmed, with the run that confirmed it."""
+
+    qps: float
+    peak: Peak
+    conclusion: str
+    result: Result
+    folder: Path
 
 
 class PeakSearch:
@@ -51,12 +62,34 @@ class PeakSearch:
         self._figures = session.draft.figures
         self._figures |= {"peak_qps": None, "peak_interval_qps": None, "lowest_failing_qps": None, "path": self._path}
 
-    def find(self, capacity: float | None = None) -> Result | None:
+    def find(self, capacity: float | None = None, repeats: int = 1) -> Result | None:
         """Search, and give the confirmed run, which is also filed as the Server scenario's."""
-        session, outline, options = self._session, self._outline, self._options
+        session = self._session
         start, capacity = self._prepare(capacity)
+        findings: list[_Finding] = []
+        for _ in range(repeats):
+            if (finding := self._search_once(start, capacity)) is None:
+                return None
+            findings.append(finding)
+        lowest = min(findings, key=lambda finding: finding.qps)
+        self._figures |= lowest.peak.figures() | {"peak_qps": lowest.qps}
+        if cost := lowest.result.cost_per_million:
+            self._figures["cost_per_million"] = cost.model_dump()
+        session.draft.conclusion = lowest.conclusion
+        if repeats > 1:
+            self._figures["peaks_qps"] = peaks = [finding.qps for finding in findings]
+            session.draft.conclusion += (
+                f" That is the lowest of {repeats} searches, and {figure(max(peaks))} the highest."
+            )
+        session.results.promote(lowest.folder)
+        return lowest.result
+
+    def _search_once(self, start: float, capacity: float | None) -> _Finding | None:
+        session, outline, options = self._session, self._outline, self._options
+        self._latest = {}
         probe = probe_seconds(options, outline)
-        trials = RateTrials(session, outline, capacity, probe, self._note)
+        # Each repeat's probes meet other bursts.
+        trials = RateTrials(session, outline, capacity, probe, self._note, first_seed=len(self._path))
         goal = trials.goal(start, options.precision / 100, options.max_trials, options.max_qps)
         session.results.commit()
         session.announce(
@@ -64,19 +97,17 @@ class PeakSearch:
             f"in up to {goal.max_trials} trials of {rough_duration(probe)} or more."
         )
         peak = trials.search(goal)
-        self._figures |= peak.figures()
         if peak.confirmed is None:
+            self._figures |= peak.figures()
             session.draft.conclusion = self._why_none(trials.attempts)
             return None
-        self._figures["peak_qps"] = peak.confirmed.qps
-        session.draft.conclusion = self._conclusion(peak, goal, len(trials.attempts))
+        conclusion = self._conclusion(peak, goal, len(trials.attempts))
         result, folder = self._latest[peak.confirmed.qps]
         if any(Status.OVERLOADED.cause in other.errors for other, _ in self._latest.values()):
             # Only the confirmed run's warnings are shown, and it was the faster ones that were refused.
             result = result.model_copy(update={"warnings": [*result.warnings, f"At higher rates: {LIMITER}"]})
             session.results.add(result, folder)
-        session.results.promote(folder)
-        return result
+        return _Finding(peak.confirmed.qps, peak, conclusion, result, folder)
 
     def _prepare(self, capacity: float | None) -> tuple[float, float | None]:
         """Warm up and, unless the rate has a cap, calibrate. Gives the first rate to try, and the capacity."""

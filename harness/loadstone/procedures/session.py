@@ -35,6 +35,8 @@ class Basis:
     ranges: Mapping[str, tuple[float, float]]
     # As a result's settings show them.
     rules: Mapping[str, object] | None
+    # Of one node.
+    cost_per_hour: float | None
     # For each config key that a user.conf sets, its line there.
     user_conf_lines: Mapping[str, str]
     # Makes the config as it is saved with the results.
@@ -98,6 +100,7 @@ class Session:
             user_conf_lines=self.basis.user_conf_lines,
             guessed_inputs=self.workload.guessed_inputs,
             shapes=self.workload.shapes,
+            cost_per_hour=self.basis.cost_per_hour,
             audio_seconds=self.workload.audio_seconds,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from loadstone.analysis.conditions import is_past_knee
+from loadstone.analysis.measures import spreads
 from loadstone.config.bounds import on_tokens
 from loadstone.machine.resources import available_memory
 from loadstone.procedures import arrivals
@@ -17,7 +18,7 @@ from loadstone.procedures.traces import read_trace
 from loadstone.rules.scenarios import SWEEP
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.units import byte_size, figure, rough_duration
+from loadstone.sdk.units import byte_size, counted, figure, rough_duration
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.runner import Job
 from loadstone.trial.dispatch_settings import DispatchSettings
@@ -43,6 +44,11 @@ def sweep_load(command: Command, plan: SweepPlan) -> Summary:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")
     for qps in options.qps or ():
         _check_memory(options.requests or qps * (options.duration or _USUAL_SECONDS))
+    if options.stages:
+        _check_memory(sum(stage.requests for stage in options.stages))
+    if plan.assumes_bound:
+        (bound,) = plan.server.bounds_at(plan.server.percentile)
+        assumptions.append(f"No bound was set, so the stages are judged by {bound}. --latency-bound overrides that.")
     return command.conduct(lambda session: _Sweep(session, plan, recorded).run(assumptions))
 
 
@@ -62,12 +68,11 @@ class _Sweep:
         self._replays_samples = recorded is None and bool(session.workload.times) and options.keeps_own_times
         self._recorded = self._own_times() if self._replays_samples else recorded
         outline = session.outline(plan.server)
-        self._bounds = outline.bounds if on_tokens(outline.bounds) else ()
+        self._bounds = outline.bounds if options.stages or on_tokens(outline.bounds) else ()
         if options.goodput_p99:
             self._bounds = (Bound("latency", 99, options.goodput_p99), *on_tokens(self._bounds))
         self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
         self._capacity: float | None = None
-        self._goodput = 0.0
         # A point must last many replies' time, or it is mostly the server's filling and emptying.
         self._reply_seconds = 0.0
         if outline.generation and isinstance(outline.target, DispatchSettings):
@@ -89,27 +94,41 @@ class _Sweep:
         session.results.commit()
         if options.goodput_p99:
             loads.sort(key=lambda load: -(load or 0))
-        if self._bounds:
-            draft.valid, draft.figures["goodput_qps"] = False, None
-            draft.conclusion = f"No load was shown to hold with {self._bounds_text()} and no errors."
+        if self._bounds and not options.stages:
+            self._conclude(None)
         self._announce(loads)
+        rounds: list[list[Result]] = []
+        for _ in range(options.repeats):
+            rounds.append(self._round(loads))
+            if options.stop_on_error and any(point.errors for point in rounds[-1]):
+                break
+        points = [point for each in rounds for point in each]
+        if options.repeats > 1:
+            draft.figures["spread"] = spreads(points)
+        if options.stages:
+            recoveries = [point.recovery_s for point in points if point.recovery_s is not None]
+            draft.figures["recovery_s"] = max(recoveries) if len(recoveries) == len(points) else None
+        elif self._bounds:
+            # A rate is quoted only if every round reached it.
+            self._conclude(min(max(map(_rate_held, each), default=0) for each in rounds))
+            if not options.goodput_p99 and any(point.errors for point in points):
+                draft.valid = False
+        elif points:
+            # Going past the knee is what a plain sweep is for.
+            draft.valid = all(point.valid or is_past_knee(point) for point in points)
+        if options.stop_on_error and any(point.errors for point in points):
+            draft.conclusion = "The sweep stopped at its first error."
+
+    def _round(self, loads: list[float | None]) -> list[Result]:
+        session, options = self._session, self._options
         points: list[Result] = []
         for load in loads:
-            if points and "timeout" in points[-1].errors:
+            if session.results.counted and "timeout" in session.results.counted[-1].errors:
                 session.calibrator.warm_up.await_recovery(self._at(load))
-            points.append(result := self._point(load))
-            if self._bounds and result.valid:
-                self._conclude(result)
-                if options.goodput_p99:
-                    return
-            if result.errors and options.stop_on_error:
-                draft.conclusion = "The sweep stopped at its first error."
-                return
-        # Going past the knee is what a plain sweep is for.
-        if points and not self._bounds:
-            draft.valid = all(point.valid or is_past_knee(point) for point in points)
-        elif not options.goodput_p99 and any(point.errors for point in points):
-            draft.valid = False
+            points.append(point := self._point(load))
+            if (options.goodput_p99 and point.valid) or (options.stop_on_error and point.errors):
+                break
+        return points
 
     def _own_times(self) -> arrivals.Offsets:
         times = np.array(self._session.workload.times)[: self._options.requests]
@@ -125,8 +144,8 @@ class _Sweep:
         return f"a p99 under {rough_duration(self._bounds[0].limit)}"
 
     def _announce(self, loads: list[float | None]) -> None:
-        points = "1 point" if len(loads) == 1 else f"{len(loads)} points"
-        total = sum(self._seconds(load) for load in loads)
+        points = counted(len(self._options.stages), "stage") if self._options.stages else counted(len(loads), "point")
+        total = self._options.repeats * sum(self._seconds(load) for load in loads)
         self._session.announce(
             f"Predicted duration: {rough_duration(total)}, for {points}." if total else f"The sweep has {points}."
         )
@@ -147,12 +166,14 @@ class _Sweep:
         """Make a trial that says only what its load is."""
         if self._options.concurrency:
             return self._trial(Pacing(concurrency=int(load or 1)))
+        if stages := self._options.stages:
+            return replace(self._trial(Pacing()), qps=min(stage.mean_qps for stage in stages if stage.requests))
         recorded_rate = None if self._recorded is None else arrivals.mean_rate(self._recorded)
         return replace(self._trial(Pacing()), qps=load or recorded_rate)
 
     def _loads(self) -> list[float | None]:
         options = self._options
-        if options.qps or options.concurrency or self._recorded is not None:
+        if options.qps or options.concurrency or options.stages or self._recorded is not None:
             return list(options.qps or options.concurrency or [None])
         seconds = max(min(5.0, max(1.0, self._duration / 4)), _REPLIES_TO_CALIBRATE * self._reply_seconds)
         target = self._outline.target
@@ -169,18 +190,7 @@ class _Sweep:
 
     def _point(self, load: float | None) -> Result:
         session, options = self._session, self._options
-        if options.concurrency:
-            pacing, qps = self._closed_loop(int(load or 1), self._duration, options.requests), None
-        else:
-            if self._recorded is None:
-                assert load
-                _check_memory(options.requests or load * self._duration)
-                offsets = arrivals.draw(
-                    options.arrivals, load, options.seed, seconds=self._duration, requests=options.requests
-                )
-            else:
-                offsets = arrivals.replay(self._recorded, load)
-            pacing, qps = Pacing(options.arrivals, offsets, requests=len(offsets)), load or arrivals.mean_rate(offsets)
+        pacing, qps = self._pacing(load)
         if self._replays_samples:
             pacing = replace(pacing, arrivals="replay", indices=tuple(range(pacing.requests)))
         pacing = replace(pacing, stop_on_error=options.stop_on_error)
@@ -195,6 +205,28 @@ class _Sweep:
         session.file(outcome.result, outcome.folder)
         return outcome.result
 
+    def _pacing(self, load: float | None) -> tuple[Pacing, float | None]:
+        """Give a point's schedule, and its mean rate if it has one."""
+        options = self._options
+        if options.concurrency:
+            return self._closed_loop(int(load or 1), self._duration, options.requests), None
+        if options.stages:
+            offsets = arrivals.draw_stages(options.arrivals, options.stages, options.seed)
+            qps = len(offsets) / self._seconds(load)
+        elif self._recorded is not None:
+            whole = arrivals.replay(self._recorded, load)
+            offsets = whole[whole <= 1e9 * (options.duration or math.inf)]
+            # A part may be busier or quieter than the whole.
+            qps = len(offsets) / self._seconds(load) if len(offsets) < len(whole) else load or arrivals.mean_rate(whole)
+        else:
+            assert load
+            _check_memory(options.requests or load * self._duration)
+            qps = load
+            offsets = arrivals.draw(
+                options.arrivals, qps, options.seed, seconds=self._duration, requests=options.requests
+            )
+        return Pacing(options.arrivals, offsets, requests=len(offsets), stages=tuple(options.stages or ())), qps
+
     def _closed_loop(self, concurrency: int, seconds: float, requests: int | None = None) -> Pacing:
         most = min(math.ceil(seconds * _FASTEST * self._options.workers), available_memory() // _BYTES_PER_REQUEST)
         _check_memory(requests or 0)
@@ -207,16 +239,23 @@ class _Sweep:
     def _seconds(self, load: float | None) -> float:
         """Predict a point's length, or give zero if it cannot be told."""
         options = self._options
+        if options.stages:
+            return sum(stage.duration for stage in options.stages)
         if self._recorded is not None:
-            return float(arrivals.replay(self._recorded, load)[-1]) / 1e9
+            return min(options.duration or math.inf, float(arrivals.replay(self._recorded, load)[-1]) / 1e9)
         if options.requests:
             return 0 if options.concurrency or not load else options.requests / load
         return self._duration
 
-    def _conclude(self, result: Result) -> None:
-        draft = self._session.draft
-        self._goodput = qps = max(self._goodput, result.requested_qps or result.throughput or 0)
-        draft.valid, draft.figures["goodput_qps"] = True, qps
-        draft.conclusion = (
-            f"The highest load tried with no errors and {self._bounds_text()} was {figure(qps)} requests a second."
-        )
+    def _conclude(self, goodput: float | None) -> None:
+        draft, bounds = self._session.draft, self._bounds_text()
+        draft.valid, draft.figures["goodput_qps"] = bool(goodput), goodput or None
+        if goodput:
+            rate = figure(goodput)
+            draft.conclusion = f"The highest load tried with no errors and {bounds} was {rate} requests a second."
+        else:
+            draft.conclusion = f"No load was shown to hold with {bounds} and no errors."
+
+
+def _rate_held(point: Result) -> float:
+    return (point.requested_qps or point.throughput or 0) if point.valid else 0

@@ -33,13 +33,14 @@ from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.bound import Bound, figure_name
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
-from loadstone.trial.summary_rows import ScalingRow, SearchStep
+from loadstone.trial.summary_rows import SearchStep
 
 # isort: split
 # These come last, since `drawing` quietens matplotlib before it loads.
 from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 
 def of_result(result: Result, records: Columns) -> list[Figure]:
@@ -66,13 +67,13 @@ def of_result(result: Result, records: Columns) -> list[Figure]:
 
 
 def of_sweep(points: Sequence[Result]) -> list[Figure]:
-    plots = []
+    plots: list[Figure] = []
     if _streamed(points):
         plots += token_charts.draw_sweep(points, new_axes(), new_axes(), new_axes())
     return plots + _draw_sweep(points, new_axes(), new_axes())
 
 
-def of_sweep_together(points: Sequence[Result], title: str | None) -> Figure:
+def of_sweep_together(points: Sequence[Result]) -> Figure:
     """Draw a sweep's main plots side by side, in one figure."""
     if _streamed(points):
         figure = Figure((3.2 * WIDTH, 1.4 * HEIGHT), layout="constrained")
@@ -80,6 +81,10 @@ def of_sweep_together(points: Sequence[Result], title: str | None) -> Figure:
     else:
         figure = Figure((2.4 * WIDTH, 1.4 * HEIGHT), layout="constrained")
         _draw_sweep(points, *figure.subplots(1, 2))
+    return figure
+
+
+def titled(figure: Figure, title: str | None) -> Figure:
     if title:
         families, _ = fonts_for(title)
         figure.suptitle(title, parse_math=False, fontfamily=families)
@@ -107,7 +112,7 @@ def of_search(path: Sequence[SearchStep], bounds: Sequence[Bound]) -> list[Figur
     steps.plot(numbers, rates, color="lightgrey")
     steps.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     _draw_trials(steps, path, numbers, rates)
-    plots = [steps]
+    plots = []
     for figure in ("ttft", "tpot", "latency"):
         tails = [tails_ms(step).get(figure, np.nan) for step in path]
         if figure == "latency" or not np.isnan(tails).all():
@@ -115,7 +120,7 @@ def of_search(path: Sequence[SearchStep], bounds: Sequence[Bound]) -> list[Figur
             _draw_trials(axes, path, rates, tails)
             draw_bound(axes, bounds, figure)
             plots.append(axes)
-    return [finish(axes, may_be_logarithmic=True) for axes in plots]
+    return [finish(axes, may_be_logarithmic=True) for axes in (*plots, steps)]
 
 
 def _draw_trials(axes: Axes, path: Sequence[SearchStep], across: Sequence[float], up: Sequence[float]) -> None:
@@ -123,18 +128,6 @@ def _draw_trials(axes: Axes, path: Sequence[SearchStep], across: Sequence[float]
         chosen = np.array([step["passed"] == passed for step in path])
         if chosen.any():
             axes.plot(np.array(across)[chosen], np.array(up)[chosen], style, color=colour, label=label)
-
-
-def of_scaling(rows: Sequence[ScalingRow]) -> list[Figure]:
-    nodes: list[float] = [row["nodes"] for row in rows]
-    measured = [row["throughput"] for row in rows]
-    linear = [count * measured[0] / nodes[0] for count in nodes]
-    throughputs = {"measured": (nodes, measured), "linear": (nodes, linear)}
-    efficiency = {"efficiency": (nodes, [row["efficiency_percent"] for row in rows])}
-    return [
-        lines("Throughput against nodes", "nodes", "samples a second", throughputs),
-        lines("Efficiency against nodes", "nodes", "percent", efficiency),
-    ]
 
 
 def of_overlay(name: str, runs: Mapping[str, Curve]) -> Figure:
@@ -162,6 +155,9 @@ def title_warnings(title: str) -> list[str]:
 def render(figure: Figure, file_format: str) -> bytes:
     file = io.BytesIO()
     metadata = {"Date": None} if file_format == "svg" else None
+    for text in figure.findobj(Text):
+        # A user's dollar signs are no formula.
+        text.set_parse_math(False)
     # Matplotlib would warn of each glyph that it lacks, even where a browser will draw the text.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
         figure.savefig(file, format=file_format, dpi=110, metadata=metadata)

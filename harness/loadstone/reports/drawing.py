@@ -7,7 +7,9 @@ import numpy as np
 
 from loadstone.analysis.measures import bound_names
 from loadstone.reports.curves import Curve
+from loadstone.reports.table import printable
 from loadstone.sdk.bound import Bound, figure_name
+from loadstone.sdk.units import figure as figure_text
 from loadstone.trial.result import Result
 
 # It would announce the building of its font cache.
@@ -61,7 +63,30 @@ def distributions(title: str, runs: Mapping[str, Curve]) -> Axes:
 
 def legend_label(text: str) -> str:
     # The space keeps matplotlib from hiding a label that starts with an underscore.
-    return f" {text}"
+    return f" {short_label(text)}"
+
+
+def short_label(text: str, most: int = 40) -> str:
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def bars(title: str, across: str, values: Sequence[tuple[str, float]], colours: Sequence[str] | str = BLUE) -> Axes:
+    """Draw a bar for each name, from the top down."""
+    axes = Figure((1.3 * WIDTH, max(0.6 * HEIGHT, 0.9 + 0.26 * len(values))), layout="constrained").add_subplot()
+    label_axes(axes, title, across, "")
+    drawn = axes.barh(range(len(values)), [value for _, value in values], color=colours, height=0.7)
+    axes.bar_label(drawn, [figure_text(value) for _, value in values], fontsize=8, padding=2)
+    axes.set_yticks(range(len(values)), [short_label(name, 32) for name, _ in values])
+    axes.grid(visible=False, axis="y")
+    axes.margins(x=0.12)
+    axes.invert_yaxis()
+    return axes
+
+
+def figure_of(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
 
 
 def draw_bound(axes: Axes, bounds: Sequence[Bound], figure: str) -> None:
@@ -114,7 +139,5 @@ def finish(axes: Axes, *, may_be_logarithmic: bool = False) -> Figure:
     axes.yaxis.set_major_formatter(_NUMBER)
     _, labels = axes.get_legend_handles_labels()
     if len(labels) > 1:
-        for text in axes.legend(fontsize=8, framealpha=0.7).get_texts():
-            text.set_parse_math(False)
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
+        axes.legend(fontsize=8, framealpha=0.7)
+    return figure_of(axes)

@@ -1,22 +1,26 @@
-"""Writes a sweep's points and a result's records as CSV files."""
+"""Writes a sweep's points, a matrix's cells and a result's records as CSV files."""
 
 import csv
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from loadstone.analysis.token_readings import cached_percent
+from loadstone.reports.matrix_tables import standing
 from loadstone.toolkit.files import write_whole
 from loadstone.trial.fault import UNKNOWN, Status
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result, Summary
+from loadstone.trial.summary_rows import Cell
 from loadstone.trial.token_rows import TOKEN_TIMES
 
 _CHUNK = 65536
 _TIMES = ("scheduled", "issued", "sent", "done", "queue", "feed", "compute", *TOKEN_TIMES)
+_COSTS = ("samples", "output_tokens")
 _LATENCIES = ("mean", "p50", "p90", "p95", "p99", "p99.9", "max")
 
 
@@ -26,13 +30,45 @@ def write_sweep_csv(summary: Summary) -> None:
         rows = [row | _token_columns(point) for row, point in zip(rows, summary.results, strict=True)]
     if any(point.server_metrics or point.managed_server for point in summary.results):
         rows = [row | _server_columns(point) for row, point in zip(rows, summary.results, strict=True)]
+    if any(point.cost_per_million for point in summary.results):
+        for row, point in zip(rows, summary.results, strict=True):
+            row |= {f"cost_per_million_{each}": getattr(point.cost_per_million, each, None) for each in _COSTS}
     if title := summary.answer.get("title"):
         rows = [{"title": _as_text(title), **row} for row in rows]
+    _write_rows(summary.folder / "sweep.csv", rows)
+
+
+def write_matrix_csv(summary: Summary) -> None:
+    cells: list[Cell] = summary.answer["cells"]
+    metrics = dict.fromkeys(metric for cell in cells for metric in cell["accuracy"] or () if metric != "coverage")
+    rows = [
+        {
+            **{_as_text(key): _as_text(text) for key, text in cell["values"].items()},
+            "valid": cell["valid"],
+            "verdict": standing(summary, cell),
+            "score": cell["score"],
+            "unit": summary.answer["unit"],
+            "repeats": len(cell["scores"]),
+            "least_score": min(cell["scores"], default=None),
+            "most_score": max(cell["scores"], default=None),
+            **{_as_text(metric): (cell["accuracy"] or {}).get(metric) for metric in metrics},
+            "on_frontier": cell["on_frontier"],
+            "peak_memory_bytes": cell["peak_memory_bytes"],
+            **{f"cost_per_million_{each}": (cell["cost_per_million"] or {}).get(each) for each in _COSTS},
+            "folder": cell["folder"],
+            "reason": _as_text(cell["reason"] or ""),
+        }
+        for cell in cells
+    ]
+    _write_rows(summary.folder / "matrix.csv", rows)
+
+
+def _write_rows(file: Path, rows: Sequence[Mapping[str, object]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, rows[0])
     writer.writeheader()
     writer.writerows(rows)
-    write_whole(summary.folder / "sweep.csv", text.getvalue().encode(errors="replace"))
+    write_whole(file, text.getvalue().encode(errors="replace"))
 
 
 def _sweep_row(point: Result) -> dict[str, float | str | None]:
@@ -103,4 +139,5 @@ def write_records_csv(folder: Path, records: Columns) -> None:
 
 def _as_text(text: str) -> str:
     """Quote a text that starts like a formula, which a spreadsheet would run."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    is_number = re.fullmatch(r"[-+]\d+(\.\d+)?", text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text

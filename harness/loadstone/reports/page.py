@@ -5,13 +5,14 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loadstone.analysis.bounds import saved_bounds
-from loadstone.reports.exports import write_records_csv, write_sweep_csv
-from loadstone.reports.featured import featured_results, warnings_of
+from loadstone.reports.answer import answer_of, leading_result
+from loadstone.reports.exports import write_matrix_csv, write_records_csv, write_sweep_csv
+from loadstone.reports.featured import featured_results, summary_warnings
+from loadstone.reports.subject import subject_of
 from loadstone.reports.table import FAILING_WORDS, title_of
 from loadstone.reports.tables import tables_of
 from loadstone.rules.scenarios import scenario_named
@@ -73,11 +74,16 @@ def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None]
     font_warnings = charts.title_warnings(title) if has_sweep_files and title else []
     for warning in font_warnings:
         warn(warning)
-    page = _render(saved, sections, font_warnings)
+    plots = _overview(saved)
+    page = _render(saved, list(map(_image, plots)), sections, font_warnings)
     try:
         if has_sweep_files:
             write_sweep_csv(summary)
-            write_whole(folder / "sweep.png", charts.render(charts.of_sweep_together(summary.results, title), "png"))
+            staged = bool(summary.results[0].stages and plots)
+            picture = charts.titled(plots[0] if staged else charts.of_sweep_together(summary.results), title)
+            write_whole(folder / "sweep.png", charts.render(picture, "png"))
+        if summary.answer.get("cells"):
+            write_matrix_csv(summary)
         write_whole(folder / "report.html", page.encode(errors="replace"))
     except OSError as error:
         raise RunError(f"cannot write to {folder}: {error.strerror}. Free some space, or copy it elsewhere.") from error
@@ -106,7 +112,7 @@ def _sections(saved: Saved, *, export_records: bool) -> list[_Section]:
 def _detailed_results(summary: Summary) -> list[Result]:
     if summary.command == "sweep":
         return summary.results
-    if summary.command == "profile":
+    if summary.command in ("profile", "matrix"):
         return []
     return featured_results(summary)
 
@@ -120,37 +126,69 @@ def _latency_parts(result: Result) -> list[_LatencyPart]:
     return [_LatencyPart(name.replace("_", " "), ms, 100 * ms / total) for name, ms in known.items()]
 
 
-def _render(saved: Saved, sections: list[_Section], font_warnings: list[str]) -> str:
-    import jinja2
+def notebook_html(summary: Summary) -> str:
+    """Give the answer and the tables, for a notebook's cell."""
+    return _filled("notebook.html", summary=summary, answer=answer_of(summary), warnings=summary_warnings(summary))
 
-    summary = saved.summary
-    featured = featured_results(summary)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
-    return environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+
+def _render(saved: Saved, plots: list[_Image], sections: list[_Section], font_warnings: list[str]) -> str:
+    summary, subject = saved.summary, subject_of(saved)
+    leading = leading_result([section.result for section in sections if section.plots])
+    if not plots and leading:
+        plots = [next(section for section in sections if section.result is leading).plots.pop(0)]
+    return _filled(
+        "page.html",
         saved=saved,
         summary=summary,
-        featured=featured,
-        warnings=[*warnings_of(featured), *font_warnings],
-        tables=tables_of(summary),
-        failing_words=FAILING_WORDS,
-        plots=list(map(_image, _overview(summary))),
+        subject=subject,
+        answer=answer_of(summary, subject.name),
+        featured=[] if summary.command == "matrix" else featured_results(summary),
+        warnings=[*summary_warnings(summary), *font_warnings],
+        plots=plots,
         sections=sections,
     )
 
 
-def _overview(summary: Summary) -> list["Figure"]:
-    from loadstone.reports import charts
+def _filled(template: str, summary: Summary, **values: object) -> str:
+    import jinja2
 
-    answer = summary.answer
+    loader = jinja2.PackageLoader(__package__, ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"figure": figure, "title_of": title_of, "pretty": _pretty}
+    environment.globals["failing_words"] = FAILING_WORDS
+    return environment.get_template(template).render(summary=summary, tables=tables_of(summary), **values)
+
+
+def _overview(saved: Saved) -> list["Figure"]:
+    """Draw the plots of the whole command. The first shows its answer."""
+    from loadstone.reports import charts, decision_charts
+
+    summary, answer = saved.summary, saved.summary.answer
     if summary.command == "sweep" and summary.results:
+        result, folder = max(saved.each(), key=lambda pair: (not pair[0].valid, pair[0].recovery_s or 0))
+        if result.stages and (records := read_records(folder)):
+            return [decision_charts.of_stages(result, records)]
         return charts.of_sweep(summary.results)
-    if rows := answer.get("scaling"):
-        return charts.of_scaling(rows)
     if path := answer.get("path"):
         bounds = next((bounds for bounds in map(saved_bounds, summary.results) if bounds), ())
         return charts.of_search(path, bounds)
-    return [charts.of_overlay(name, runs) for name, runs in answer.get("curves", {}).items()]
+    if answer.get("changes"):
+        overlays = [charts.of_overlay(name, runs) for name, runs in answer.get("curves", {}).items()]
+        return [*decision_charts.of_changes(summary), *overlays]
+    for command, key, draw in (
+        ("scale", "scaling", decision_charts.of_scaling),
+        ("matrix", "cells", decision_charts.of_matrix),
+        ("trend", "series", decision_charts.of_trend),
+        ("tune", "steps", decision_charts.of_tuning),
+    ):
+        if summary.command == command and answer.get(key):
+            return draw(summary)
+    if summary.command == "profile":
+        return decision_charts.of_profile(summary)
+    leading = leading_result(summary.results)
+    if saved.from_logs and leading:
+        return decision_charts.of_logs(summary.results)
+    return decision_charts.of_accuracy(summary.results[0]) if summary.results and not leading else []
 
 
 def _image(plot: "Figure") -> _Image:

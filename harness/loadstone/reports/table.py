@@ -1,5 +1,6 @@
 """Defines a plain table, and puts numbers and results into words for its cells."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from loadstone.trial.result import Result
 
 # Cells that say one of these are shown in red.
 FAILING_WORDS = ("INVALID", "failed", "regression")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class ReportTable:
     note: str = ""
     # Too minor for the terminal.
     page_only: bool = False
+
+
+def printable(text: str) -> str:
+    """Put a space for each line break, and for each character that XML cannot hold."""
+    return _UNPRINTABLE.sub(" ", text)
 
 
 def cell(value: float | None, unit: str = "", *, divisor: float = 1) -> str:
@@ -58,6 +65,8 @@ def headline(result: Result) -> str:
 
 def title_of(result: Result, *, brief: bool = False) -> str:
     """Name a result by its load or its scenario. A brief title leaves out the usual mode, performance."""
+    if result.stages:
+        return "Stages"
     if concurrency := result.settings.get("concurrency"):
         return f"Concurrency {concurrency}"
     if result.requested_qps:

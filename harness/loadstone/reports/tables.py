@@ -8,10 +8,13 @@ from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import Spread
 from loadstone.analysis.token_readings import tails_ms
 from loadstone.reports.featured import featured_results
+from loadstone.reports.matrix_tables import matrix_tables
 from loadstone.reports.profile_tables import profile_tables
+from loadstone.reports.stage_tables import drift_table, stages_table
 from loadstone.reports.table import ReportTable, cell, cells, headline, title_of, verdict_of
 from loadstone.reports.telemetry_tables import telemetry_tables
 from loadstone.reports.token_tables import server_tables, token_tables
+from loadstone.reports.trend_tables import trend_tables
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.bound import figure_name
 from loadstone.trial.result import Counts, Result, Summary
@@ -25,10 +28,17 @@ _PARTS = {"send_wait": "To send", "network": "Network", "queue": "Queue", "compu
 
 def tables_of(summary: Summary) -> list[ReportTable]:
     tables = list(_BY_COMMAND.get(summary.command, _run_tables)(summary))
-    if summary.command != "profile":
+    if summary.command not in ("profile", "matrix"):
         shown = summary.results if summary.command == "sweep" else featured_results(summary)
         timed = [result for result in shown if result.mode == "performance"]
-        tables = [*tables[:1], *token_tables(timed), *tables[1:], *server_tables(shown), *telemetry_tables(timed)]
+        tables = [
+            *tables[:1],
+            *token_tables(timed),
+            *tables[1:],
+            *server_tables(shown),
+            *telemetry_tables(timed),
+            _costs(timed),
+        ]
     return [table for table in tables if table.rows]
 
 
@@ -59,6 +69,15 @@ def _results(results: Sequence[Result]) -> ReportTable:
         )
     labels = ["Scenario", "Mode", "Verdict", "Result", "Limited by"]
     return ReportTable("Results", labels, [*_PERCENTILE_HEADINGS, "OK"], rows)
+
+
+def _costs(results: Sequence[Result]) -> ReportTable:
+    costs = [(result, result.cost_per_million) for result in results if result.cost_per_million]
+    rows = [[title_of(result, brief=True), cell(cost.samples), cell(cost.output_tokens)] for result, cost in costs]
+    numbers = ["Cost of a million samples", "Of a million output tokens"]
+    if not any(cost.output_tokens for _, cost in costs):
+        numbers, rows = numbers[:1], [row[:2] for row in rows]
+    return ReportTable("Cost", ["Run"], numbers, rows, "It is for machines that answer at this rate all the time.")
 
 
 def _tally(counts: Counts | None) -> str:
@@ -164,7 +183,10 @@ def _failed_within_bounds(step: SearchStep, result: Result) -> bool:
 
 
 def _sweep_tables(summary: Summary) -> Iterator[ReportTable]:
-    yield _points(summary.results)
+    yield stages_table(summary.results)
+    yield _points([point for point in summary.results if not point.stages])
+    yield _spreads(summary.answer.get("spread", ()))
+    yield drift_table(summary.results)
     if any(len(point.nodes) > 1 for point in summary.results):
         yield _nodes(summary.results[-1:])
     clocks = [
@@ -203,11 +225,20 @@ def _points(points: Sequence[Result]) -> ReportTable:
 
 def _scale_tables(summary: Summary) -> Iterator[ReportTable]:
     scaling: Sequence[ScalingRow] = summary.answer.get("scaling", ())
+    limits = {len(result.nodes): _limit(result) for result in summary.results}
     rows = [
-        [_limit(result), str(row["nodes"]), cell(row["throughput"]), cell(row["efficiency_percent"], "%")]
-        for row, result in zip(scaling, summary.results, strict=False)
+        [
+            "measured",
+            limits.get(row["nodes"], "-"),
+            str(row["nodes"]),
+            cell(row["throughput"]),
+            cell(row["efficiency_percent"], "%"),
+        ]
+        for row in scaling
     ]
-    yield ReportTable("Scaling", ["Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
+    if summary.answer.get("basis") == "extrapolated":
+        rows.append(["extrapolated", "-", str(summary.answer["nodes_needed"]), cell(summary.answer["demand"]), "-"])
+    yield ReportTable("Scaling", ["Basis", "Limited by"], ["Nodes", "Samples/s", "Efficiency"], rows)
     yield _nodes(summary.results[-1:])
 
 
@@ -229,17 +260,19 @@ def _tune_tables(summary: Summary) -> Iterator[ReportTable]:
 
 def _compare_tables(summary: Summary) -> Iterator[ReportTable]:
     answer = summary.answer
+    if "runs" not in answer:
+        return
+    rows = [change_row(change) for change in answer["changes"]]
+    note = f"The baseline is {answer['runs'][0]}. Noise is the reach of a 95% interval for the ratio."
+    yield ReportTable("Changes", ["Run", "Figure", "Verdict"], ["Baseline", "Value", "Change", "Noise"], rows, note)
     rows = [
         [key, *("-" if value is None else str(value) for value in values)]
         for key, values in answer["differences"].items()
     ]
     yield ReportTable("What differs", ["Differs in", *answer["runs"]], [], rows)
-    rows = [_change_row(change) for change in answer["changes"]]
-    note = f"The baseline is {answer['runs'][0]}. Noise is the reach of a 95% interval for the ratio."
-    yield ReportTable("Changes", ["Run", "Figure", "Verdict"], ["Baseline", "Value", "Change", "Noise"], rows, note)
 
 
-def _change_row(change: SavedChange) -> list[str]:
+def change_row(change: SavedChange) -> list[str]:
     def value_cell(value: float | None) -> str:
         # Accuracy needs more digits than speed.
         return f"{value:.5g}" if value and change["unit"] == "%" else cell(value)
@@ -267,4 +300,6 @@ _BY_COMMAND: dict[str, Callable[[Summary], Iterator[ReportTable]]] = {
     "tune": _tune_tables,
     "profile": profile_tables,
     "compare": _compare_tables,
+    "matrix": matrix_tables,
+    "trend": trend_tables,
 }

@@ -69,6 +69,7 @@ class Dataset(ABC):
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         """Return percentages from the accuracy log, which gives each index once. Extra files may go in `folder`.
 
+        A score that averages over the samples is best given as a `Mean`, in the order of their indices.
         If the replies cannot be scored, say why with `warn` and return no metrics. Never return 0 for that.
         """
         return {}

@@ -58,6 +58,10 @@ def figure(number: float) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def byte_size(count: float) -> str:
     return f"{figure(count / 1e9)} GB" if count >= 1e9 else f"{figure(count / 1e6)} MB"
 
@@ -114,6 +118,7 @@ ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_parse_bytes)
 # A time for each of some batch sizes.
 LatencyTable: TypeAlias = dict[Count, Duration]
 Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_number)]
+RateOrZero: TypeAlias = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(_number)]
 Percent: TypeAlias = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]
 Percentile: TypeAlias = Annotated[float, BeforeValidator(_percent), AfterValidator(_percentile)]
 # `auto` is held as None.

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 import yaml
 
+from loadstone.machine.origin import now
 from loadstone.store.destination import Destination, cannot_write, held, new_folder
 from loadstone.store.layout import (
     CONFIG,
@@ -28,7 +29,7 @@ from loadstone.store.replacement import Note, discard, partial_folder, replace_r
 from loadstone.toolkit.files import link_whole, write_json, write_whole
 from loadstone.toolkit.interrupts import uninterrupted
 from loadstone.trial.records import Columns
-from loadstone.trial.result import FORMAT_VERSION, Reason, Result, Summary
+from loadstone.trial.result import FORMAT_VERSION, Origin, Reason, Result, Summary
 
 # Held during a run and given up when the disk fills, so that the result can still say so.
 _RESERVE_BYTES = 128 * 1024
@@ -64,10 +65,14 @@ class ResultFolder:
         overwrite: bool = False,
         resume: bool = False,
         note: Note = _log.warning,
+        origin: Origin | None = None,
     ) -> None:
         """Open the folder. If the caller does not hold it, it is checked, and held until `finish` or `roll_back`."""
         self._command = command
         self._note = note
+        self._origin = (origin or Origin(date=now())).model_dump()
+        # What the summary says even before it is finished.
+        self._heading: dict[str, object] = dict(self._origin)
         self._named_by_user = out is not None
         self._results: dict[Path, Result] = {}
         self._trials = itertools.count(1)
@@ -128,6 +133,11 @@ class ResultFolder:
             self._release_reserve()
             raise cannot_write(self.path, error) from error
 
+    def mark(self, **facts: object) -> None:
+        """Put these in the summary at once, so that even a killed command leaves them."""
+        self._heading |= facts
+        self._update_summary()
+
     def commit(self) -> None:
         """Mark the plan as accepted, so that what is filed from here on is kept whatever happens."""
         if self.resumed and not self.committed:
@@ -161,6 +171,7 @@ class ResultFolder:
 
     def file_trial(self, folder: Path, result: Result, records: Columns) -> Result:
         """Save a trial and return its result as filed, which is invalid if the disk had no room for it."""
+        result = result.model_copy(update=self._origin | {"date": now()})
         try:
             write_whole(folder / "queries.npz", lambda file: _write_columns(file, records))
             self.write_result(folder, result)
@@ -204,7 +215,7 @@ class ResultFolder:
         answer: Mapping[str, object],
         *,
         whole: bool = True,
-        report: Callable[[Path], None] = lambda folder: None,
+        report: Callable[[Path], None] | None = None,
     ) -> Summary:
         """Write the final summary and give up the folder.
 
@@ -218,7 +229,8 @@ class ResultFolder:
                 for folder, result in self._results.items():
                     self.write_result(folder, result)
                 self._write_summary(valid=valid, conclusion=conclusion, **answer)
-                report(self.path)
+                if report:
+                    report(self.path)
                 if whole and self.replacing:
                     replace_result(self.out, self.path, self._note)
                     self.path = self.out
@@ -228,7 +240,12 @@ class ResultFolder:
                 if self.replacing:
                     self._note(self._whereabouts())
         return Summary(
-            command=self._command, valid=valid, folder=self.path, results=self.counted, conclusion=conclusion, **answer
+            command=self._command,
+            valid=valid,
+            folder=self.path,
+            results=self.counted,
+            conclusion=conclusion,
+            **{**self._heading, **answer},
         )
 
     def _whereabouts(self) -> str:
@@ -254,7 +271,7 @@ class ResultFolder:
         """List the results so far. The summary is invalid until an outcome says otherwise."""
         paths = [(folder / "result.json").relative_to(self.path).as_posix() for folder in self._results]
         summary = {"format_version": FORMAT_VERSION, "command": self._command, "valid": False, "results": paths}
-        write_json(self.path / SUMMARY, summary | outcome)
+        write_json(self.path / SUMMARY, summary | self._heading | outcome)
 
     def _release_reserve(self) -> None:
         (self.path / RESERVE).unlink(missing_ok=True)

@@ -11,19 +11,27 @@ from typing import Any
 from loadstone.rules.scenarios import LOADGEN_SCENARIOS
 from loadstone.toolkit.files import files_under
 from loadstone.trial.loadgen_logs import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
+from loadstone.trial.sample_scores import SAMPLE_SCORES
 
 SUMMARY, CONFIG, SYSTEM, RESERVE = "summary.json", "config.yaml", "system.json", ".reserve"
 SERVER_LOG = "server.log"
 
 _AT_THE_TOP = {SUMMARY, CONFIG, SYSTEM, RESERVE, SERVER_LOG, "report.html"}
-_OF_COMMAND = {"sweep": {"sweep.csv", "sweep.png"}, "tune": {"tuned.yaml"}, "profile": {"trace.json"}}
+_OF_COMMAND = {
+    "sweep": {"sweep.csv", "sweep.png"},
+    "tune": {"tuned.yaml"},
+    "profile": {"trace.json"},
+    "matrix": {"matrix.csv"},
+}
 _OF_A_TRIAL = {
     *("result.json", "queries.npz", "queries.csv", "stacks.txt", "predictions.json", "profile.json", "trace.json"),
-    *(DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, "mlperf_log_trace.json", "audit.config"),
+    *(DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG, "mlperf_log_trace.json", "audit.config", SAMPLE_SCORES),
 }
 _SCENARIO = f"({'|'.join(scenario.name for scenario in LOADGEN_SCENARIOS)})"
 _GROUP = re.compile(f"{_SCENARIO}|trials")
 _TRIAL = re.compile(rf"({_SCENARIO}/(performance|accuracy)|trials/\d{{3,}})(/baseline|/compliance)?")
+# A matrix has a result folder for each cell, and within it one for each step.
+_WITHIN_MATRIX = re.compile(r"cells/\d{2,}(/(accuracy|repeat-\d+))?(/|$)")
 _DRAFT = re.compile(r"\.(.+?)(\.\d+)?\.partial")
 
 
@@ -46,9 +54,10 @@ def own_files(folder: Path, command: object) -> list[Path]:
     at_the_top = _AT_THE_TOP | _OF_COMMAND.get(str(command), set())
 
     def is_own(file: Path) -> bool:
-        if file.parent == Path():
+        place = _place(file.parent, command)
+        if place in (".", ""):
             return final_name(file.name) in at_the_top
-        return final_name(file.name) in _OF_A_TRIAL and bool(_TRIAL.fullmatch(file.parent.as_posix()))
+        return final_name(file.name) in _OF_A_TRIAL and bool(_TRIAL.fullmatch(place))
 
     own = [file for file in files_under(folder) if is_own(file) and not (folder / file).is_symlink()]
     return sorted(own, key=lambda file: file == Path(SUMMARY))
@@ -60,9 +69,17 @@ def remove_result(folder: Path, command: object, keep: Collection[Path] = ()) ->
         if file not in keep:
             (folder / file).unlink(missing_ok=True)
     for parent, _, _ in os.walk(folder, topdown=False):
-        place = Path(parent).relative_to(folder).as_posix()
-        if _TRIAL.fullmatch(place) or _GROUP.fullmatch(place):
+        place = _place(Path(parent).relative_to(folder), command)
+        of_cells = command == "matrix" and place in ("", "cells")
+        if of_cells or _TRIAL.fullmatch(place) or _GROUP.fullmatch(place):
             remove_if_empty(Path(parent))
+
+
+def _place(folder: Path, command: object) -> str:
+    """Give a folder's path from the innermost result folder. That of a matrix's cell or step is empty."""
+    place = folder.as_posix()
+    inner = _WITHIN_MATRIX.match(place) if command == "matrix" else None
+    return place[inner.end() :] if inner else place
 
 
 def remove_if_empty(*folders: Path) -> None:

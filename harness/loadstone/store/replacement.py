@@ -49,10 +49,10 @@ def whole_copy(folder: Path) -> Path:
 
 def replace_result(out: Path, source: Path, note: Note) -> None:
     """Replace the result in `out` with the whole one in the partial folder `source`."""
-    for file in own_files(source, None):
+    summary = written_summary(source)
+    for file in own_files(source, summary["command"]):
         with (source / file).open("rb") as stream:
             os.fsync(stream.fileno())
-    summary = written_summary(source)
     place = source.relative_to(out).as_posix()
     pointer = {_MOVING_FROM: place, _REPLACED_COMMAND: written_summary(out).get("command")}
     write_json(out / SUMMARY, summary | pointer | {"results": [f"{place}/{name}" for name in summary["results"]]})

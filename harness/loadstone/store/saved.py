@@ -1,22 +1,27 @@
 """Reads a result folder back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from loadstone.analysis.estimates import Estimates, Sources, estimates_of
 from loadstone.sdk.errors import InputError
 from loadstone.store.layout import CONFIG, SUMMARY, SYSTEM
+from loadstone.store.plain_logs import has_logs, read_plain_logs
 from loadstone.store.replacement import whole_copy
 from loadstone.trial.fault import Status
+from loadstone.trial.loadgen_logs import DETAIL_LOG
 from loadstone.trial.records import Columns
 from loadstone.trial.result import FORMAT_VERSION, Result, Summary
+from loadstone.trial.sample_scores import SAMPLE_SCORES
 
 # Every folder of format 1 has these. Later versions may add others.
 _COLUMNS = (
@@ -32,6 +37,16 @@ class Saved:
     folders: list[Path]
     config: str
     system: dict[str, Any]
+    # It was read from LoadGen's logs alone.
+    from_logs: bool = False
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return yaml.safe_load(self.config) or {}
+
+    def estimates(self, chosen: Sequence[str] = ()) -> Estimates:
+        sources = [Sources(partial(read_records, each), partial(read_sample_scores, each)) for each in self.folders]
+        return estimates_of(self.summary, sources, chosen)
 
     def each(self) -> list[tuple[Result, Path]]:
         return list(zip(self.summary.results, self.folders, strict=True))
@@ -41,8 +56,12 @@ def read_saved(folder: Path) -> Saved:
     """Read all but the records. A damaged file raises an InputError that names it."""
     home = whole_copy(folder)
     if not (home / SUMMARY).is_file():
+        if has_logs(folder):
+            logs = read_plain_logs(folder)
+            return Saved(logs.summary, logs.folders, yaml.safe_dump(logs.config), logs.system, from_logs=True)
         raise InputError(
-            f"{folder} is not a result folder: it has no summary.json. Name the folder that a command wrote."
+            f"{folder} is not a result folder: it has no summary.json, and no {DETAIL_LOG}. Name the folder that a "
+            "command wrote, or one with LoadGen's logs."
         )
     with _reading(home / SUMMARY) as file:
         written = _mapping(json.loads(file.read_bytes()))
@@ -71,6 +90,11 @@ def read_records(folder: Path) -> Columns | None:
             columns: Columns = dict(archive)
         _check_columns(columns)
         return columns
+
+
+def read_sample_scores(folder: Path) -> dict[str, list[float]]:
+    with _reading(folder / SAMPLE_SCORES) as file:
+        return TypeAdapter(dict[str, list[float]]).validate_json(file.read_bytes()) if file.exists() else {}
 
 
 def _read_result(file: Path, home: Path) -> Result:

@@ -208,7 +208,7 @@ class Runner:
 
     def _with_windows(self, trial: Trial) -> Trial:
         """Fit each `auto` window to the trial's load. Offline keeps the sized ones."""
-        target, concurrency, qps = trial.target, trial.concurrency, trial.qps
+        target, concurrency, qps = trial.target, trial.concurrency, trial.highest_qps
         if not isinstance(target, DispatchSettings):
             return trial
         if concurrency:
@@ -272,7 +272,7 @@ class Runner:
         else:
             evidence.log = log
         if trial.mode == "accuracy" and not evidence.failures:
-            evidence.accuracy = workers.ask(ScoreAccuracy(folder), self._setup_watch())
+            evidence.accuracy = workers.ask(ScoreAccuracy(folder, keep_sample_scores=True), self._setup_watch())
             # The scorer's warnings are about this result alone.
             evidence.warnings, workers.warnings = workers.warnings, evidence.warnings
 

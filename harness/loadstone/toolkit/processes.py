@@ -8,9 +8,12 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 # Names a pipe that the parent holds open and never writes to. It closes when the parent is gone.
 _LIFELINE = "LOADSTONE_LIFELINE"
+# The parent's sys.path, where the modules of a calling program are.
+_PATH = "LOADSTONE_PARENT_PATH"
 
 
 class Child:
@@ -19,6 +22,7 @@ class Child:
     def __init__(self, module: str, descriptors: Sequence[int], environment: Mapping[str, str] | None = None) -> None:
         """The descriptors are inherited, and their numbers are the module's arguments."""
         watched, self._lifeline = os.pipe()
+        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         self.process = subprocess.Popen(
             # -P keeps the working folder off sys.path, where a `datasets` folder would hide a package.
             [sys.executable, "-P", "-u", "-m", module, *map(str, descriptors)],
@@ -26,7 +30,7 @@ class Child:
             # A plugin's prints must not mix with --json.
             stdout=2,
             pass_fds=[watched, *descriptors],
-            env={**os.environ, **(environment or {}), _LIFELINE: str(watched)},
+            env={**os.environ, **(environment or {}), _LIFELINE: str(watched), _PATH: search_path},
             start_new_session=True,
         )
         os.close(watched)
@@ -69,6 +73,8 @@ def kill_group_on_close(pipe: int, group: int) -> None:
 
 def follow_parent() -> None:
     """Makes this process group die when the parent is gone, for whatever reason. Call it first in a Child."""
+    # They go last, where they hide no installed package.
+    sys.path += [entry for entry in os.environ.pop(_PATH).split(os.pathsep) if entry not in sys.path]
     lifeline = int(os.environ.pop(_LIFELINE))
     os.set_inheritable(lifeline, False)
     # Linux sends the signal itself, so this works even while a model holds the GIL.

@@ -1,9 +1,11 @@
-"""Finds plugins: by entry point, or as `my_file.py:MyClass`."""
+"""Finds plugins: by entry point, or as `my_file.py:MyClass` or `package.module:MyClass`."""
 
 import hashlib
+import pickle
 import sys
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -15,6 +17,9 @@ from loadstone.sdk.errors import InputError, explain, suggest
 from loadstone.sdk.model import Model
 from loadstone.sdk.options import resolve_path
 from loadstone.sdk.protocol import Protocol
+
+# Ends the name of the file in which a running program hands a class to its workers.
+FROM_PROGRAM = ".loadstone-class"
 
 
 @dataclass(frozen=True)
@@ -30,15 +35,20 @@ class Family:
 
     def absolute(self, kind: str) -> str:
         """Returns the kind in a form that means the same from any folder."""
-        file, colon, name = kind.rpartition(":")
-        return f"{resolve_path(kind).parent / Path(file).name}:{name}" if colon else kind.lower()
+        if file := file_of(kind):
+            return f"{resolve_path(kind).parent / file.name}:{kind.rpartition(':')[2]}"
+        if ":" not in kind:
+            return kind.lower()
+        # A package beside the config is found too, after the installed ones.
+        if (folder := str(resolve_path(kind).parent)) not in sys.path:
+            sys.path.append(folder)
+        return str(kind)
 
     def find(self, kind: str) -> Any:
-        file, colon, name = kind.rpartition(":")
         if kind.endswith(".py"):
             raise InputError(f"'{kind}' names no class. Write {kind}:MyClass.")
         try:
-            found = _class_in_file(Path(file), name) if colon else _installed_class(self, kind)
+            found = _named_class(kind) if ":" in kind else _installed_class(self, kind)
         except InputError:
             raise
         except Exception as error:
@@ -61,12 +71,30 @@ def _installed_class(family: Family, kind: str) -> Any:
     return entry_points(group=family.group)[kind].load()
 
 
-def _class_in_file(path: Path, name: str) -> Any:
-    module = _import_file(path)
+def file_of(kind: str) -> Path | None:
+    """Returns the file that a kind names, or None if it names an entry point or a module."""
+    place, colon, _ = kind.rpartition(":")
+    is_module = all(part.isidentifier() for part in place.split(".")) and not place.endswith((".py", ".pyc", ".so"))
+    return Path(place) if colon and not is_module else None
+
+
+def _named_class(kind: str) -> Any:
+    place, _, name = kind.rpartition(":")
+    file = file_of(kind)
+    if file and file.suffix == FROM_PROGRAM:
+        if not file.is_file():
+            raise InputError(f"{name} was an object of the program that made this config. Run that program again.")
+        return _unpickled(file)
+    module = _import_file(file) if file else import_module(place)
     if not hasattr(module, name):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        raise InputError(f"{path} has no class '{name}'. {suggest(name, classes)}")
+        raise InputError(f"{place} has no class '{name}'. {suggest(name, classes)}")
     return getattr(module, name)
+
+
+@lru_cache(maxsize=8)
+def _unpickled(file: Path) -> Any:
+    return pickle.loads(file.read_bytes())
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -166,6 +166,8 @@ class ScoreAccuracy(WorkerRequest[dict[str, float]]):
     """Score the accuracy log in the folder, and give the metrics and the coverage."""
 
     folder: Path
+    # False leaves each sample's own score unsaved, as for a folder that is not this command's.
+    keep_sample_scores: bool = False
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class Telemetry(BaseModel, frozen=True):
     # How many it has.
     machine_cores: int | None = None
     peak_memory_bytes: float | None
+    # The median in each of some equal slices of the window, if that is long enough to have several.
+    memory_bytes: list[float] = Field(default_factory=list)
     gpus: list[GpuTelemetry]
 
 
@@ -141,7 +143,49 @@ class WorkerClock(BaseModel, frozen=True):
     uncertainty_ms: float
 
 
-class Result(BaseModel, frozen=True):
+class CostPerMillion(BaseModel, frozen=True):
+    samples: float
+    output_tokens: float | None
+
+
+class StageResult(BaseModel, frozen=True):
+    """Holds the figures of the requests that were due in one stage."""
+
+    start_s: float
+    duration_s: float
+    qps: float
+    # Where a ramp ends.
+    to_qps: float | None
+    counts: Counts
+    # Of the answers that came during the stage, whenever they were due.
+    throughput: float
+    latency_ms: dict[str, float] | None
+    ttft_ms: dict[str, float] | None
+    tpot_ms: dict[str, float] | None
+    within_bounds: bool | None
+
+
+class Drift(BaseModel, frozen=True):
+    """Holds a figure for each fifth of the longest stretch at one load."""
+
+    start_s: float
+    duration_s: float
+    p50_ms: list[float]
+    p99_ms: list[float]
+    # Of all the processes that run the model.
+    memory_bytes: list[float] | None
+
+
+class Origin(BaseModel, frozen=True):
+    """Says when and on which code something was measured."""
+
+    date: str | None = None
+    commit: str | None = None
+    uncommitted_changes: bool | None = None
+    label: str | None = None
+
+
+class Result(Origin, frozen=True):
     """Holds one trial's figures and verdict. Whatever is unknown is None."""
 
     format_version: int = FORMAT_VERSION
@@ -171,6 +215,10 @@ class Result(BaseModel, frozen=True):
     tokens: Tokens | None = None
     # Samples a second that met every bound.
     goodput: float | None = None
+    cost_per_million: CostPerMillion | None = None
+    stages: list[StageResult] = Field(default_factory=list)
+    recovery_s: float | None = None
+    drift: Drift | None = None
     breakdown_ms: dict[str, float | None] | None = None
     limit: Limit | None = None
     items: Items | None = None
@@ -189,7 +237,7 @@ class Result(BaseModel, frozen=True):
     nodes: list[NodeResult] = Field(default_factory=list)
 
 
-class Summary(BaseModel, frozen=True, extra="allow"):
+class Summary(Origin, frozen=True, extra="allow"):
     """Holds one command's outcome. In `summary.json`, `results` holds the relative path of each `result.json`."""
 
     command: str

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from loadstone.config.procedures import LoadStage
 from loadstone.config.schema import Mode
 from loadstone.rules.rounds import Seeds
 from loadstone.rules.scenarios import Scenario
@@ -37,11 +38,14 @@ class Pacing:
     stop_on_error: bool = False
     # The samples to send, in this order. Without them, samples are drawn.
     indices: tuple[int, ...] = ()
+    # What the offsets were drawn from, if the rate changes along the way.
+    stages: tuple[LoadStage, ...] = ()
 
     def shown(self) -> dict[str, object]:
         length = {"requests": self.requests} if self.seconds == math.inf else {"seconds": self.seconds}
         settings = {"concurrency": self.concurrency or None, "seed": self.seed, "busy_wait": self.busy_wait}
-        return {"arrivals": self.arrivals, **length, **settings}
+        stages = {"stages": ", ".join(map(str, self.stages))} if self.stages else {}
+        return {"arrivals": self.arrivals, **length, **settings, **stages}
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,14 @@ class Trial:
     def filling_samples(self) -> int:
         """The fewest samples from which Offline's throughput can be told."""
         return _FILLS * self.target.width
+
+    @property
+    def stages(self) -> tuple[LoadStage, ...]:
+        return self.pacing.stages if self.pacing else ()
+
+    @property
+    def highest_qps(self) -> float | None:
+        return max((stage.highest_qps for stage in self.stages), default=self.qps)
 
     @property
     def generation(self) -> GenerationSettings | None:

@@ -35,6 +35,7 @@ from loadstone.trial.messages import (
     Survey,
     WorkerRequest,
 )
+from loadstone.trial.sample_scores import write_sample_scores
 from loadstone.trial.spec import Trial
 from loadstone.trial.target import SWITCH_INTERVAL
 from loadstone.trial.timings import SurveyTimes
@@ -102,8 +103,11 @@ class Worker(logging.Handler):
                 return SurveyTimes(**steps, load_s=host.load_seconds, peak=probes.peak_flops(host) if peak else None)
             case Standalone(size, batches, epochs):
                 return probes.standalone(self._host(), self._system.library, size, batches, epochs)
-            case ScoreAccuracy(folder):
-                return self._system.score(folder)
+            case ScoreAccuracy(folder, keep_sample_scores):
+                scores = self._system.score(folder)
+                if keep_sample_scores:
+                    write_sample_scores(folder, scores)
+                return {name: float(score) for name, score in scores.items()}
         return None
 
     def _run(self, driver: Recorder, run: Callable[[], None], folder: Path) -> Ran:

@@ -128,7 +128,7 @@ class System(ABC):
         if self._scores_agreement and AGREEMENT in self.workload.metrics:
             metrics = score_agreement(replies, self.library, self.reference_host())
         else:
-            metrics = {name: float(value) for name, value in dataset.score(replies, folder).items()}
+            metrics = dict(dataset.score(replies, folder))
         # Coverage needs the whole log, whether or not the scorer read it.
         for _ in replies:
             pass

@@ -12,6 +12,7 @@ from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import byte_size
 from loadstone.supervisor.cluster.remote import RemoteAgent
 from loadstone.toolkit.cache import fingerprint
+from loadstone.toolkit.registry import file_of
 
 MOST_BYTES = 20e9
 _CHUNK_BYTES = 32 << 20
@@ -39,8 +40,9 @@ class Shipping:
         if choice is None:
             return None
         options = choice.dump()
-        file, colon, name = options.pop("kind").rpartition(":")
-        kind = f"{self._ship(agent, Path(file))}:{name}" if colon else name
+        kind = options.pop("kind")
+        if file := file_of(kind):
+            kind = f"{self._ship(agent, file)}:{kind.rpartition(':')[2]}"
         written: dict[str, object] = {key: self._relocated(agent, value) for key, value in options.items()}
         return replace(choice, kind=kind, written=written)
 
