@@ -1,7 +1,5 @@
 """`compare` on saved results whose figures are edited to known values."""
 
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +9,7 @@ from scipy import stats
 import loadstone
 from loadstone.analysis.accuracy_changes import Accuracy, judge_accuracy
 from loadstone.rules.scenarios import SWEEP
-from support.runs import FORMAT_1, read_json
-
-
-def saved(name, mode, results, **summary):
-    """A folder with one edited copy of the released result for each of `results`."""
-    folder, paths = Path(name), []
-    folder.mkdir()
-    for number, changes in enumerate(results):
-        shutil.copytree(FORMAT_1 / "SingleStream" / mode, folder / str(number))
-        paths.append(f"{number}/result.json")
-        (folder / paths[-1]).write_text(json.dumps(read_json(folder / paths[-1]) | changes))
-    (folder / "summary.json").write_text(
-        json.dumps(read_json(FORMAT_1 / "summary.json") | summary | {"results": paths})
-    )
-    return name
+from support.saved_results import saved
 
 
 def compare_scores(metric, before, after, better=None, answers=200, limit=None):
@@ -71,7 +55,7 @@ def test_a_metric_is_judged_in_its_own_direction(metric, better, before, after, 
 def test_one_answer_in_200_is_said_and_is_within_noise():
     summary = compare_scores("match", 100, 99.5)
     assert summary.changes[0]["verdict"] == "within noise" and summary.changes[0]["noise_percent"] > 0.5
-    assert "one answer of 200 differs" in summary.conclusion and summary.conclusion.startswith("0 of 1")
+    assert "one answer of 200 differs" in summary.conclusion and "0 of 1" in summary.conclusion
 
 
 def test_the_same_share_of_many_answers_is_worse():

@@ -138,7 +138,9 @@ def test_the_page_opens_in_a_browser_with_no_errors_or_requests(browser, width):
     page.on("request", lambda request: seen.append(request.url))
     page.goto(url := (summary.folder / "report.html").as_uri())
     assert seen == [url]
-    assert page.inner_text("h1") == f"VALID: sweep, {MARKUP}"
+    assert page.inner_text("#kind").startswith(MARKUP) and "requests a second" in page.inner_text("h1")
+    assert "No bound was set" in page.inner_text("header.plain")
+    assert page.evaluate("[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)")
     assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 8
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.close()

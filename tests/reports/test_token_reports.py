@@ -129,7 +129,7 @@ def test_a_sweep_draws_each_figure_with_its_own_bound():
     assert per_user.lines[0].get_xydata() == pytest.approx(np.array([[TOKENS_A_SECOND, 100], [4200 / 2.99, 50]]))
     assert drawn(ttft, "p99")[0].tolist() == [[2, 200], [8, 600]]
     assert drawn(tpot, "p50")[0].tolist() == [[2, 10], [8, 20]]
-    assert list(by_title([charts.of_sweep_together(points, None)])) == list(by_title(plots))[:3]
+    assert list(by_title([charts.of_sweep_together(points)])) == list(by_title(plots))[:3]
 
 
 def test_a_result_has_the_servers_metrics_under_its_times():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median, median_low
 from typing import Any
@@ -38,7 +38,7 @@ def find_steps(values: Sequence[float], least_percent: float) -> list[Step]:
         steps = [Step(start, *pair) for start, pair in zip(starts[1:], pairwise(levels), strict=True)]
         smallest = min(steps, key=_size, default=None)
         if smallest is None or _size(smallest) >= math.log1p(least_percent / 100):
-            return steps
+            return [_placed(step, logarithms) for step in steps]
         starts.remove(smallest.position)
 
 
@@ -49,6 +49,17 @@ def last_stands_out(values: Sequence[float], steps: Sequence[Step], least_percen
         return False
     least = max(_OUTLYING * _deviation(np.log(values[:-1])), math.log1p(least_percent / 100))
     return abs(math.log(values[-1] / median(level))) > least
+
+
+def _placed(step: Step, logarithms: NDArray[Any]) -> Step:
+    """Move a step by one if the figures fit that better. Smoothing away an outlier beside it may have shifted it."""
+    around = np.arange(max(0, step.position - 2), step.position + 2)
+
+    def misfit(position: int) -> float:
+        levels = np.log(np.where(around < position, step.before, step.after))
+        return float(np.abs(logarithms[around] - levels).clip(max=_size(step)).sum())
+
+    return replace(step, position=min(step.position, step.position - 1, step.position + 1, key=misfit))
 
 
 def _size(step: Step) -> float:

@@ -1,0 +1,63 @@
+"""Folders that hold only LoadGen's logs."""
+
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import loadstone
+from loadstone import InputError
+from support.runs import synthetic
+
+DL145 = Path("closed/HPE/results/HPE_PROLIANT_DL145_RTX_PRO_4500_PCIE_32GBx1_TRT_TRT/resnet")
+
+
+@pytest.fixture(scope="module")
+def published(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    with tarfile.open(real_data / "published/hpe-v6.0.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def test_published_results_open_with_their_own_scores(published):
+    summary = loadstone.load(published / DL145)
+    assert summary.valid and len(summary.results) == 6
+    for result in summary.results:
+        if result.mode == "accuracy":
+            assert f"accuracy={result.accuracy['top1']:.3f}%" in (result.folder / "accuracy.txt").read_text()
+        else:
+            told = (result.folder / "mlperf_log_summary.txt").read_text()
+            stated = re.search(r"(?:Samples per second|percentile estimate) ?: ([\d.]+)", told)[1]
+            assert result.score.value * (1e6 if result.score.unit == "ms" else 1) == pytest.approx(float(stated))
+    page = loadstone.report(published / DL145).read_text()
+    assert "resnet answered 19,211 samples a second" in page and "RTX PRO 4500" in page
+
+
+def test_a_run_is_set_beside_a_published_one(published):
+    ours = loadstone.run(synthetic(), out="ours").results[0].score.value
+    summary = loadstone.compare(published / DL145 / "Offline/performance/run_1", "ours")
+    assert [(change["baseline"], change["value"]) for change in summary.changes] == [(19210.7, ours)]
+    assert summary.differences["Offline.min_duration_s"] == [600, 0.2] and "machine.cpu.model" in summary.differences
+
+
+def test_our_own_logs_alone_give_the_same_figures():
+    server = {"min_duration": "100ms", "qps": 300, "percentile": 90, "latency_bound": "5s"}
+    (ours,) = loadstone.run(synthetic(scenarios={"Server": server}), out="ours").results
+    shutil.copytree(ours.folder, "logs", ignore=shutil.ignore_patterns("result.json", "queries.npz"))
+    (read,) = loadstone.load("logs").results
+    assert (read.score, read.latency_ms, read.counts) == (ours.score, ours.latency_ms, ours.counts)
+    assert read.settings.items() <= ours.settings.items()
+    log = Path("logs/mlperf_log_detail.txt")
+    log.write_text(log.read_text().partition("result_validity")[0])
+    assert not loadstone.load("logs").valid
+    log.write_text("")
+    with pytest.raises(InputError, match="names no scenario"):
+        loadstone.report("logs")
+
+
+def test_several_systems_are_not_taken_for_repeats(published):
+    with pytest.raises(InputError, match=r"logs of 2 runs\. Name one"):
+        loadstone.load(published)
