@@ -1,22 +1,28 @@
-"""Times our client beside perf_analyzer and wrk, against a server that costs nothing, and against real Triton."""
+"""Times our client beside perf_analyzer and wrk, against servers that cost nothing, and against real Triton."""
 
 import csv
 import json
+import math
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from pathlib import Path
 
+import psutil
+import urllib3
+
+import canned
 import peer_servers
 from comparison import Setup, alternate, measure, report, sweep_point
-from peer_servers import TritonModel
+from peer_servers import Ports, TritonModel
 
-CONNECTIONS, SECONDS = 64, 3
-TENSOR = {"datatype": "FP32", "shape": [2]}
-REQUEST = json.dumps({"inputs": [{"name": "x", **TENSOR, "data": [1.5, 2]}]})
+CONNECTIONS, IMAGE_CONNECTIONS, SECONDS = 64, 16, 3
+SMALL_REQUEST = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": canned.SMALL, "data": [1.5, 2]}]})
+IMAGES = {"kind": "synthetic", "count": 16, "inputs": {"x": {"shape": canned.IMAGE}}}
 
 
 def missing() -> list[str]:
@@ -28,139 +34,143 @@ def missing() -> list[str]:
 
 def run(setup: Setup) -> list[bool]:
     with tempfile.TemporaryDirectory() as scratch:
-        return _against_canned(setup, Path(scratch)) + _against_triton(setup, Path(scratch))
+        return [met for part in (small_requests, large_requests, triton) for met in part(setup, Path(scratch))]
 
 
-def _against_canned(setup: Setup, folder: Path) -> list[bool]:
-    with canned(folder) as address:
+def small_requests(setup: Setup, folder: Path) -> list[bool]:
+    with canned.nginx(folder) as address:
         contenders = {
             "perf_analyzer": lambda: _perf_analyzer(folder, address, "m", CONNECTIONS)[0],
             "loadstone": lambda: offline(address, "kserve-http", "m", 120_000),
-            "wrk": lambda: _wrk(folder, address),
+            "wrk": lambda: _wrk(folder, address, CONNECTIONS, f"'{SMALL_REQUEST}'"),
         }
         rate = alternate(setup.rounds, contenders)
     return [
-        report(f"Canned server, against {client}", "samples/s", rate["loadstone"], rate[client], least=least)
-        for client, least in (("perf_analyzer", 2), ("wrk", 0.5))
+        report(f"Small requests, against {client}", "samples/s", rate["loadstone"], rate[client], least=least)
+        for client, least in (("perf_analyzer", 2), ("wrk", 0.65))
     ]
 
 
-def _against_triton(setup: Setup, folder: Path) -> list[bool]:
-    tensors = {"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)"
-    with peer_servers.triton(
-        folder, {"identity": TritonModel(*tensors), "slow": TritonModel(*tensors, seconds=0.01)}
-    ) as ports:
+def large_requests(setup: Setup, folder: Path) -> list[bool]:
+    def ours(nodes: dict[str, object], **sections: object) -> float:
+        scenarios = {"Offline": {"min_duration": "0s", "min_queries": 15_000}}
+        nodes |= {"max_in_flight": IMAGE_CONNECTIONS}
+        return measure({"dataset": IMAGES, "nodes": nodes, "scenarios": scenarios, **sections}).score.value
+
+    free = {"kind": "synthetic", "latency": "0ms", "outputs": {"y": {"shape": canned.SMALL}}}
+    with canned.body_reader(folder) as address:
         contenders = {
-            "perf_analyzer": lambda: _perf_analyzer(
-                folder, ports.grpc, "identity", CONNECTIONS, "-i", "grpc", "--async"
-            )[0],
-            "loadstone": lambda: offline(ports.grpc, "kserve-grpc", "identity", 12_000),
+            "perf_analyzer": lambda: _perf_analyzer(folder, address, "m", IMAGE_CONNECTIONS)[0],
+            "wrk": lambda: _wrk(folder, address, IMAGE_CONNECTIONS, f"string.rep('x', {4 * math.prod(canned.IMAGE)})"),
+            "loadstone": lambda: ours({"urls": address, "protocol": "kserve-http", "model": "m"}),
+            "our node": lambda: ours({"local": 1}, model=free),
         }
         rate = alternate(setup.rounds, contenders)
-        met = [
-            report(
-                "Triton's identity model over gRPC", "samples/s", rate["loadstone"], rate["perf_analyzer"], least=0.9
-            )
+    return [
+        report("602 kB requests, against wrk", "samples/s", rate["loadstone"], rate["wrk"], least=0.7),
+        report(
+            "602 kB requests, against perf_analyzer", "samples/s", rate["loadstone"], rate["perf_analyzer"], least=1
+        ),
+        report("Into our node, against only reading them", "samples/s", rate["our node"], rate["loadstone"], least=0.5),
+    ]
+
+
+def triton(setup: Setup, folder: Path) -> list[bool]:
+    tensors = {"x": "FP32 [2]"}, {"y": "FP32 [2]"}, "dict(y=x)"
+    models = {"identity": TritonModel(*tensors), "slow": TritonModel(*tensors, seconds=0.01)}
+    with peer_servers.triton(folder, models) as ports:
+        return _over_grpc(setup, folder, ports) + _slow_model(folder, ports)
+
+
+def _over_grpc(setup: Setup, folder: Path, ports: Ports) -> list[bool]:
+    grpc = ["-i", "grpc", "--async"]
+    rate = alternate(
+        setup.rounds,
+        {
+            "perf_analyzer": lambda: _perf_analyzer(folder, ports.grpc, "identity", CONNECTIONS, *grpc)[0],
+            "loadstone": lambda: offline(ports.grpc, "kserve-grpc", "identity", 12_000),
+        },
+    )
+    (folder / "grpc.yaml").write_text(json.dumps(_offline_config(ports.grpc, "kserve-grpc", "identity", 100_000)))
+    ours = [sys.executable, "-m", "loadstone", "run", "grpc.yaml"]
+    theirs = [*_perf_analyzer_command(ports.grpc, "identity", CONNECTIONS), *grpc, "-p", "30000"]
+    cost = alternate(
+        setup.rounds,
+        {
+            "perf_analyzer": lambda: _requests_a_cpu_second(theirs, folder, ports),
+            "loadstone": lambda: _requests_a_cpu_second(ours, folder, ports),
+        },
+    )
+    return [
+        report("Triton's identity model over gRPC", "samples/s", rate["loadstone"], rate["perf_analyzer"], least=0.9),
+        report(
+            "The same, for a second of the client's CPU", "samples", cost["loadstone"], cost["perf_analyzer"], least=1.2
+        ),
+    ]
+
+
+def _requests_a_cpu_second(command: list[str], folder: Path, ports: Ports) -> float:
+    """Sets Triton's own count against the CPU of all the client's processes, once the load is under way."""
+
+    def served() -> int:
+        statistics = urllib3.request("GET", f"http://{ports.http}/v2/models/identity/stats").json()
+        return statistics["model_stats"][0]["inference_count"]
+
+    def cpu_seconds() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in [client, *client.children(recursive=True)])
+
+    under_way = served() + 10_000
+    with psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as client:
+        try:
+            while served() < under_way:
+                if client.poll() is not None:
+                    raise SystemExit(f"{command[0]} ended early")
+                time.sleep(0.2)
+            requests, seconds = served(), cpu_seconds()
+            time.sleep(SECONDS)
+            return (served() - requests) / (cpu_seconds() - seconds)
+        finally:
+            client.send_signal(signal.SIGTERM)
+
+
+def _slow_model(folder: Path, ports: Ports) -> list[bool]:
+    met = []
+    for clients in (1, 4):
+        rate, median = _perf_analyzer(folder, ports.http, "slow", clients)
+        config = {"nodes": {"urls": ports.http, "model": "slow"}}
+        point = sweep_point(config, concurrency=clients, duration=f"{SECONDS}s")
+        title = f"A 10 ms Triton model at concurrency {clients}"
+        met += [
+            report(f"{title}, throughput", "a second", [point.throughput], [rate], least=0.9, most=1.1),
+            report(f"{title}, p50", "ms", [point.latency_ms["p50"]], [median], least=0.9, most=1.1),
         ]
-        for clients in (1, 4):
-            theirs = _perf_analyzer(folder, ports.http, "slow", clients)
-            point = sweep_point(
-                {"nodes": {"urls": ports.http, "model": "slow"}}, concurrency=clients, duration=f"{SECONDS}s"
-            )
-            for name, unit, ours, other in (
-                ("throughput", "a second", point.throughput, theirs[0]),
-                ("p50", "ms", point.latency_ms["p50"], theirs[1]),
-            ):
-                met.append(
-                    report(
-                        f"A 10 ms Triton model at concurrency {clients}, {name}",
-                        unit,
-                        [ours],
-                        [other],
-                        least=0.9,
-                        most=1.1,
-                    )
-                )
     return met
 
 
 def offline(address: str, protocol: str, model: str, samples: int) -> float:
+    return measure(_offline_config(address, protocol, model, samples)).score.value
+
+
+def _offline_config(address: str, protocol: str, model: str, samples: int) -> dict[str, object]:
     nodes = {"urls": address, "protocol": protocol, "model": model, "max_in_flight": CONNECTIONS}
-    return measure(
-        {"nodes": nodes, "scenarios": {"Offline": {"min_duration": "0s", "min_queries": samples}}}
-    ).score.value
+    return {"nodes": nodes, "scenarios": {"Offline": {"min_duration": "0s", "min_queries": samples}}}
+
+
+def _perf_analyzer_command(address: str, model: str, clients: int) -> list[str]:
+    return ["perf_analyzer", "-m", model, "-u", address, "--concurrency-range", str(clients)]
 
 
 def _perf_analyzer(folder: Path, address: str, model: str, clients: int, *options: str) -> tuple[float, float]:
     """Run it, and return its throughput and its median latency in ms."""
-    command = ["perf_analyzer", "-m", model, "-u", address, "--concurrency-range", str(clients), *options]
-    subprocess.run(
-        [*command, "-p", "1000", "-s", "50", "-f", "out.csv"], cwd=folder, check=True, capture_output=True, timeout=120
-    )
+    command = [*_perf_analyzer_command(address, model, clients), *options, "-p", "1000", "-s", "50", "-f", "out.csv"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=120)
     with (folder / "out.csv").open() as file:
         (row,) = csv.DictReader(file)
     return float(row["Inferences/Second"]), float(row["p50 latency"]) / 1000
 
 
-def _wrk(folder: Path, address: str) -> float:
-    (folder / "post.lua").write_text(f"wrk.method = 'POST'\nwrk.body = '{REQUEST}'\n")
-    command = [
-        "wrk",
-        "-t1",
-        f"-c{CONNECTIONS}",
-        f"-d{SECONDS}s",
-        "-s",
-        "post.lua",
-        f"http://{address}/v2/models/m/infer",
-    ]
+def _wrk(folder: Path, address: str, connections: int, body_in_lua: str) -> float:
+    (folder / "post.lua").write_text(f"wrk.method = 'POST'\nwrk.body = {body_in_lua}\n")
+    url = f"http://{address}/v2/models/m/infer"
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS}s", "-s", "post.lua", url]
     return float(re.search(r"Requests/sec:\s*([\d.]+)", subprocess.check_output(command, cwd=folder, text=True))[1])
-
-
-@contextmanager
-def canned(folder: Path) -> Iterator[str]:
-    """Start nginx, with fixed answers in the shape of a Triton model `m`."""
-    configured = {"data_type": "TYPE_FP32", "dims": [2]}
-    phases = ("success", "fail", "queue", "compute_input", "compute_infer", "compute_output", "cache_hit", "cache_miss")
-    counted = {
-        "inference_count": 0,
-        "execution_count": 0,
-        "inference_stats": {phase: {"count": 0, "ns": 0} for phase in phases},
-    }
-    answers = {
-        "": {"name": "canned", "version": "1", "extensions": ["model_configuration", "binary_tensor_data"]},
-        "/models/m": {
-            "name": "m",
-            "versions": ["1"],
-            "inputs": [{"name": "x", **TENSOR}],
-            "outputs": [{"name": "y", **TENSOR}],
-        },
-        "/models/m/ready": {},
-        "/models/m/config": {
-            "name": "m",
-            "platform": "",
-            "max_batch_size": 0,
-            "input": [{"name": "x", **configured}],
-            "output": [{"name": "y", **configured}],
-        },
-        "/models/m/infer": {
-            "model_name": "m",
-            "model_version": "1",
-            "outputs": [{"name": "y", **TENSOR, "data": [1.5, 2.0]}],
-        },
-    }
-    for path in ("/models/stats", "/models/m/stats"):
-        answers[path] = {"model_stats": [{"name": "m", "version": "1", **counted}]}
-    routes = "".join(
-        f"location = /v2{path} {{ return 200 '{json.dumps(body, separators=(',', ':'))}'; }}\n"
-        for path, body in answers.items()
-    )
-    address = f"127.0.0.1:{peer_servers.free_ports(1)[0]}"
-    http = (
-        f"access_log off; keepalive_requests 2000000000; default_type application/json; server "
-        f"{{ listen {address}; {routes} }}"
-    )
-    (folder / "nginx.conf").write_text(f"daemon off; pid nginx.pid; error_log stderr; events {{}} http {{ {http} }}")
-    with peer_servers.running(
-        ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder, f"http://{address}/v2"
-    ):
-        yield address

@@ -9,6 +9,7 @@ from pathlib import Path
 import bert
 import clients
 import endurance
+import feeding
 import gate
 import llm
 import local_llm
@@ -17,6 +18,7 @@ import overhead
 import pacing
 import recommender
 import resnet
+import start_up
 import tables
 import tasks
 import truth
@@ -26,8 +28,8 @@ import tuning
 from comparison import Setup
 
 USUAL = {
-    module.__name__: module.run
-    for module in (overhead, network, clients, pacing, bert, resnet, recommender, tuning, tables)
+    module.__name__.replace("_", "-"): module.run
+    for module in (overhead, network, clients, start_up, feeding, pacing, bert, resnet, recommender, tuning, tables)
 }
 # These run only when named: the first installs 3 GB of other clients, and the rest take five minutes or more each.
 SUITES = USUAL | {
@@ -63,6 +65,7 @@ def main() -> int:
         parser.error(f"unknown suite {min(unknown)}; choose from {', '.join(SUITES)}")
     for suite, paths in {
         "bert": [arguments.squad],
+        "feeding": [arguments.squad, arguments.images],
         "endurance": [arguments.squad],
         "text": [data / "sst2", data / "stsb", data / "ner"],
         "gate": [data / "sst2"],

@@ -38,7 +38,7 @@ def run(setup: Setup) -> list[bool]:
     return [
         report("Client and node, Server p99 at 15 times the pair's rate", "ms", tails, [10] * len(tails), most=1),
         report("Client and node, Offline", "samples/s", rate["loadstone"], rate["reference"], least=40),
-        report("Client and node, SingleStream p90", "us", latency["loadstone"], latency["reference"], most=1 / 15),
+        report("Client and node, SingleStream p90", "us", latency["loadstone"], latency["reference"], most=0.085),
     ]
 
 

@@ -27,8 +27,8 @@ def run(setup: Setup) -> list[bool]:
         },
     )
     return [
-        report("No model, SingleStream p90", "us", latency["loadstone"], latency["bare"], most=30),
-        report("No model, Offline at batch 64", "samples/s", rate["loadstone"], rate["bare"], least=0.25),
+        report("No model, SingleStream p90", "us", latency["loadstone"], latency["bare"], most=5),
+        report("No model, Offline at batch 64", "samples/s", rate["loadstone"], rate["bare"], least=0.45),
         report(
             "The same, with telemetry against without", "samples/s", rate["loadstone"], rate["no telemetry"], least=0.98
         ),

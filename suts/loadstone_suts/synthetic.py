@@ -5,7 +5,7 @@ import time
 import numpy as np
 from pydantic import Field
 
-from loadstone import Arrays, Description, Duration, LatencyTable, Model, Options, Signature, Tensor
+from loadstone import Arrays, Description, Duration, LatencyTable, Model, Options, Resources, Signature, Tensor
 
 # A sleep overshoots by about this much, so the end of the wait is spent watching the clock.
 _OVERSHOOT = 100e-6
@@ -28,6 +28,9 @@ class Synthetic(Model):
 
     def describe(self) -> Description:
         return Description(name="synthetic", signature=Signature(outputs={**self.options.outputs}))
+
+    def resources(self) -> Resources:
+        return Resources(reads_only=True)
 
     def predict(self, batch: Arrays) -> Arrays:
         options = self.options

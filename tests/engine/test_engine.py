@@ -163,3 +163,32 @@ def test_python_objects_are_no_output():
             return {"y": np.array(["yes"], object)}
 
     assert "holds Python objects" in run(Wordy(None), [numbers(1)])[0]
+
+
+@given(st.lists(st.lists(samples, min_size=1, max_size=8), max_size=5), st.integers(0, 12))
+def test_on_the_callers_thread_every_answer_is_right_and_comes_within_submit(queries, max_batch):
+    engine, ended = start(Squares(), max_batch=max_batch, isolate=True, inline=True)
+    for query in queries:
+        engine.submit(0, query)
+        outcomes = dict(ended.get_nowait() for _ in query)
+        for ticket, sample in enumerate(query):
+            if (sample["x"] < 0).any():
+                assert "ValueError: negative" in outcomes[ticket]
+            else:
+                np.testing.assert_array_equal(outcomes[ticket]["y"], sample["x"] ** 2, strict=True)
+    assert ended.empty()
+
+
+class Zeroing(Model):
+    def predict(self, batch):
+        self.given = batch["x"]
+        batch["x"][...] = 0
+        return batch
+
+
+@pytest.mark.parametrize("reads_only", [False, True])
+def test_a_model_cannot_spoil_a_sample_even_one_that_is_not_copied(reads_only):
+    model, sample = Zeroing(), {"x": np.ones((1, 5000))}
+    (outcome,) = run(model, [[sample]], resources=Resources(reads_only=reads_only))
+    assert sample["x"].all() and sample["x"].flags.writeable
+    assert np.shares_memory(model.given, sample["x"]) == reads_only == ("read-only" in outcome)

@@ -4,6 +4,7 @@ import gzip
 import socket
 import ssl
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -213,3 +214,62 @@ def test_uploads_and_replies_take_turns_under_tls(tmp_path):
 
     with start(tmp_path, tls={"cert": "node.pem"}) as process, ThreadPoolExecutor(20) as clients:
         assert all(clients.map(echoed, range(60)))
+
+
+def earn_a_lease(wire):
+    """Sends requests one at a time, until the node serves them from its instance's thread."""
+    for number in range(40):
+        wire.send(request(number))
+        assert answer(wire.reply()) == payload(number)
+
+
+def test_a_slow_model_on_a_lone_clients_request_holds_up_no_health_check_and_loses_no_other_client(served):
+    with Wire(served.url) as lone, Wire(served.url) as other:
+        earn_a_lease(lone)
+        served.hold.touch()
+        lone.send(request(77))
+        wait_until(lambda: served.seen.read_text().endswith("77\n"))
+        assert get(served.url, "/v2/health/ready").status == 200
+        assert metric(served, "loadstone_in_flight") == 1
+        other.send(request(78))
+        served.hold.unlink()
+        assert [answer(lone.reply()), answer(other.reply())] == [payload(77), payload(78)]
+
+
+@pytest.mark.parametrize(
+    ("parts", "replies"),
+    [
+        ([request(1) + request(2)], [payload(1), payload(2)]),
+        ([request(1)[:90], request(1)[90:]], [payload(1)]),
+        ([request(1, gzipped=True)], [payload(1)]),
+        ([request(1, MIB)], [payload(1, MIB)]),
+        ([request(-8 * MIB)], [b"\1" * 8 * MIB]),
+        ([post(INFER, b"{")], [400]),
+    ],
+    ids=["pipelined", "in parts", "compressed", "large", "large reply", "malformed"],
+)
+def test_a_lone_client_may_send_anything_next(served, parts, replies):
+    with Wire(served.url) as wire:
+        earn_a_lease(wire)
+        for part in parts:
+            wire.send(part)
+            time.sleep(0.02)
+        for expected in replies:
+            reply = wire.reply()
+            assert (answer(reply) if reply.status == 200 else reply.status) == expected
+        wire.send(request(99))
+        assert answer(wire.reply()) == payload(99)
+    assert len(served.seen.read_text().split()) == 41 + sum(expected != 400 for expected in replies)
+
+
+def test_a_node_that_is_stopped_answers_a_lone_clients_last_request(tmp_path):
+    with start(tmp_path) as process, Wire(process.url) as wire:
+        earn_a_lease(wire)
+        (tmp_path / "hold").touch()
+        wire.send(request(77))
+        wait_until(lambda: (tmp_path / "seen").read_text().endswith("77\n"))
+        process.terminate()
+        time.sleep(0.3)
+        (tmp_path / "hold").unlink()
+        assert answer(wire.reply()) == payload(77)
+        assert process.wait(20) == 0

@@ -37,7 +37,7 @@ def test_a_slower_first_token_fails_though_whole_latency_hides_it():
     assert list(summary.curves) == ["Server", "Server ttft", "Server tpot"]
 
 
-@pytest.mark.parametrize(("tpot_ms", "verdict"), [(8, "better"), (10.5, "worse"), (12, "regression")])
+@pytest.mark.parametrize(("tpot_ms", "verdict"), [(8, "better"), (10.5, "within the limit"), (12, "regression")])
 def test_tpot_is_better_lower(tpot_ms, verdict):
     _, changes = compare([trial(streams(), concurrency=4)], [trial(streams(tpot_ms=tpot_ms), concurrency=4)])
     assert changes["TPOT p99 at concurrency 4"]["verdict"] == verdict

@@ -1,5 +1,6 @@
 """The manual's examples run as written."""
 
+import csv
 import json
 import os
 import re
@@ -12,7 +13,7 @@ import onnx.parser
 import pytest
 
 from support.nodes import node, response, scripted
-from support.runs import ROOT, cli
+from support.runs import LOADSTONE, ROOT, cli, synthetic, write_config
 from support.streams import llm_server
 
 
@@ -90,9 +91,31 @@ def test_the_config_example():
     assert cli("run", "c.yaml").returncode == 0
 
 
-def test_the_python_example(capsys):
-    exec(blocks("docs/running.md", "python")[0], {})
-    assert capsys.readouterr().out.startswith("Offline True")
+@pytest.mark.full
+@pytest.mark.alone
+def test_the_decisions(real_data):
+    rows = (real_data / "sst2/dev.tsv").read_text().splitlines()[:101]
+    with Path("reviews.csv").open("w") as file:
+        csv.writer(file).writerows(row.split("\t") for row in rows)
+    Path("spike.yaml").write_text(blocks("docs/decisions.md", "yaml")[0])
+    answers = ["The best of 6 cells", "That is extrapolated", "to get back to p99 latency within 100 ms"]
+    for command, answer in zip(blocks("docs/decisions.md", "sh"), answers, strict=True):
+        assert answer in cli(*shlex.split(command.replace("\\\n", ""))[1:]).stdout
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.parametrize(("latency", "code", "opening"), [("2ms", 0, "### Passed"), ("3ms", 1, "### Worse")])
+def test_the_ci_recipe(latency, code, opening):
+    git = ["git", "-c", "user.name=n", "-c", "user.email=n@example.invalid"]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    for each in ("2ms", latency):
+        subprocess.run([*git, "add", write_config(synthetic(each), "bench.yaml")], check=True)
+        subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=m"], check=True)
+    path = f"{Path(LOADSTONE).parent}:{os.environ['PATH']}"
+    job = os.environ | {"BASE": "HEAD~1", "PATH": path, "GITHUB_STEP_SUMMARY": "page.md"}
+    assert subprocess.run(["bash", "-ec", blocks("docs/regressions.md", "bash")[0]], env=job).returncode == code
+    assert Path("page.md").read_text().startswith(opening) and "| commit |" in Path("page.md").read_text()
 
 
 @pytest.mark.full
@@ -105,7 +128,7 @@ def test_the_node_examples():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("page", ["capacity", "reports", "profiling", "submission", "cluster"])
+@pytest.mark.parametrize("page", ["capacity", "regressions", "profiling", "submission"])
 def test_the_commands_on_a_page(page):
     for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
         assert cli(*shlex.split(line)[1:]).returncode == 0, line

@@ -3,7 +3,7 @@
 from queue import SimpleQueue
 
 from loadstone import Resources, Signature
-from loadstone.engine.engine import Engine
+from loadstone.engine.engine import Engine, InlineEngine
 from loadstone.trial.engine_settings import EngineSettings
 
 
@@ -20,7 +20,7 @@ class Collector:
 
 
 def start(model, signature=None, resources=None, isolate=False, **settings):
-    engine = Engine(
+    engine = (InlineEngine if settings.get("inline") else Engine)(
         model, signature or Signature(), resources or Resources(), EngineSettings(**settings), isolate_failures=isolate
     )
     engine.start(sink := Collector())

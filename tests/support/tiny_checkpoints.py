@@ -34,10 +34,10 @@ def text_checkpoint(folder, family, head, positions=64, **settings):
     return module, tokenizer
 
 
-def opened(task, name, **options):
+def opened(task, name, device="cpu", **options):
     """The task's function for a batch."""
-    model = task(task.Options(name=Path(name).absolute() if Path(name).is_dir() else name, device="cpu", **options))
+    model = task(task.Options(name=Path(name).absolute() if Path(name).is_dir() else name, device=device, **options))
     model.describe()
-    model.resources()
+    resources = model.resources()
     model.load()
-    return model.instance(Placement("cpu", 1, 1))
+    return model.instance(Placement(resources.devices[0], 1, 1))

@@ -89,6 +89,8 @@ def padded_batch(lengths=(40, 7, 23)):
         pytest.param({"device": "cuda"}, "torch", 1e-3, marks=needs_gpu),
         pytest.param({"device": "cuda", "precision": "fp16"}, "torch", 0.05, marks=needs_gpu),
         pytest.param({"device": "cuda", "precision": "bf16"}, "torch", 0.3, marks=needs_gpu),
+        pytest.param({"device": "cuda", "cuda_graphs": True}, "torch", 1e-3, marks=needs_gpu),
+        pytest.param({"device": "cuda", "cuda_graphs": True, "precision": "fp16"}, "torch", 0.05, marks=needs_gpu),
     ],
 )
 def test_every_runtime_agrees_with_the_padded_original(tiny, options, runtime, tolerance):
@@ -102,6 +104,11 @@ def test_every_runtime_agrees_with_the_padded_original(tiny, options, runtime, t
     for name in ("start_logits", "end_logits"):
         expected = np.where(batch["attention_mask"], original[name].numpy(), -10000)
         np.testing.assert_allclose(outputs[name], expected, atol=tolerance, rtol=0)
+
+
+def test_cuda_graphs_are_refused_on_a_cpu(tiny):
+    with pytest.raises(InputError, match=r"cuda_graphs needs PyTorch on a GPU"):
+        loaded(tiny[0], runtime="torch", cuda_graphs=True)
 
 
 def test_padding_never_reaches_the_runtime(tiny):

@@ -175,6 +175,29 @@ def test_every_runtime_agrees_with_the_original(tiny, options, tolerance):
     )
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"device": "cpu"},
+        pytest.param({"device": "cuda"}, marks=needs_gpu),
+        pytest.param({"device": "cuda", "cuda_graphs": True}, marks=needs_gpu),
+    ],
+)
+def test_pixels_sent_as_bytes_are_normalised_as_on_the_host(tiny, options):
+    folder, network = tiny
+    recipe = {"size": 32, "color": "bgr", "mean": [100, 120, 140], "scale": [50, 60, 70]}
+    options |= {"preprocess": recipe, "pixel_bytes": True}
+    told = Image(Image.Options(name=folder, **options)).describe().image
+    pixels = [told.read(folder / f"images/{number}.png") for number in range(3)]
+    sent = np.stack(list(map(told.normalise, pixels)))
+    assert sent.dtype == np.uint8
+    normalised = (np.stack(pixels)[..., ::-1] - np.float32(recipe["mean"])) / np.float32(recipe["scale"])
+    with torch.no_grad():
+        logits = network(torch.tensor(normalised).permute(0, 3, 1, 2)).logits
+    outputs = loaded(folder, **options)({"pixel_values": sent})
+    np.testing.assert_allclose(outputs["scores"], logits.topk(5).values, atol=1e-3)
+
+
 def test_what_is_missing_is_named(tiny):
     with pytest.raises(InputError, match=r"Set model\.calibration"):
         loaded(tiny[0], precision="int8")

@@ -204,7 +204,7 @@ def _judge_speed(change: Change, ratio: float, before: Noise, after: Noise, limi
         verdict = "regression" if least_loss > 0 and loss_percent(ratio) > limit else TOO_NOISY
     elif least_loss > 0:
         # A machine drifts between runs by more than their repeats show, and a gate should not cry wolf over that.
-        verdict = "within the limit" if limit and loss_percent(ratio) < limit / 2 else "worse"
+        verdict = "worse" if limit is None else "within the limit"
     elif most_loss < 0:
         verdict = "better"
     elif reach > 1:

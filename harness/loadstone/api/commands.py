@@ -1,31 +1,24 @@
-"""Offers a function for each command that measures, and for those that help to set one up."""
+"""Offers a function for each command that measures, and for those that help to set one up.
+
+Procedures are imported only once a config has been checked, since they take longer to import than it does to check.
+"""
+
+from __future__ import annotations
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from loadstone.api.arguments import checked, listed
 from loadstone.api.inventory import Catalog, build_catalog
 from loadstone.api.measuring import measuring
-from loadstone.config.loading import Flags, Source, load_run_config, load_serve_config
+from loadstone.config.loading import Flags, Loaded, Source, load_run_config, load_serve_config
 from loadstone.config.presets import preset_text
 from loadstone.config.procedures import Repeats
 from loadstone.config.scenarios import scenario_name
 from loadstone.config.variations import Varied, variants_of
-from loadstone.procedures import plans
-from loadstone.procedures.audit import audit_scenarios
-from loadstone.procedures.command import Command
-from loadstone.procedures.matrix import run_matrix
-from loadstone.procedures.matrix_cells import MatrixPlan
-from loadstone.procedures.profile import profile_model
-from loadstone.procedures.run import run_scenarios
-from loadstone.procedures.scale import scale_out
-from loadstone.procedures.search import search_peak
-from loadstone.procedures.submit import submit_runs
-from loadstone.procedures.sweep import sweep_load
-from loadstone.procedures.tune import tune_engine
 from loadstone.rules.scenarios import (
     OFFLINE,
     SERVER,
@@ -33,10 +26,11 @@ from loadstone.rules.scenarios import (
 from loadstone.sdk.download import Download
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import Percent
-from loadstone.supervisor.cluster.serving import serve_cluster
 from loadstone.supervisor.progress import WATCHER
 from loadstone.toolkit.registry import DATASETS
-from loadstone.trial.result import Summary
+
+if TYPE_CHECKING:
+    from loadstone.trial.result import Summary
 
 # A config, as a path, a preset's name or a dict; or a model, as a file, a hub name or an object.
 Measured: TypeAlias = Any
@@ -84,8 +78,7 @@ def run(
     keys, others = _language_keys(common)
     keys |= {"repeats": repeats, "trace": trace}
     flags = Flags(scenarios=scenarios, mode=mode, qps=qps, duration=duration, user_conf=user_conf, keys=keys, **others)
-    loaded = load_run_config(config, flags)
-    return run_scenarios(Command("run", loaded, WATCHER.get()), plans.plan_run(loaded.config))
+    return _start("run", load_run_config(config, flags))
 
 
 @measuring
@@ -107,8 +100,7 @@ def search(
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
     keys |= _keys("search", max_qps=max_qps, precision=precision, max_trials=max_trials, repeats=repeats)
     flags = Flags(scenarios=[SERVER.name], mode="performance", qps=qps, duration=duration, keys=keys, **others)
-    loaded = load_run_config(config, flags)
-    return search_peak(Command("search", loaded, WATCHER.get()), plans.plan_search(loaded.config))
+    return _start("search", load_run_config(config, flags))
 
 
 @measuring
@@ -149,7 +141,7 @@ def sweep(
     loaded = load_run_config(config, flags)
     if latency_bound and not loaded.config.sweep.stages:
         raise InputError("--latency-bound judges sweep.stages, and there are none. For points, use --goodput-p99.")
-    return sweep_load(Command("sweep", loaded, WATCHER.get()), plans.plan_sweep(loaded.config))
+    return _start("sweep", loaded)
 
 
 @measuring
@@ -179,8 +171,7 @@ def scale(
         keys=keys,
         **others,
     )
-    loaded = load_run_config(config, flags)
-    return scale_out(Command("scale", loaded, WATCHER.get()), plans.plan_scale(loaded.config))
+    return _start("scale", load_run_config(config, flags))
 
 
 @measuring
@@ -200,6 +191,9 @@ def matrix(
     **common: Unpack[Language],
 ) -> Summary:
     """Run or search every combination in `vary`, which maps dotted keys to values. Gives `cells` and `best`."""
+    from loadstone.procedures.matrix import run_matrix
+    from loadstone.procedures.matrix_cells import MatrixPlan
+
     searches = checked("--command", command, Literal["run", "search"], "run or search") == "search"
     if searches and scenario and scenario_name(scenario) != SERVER.name:
         raise InputError(f"--scenario {scenario}: a search runs Server. Remove this, or use --command run.")
@@ -231,8 +225,7 @@ def tune(
     """Find the best engine settings. The summary has `engine`, `best_qps` and `start_qps`."""
     keys = _keys("tune", scenario=scenario_name(scenario) if scenario else scenario, budget=budget)
     keys |= _keys("scenarios.Server", latency_bound=latency_bound, percentile=percentile)
-    loaded = load_run_config(config, Flags(mode="performance", keys=keys, **common))
-    return tune_engine(Command("tune", loaded, WATCHER.get()), plans.plan_tune(loaded.config))
+    return _start("tune", load_run_config(config, Flags(mode="performance", keys=keys, **common)))
 
 
 @measuring
@@ -251,8 +244,7 @@ def profile(
     keys = _keys("profile", level=level, batch=batch, batches=batches, gpu_metrics=gpu_metrics)
     keys |= _keys("profile", batch_sizes=batch_sizes, epochs=epochs)
     flags = Flags(mode="performance", keys=keys, without=["rules", "trace"], **common)
-    loaded = load_run_config(config, flags)
-    return profile_model(Command("profile", loaded, WATCHER.get()), plans.plan_profile(loaded.config))
+    return _start("profile", load_run_config(config, flags))
 
 
 @measuring
@@ -267,8 +259,7 @@ def audit(
 ) -> Summary:
     """Run MLPerf's compliance tests. Each is a result whose `purpose` is its name."""
     flags = Flags(scenarios=scenarios, mode="both", qps=qps, duration=duration, keys={"audit.tests": tests}, **common)
-    loaded = load_run_config(config, flags)
-    return audit_scenarios(Command("audit", loaded, WATCHER.get()), plans.plan_audit(loaded.config))
+    return _start("audit", load_run_config(config, flags))
 
 
 @measuring
@@ -287,8 +278,7 @@ def submit(
     """Make every run that a submission needs, or resume doing so, and write its tree."""
     keys = _keys("submission", tree=tree, scenarios=scenarios, adopt=adopt, rehearsal=rehearsal)
     flags = Flags(mode="both", duration=duration, keys=keys | {"rules.division": division}, submitting=True, **common)
-    loaded = load_run_config(config, flags)
-    return submit_runs(Command("submit", loaded, WATCHER.get()), plans.plan_submit(loaded), dry_run=dry_run)
+    return _start("submit", load_run_config(config, flags), dry_run=dry_run)
 
 
 def serve(
@@ -300,10 +290,11 @@ def serve(
     overrides: Mapping[str, Any] | None = None,
 ) -> None:
     """Serve the config's model as a node until SIGTERM or Ctrl-C. Progress goes to the `loadstone` logger."""
-    # Imported here so that other commands do not pay for Flask.
-    from loadstone.node.server import serve_node
-
     settings = load_serve_config(config, overrides or {}, host=host, port=port, name=name)
+
+    from loadstone.node.server import serve_node
+    from loadstone.supervisor.cluster.serving import serve_cluster
+
     if settings.cluster:
         serve_cluster(settings)
         return
@@ -336,6 +327,12 @@ def data(name: str = "squad", folder: str | os.PathLike[str] = ".", *, url: str 
         offered = [other for other in DATASETS.names() if DATASETS.find(other).download]
         raise InputError(f"the data set '{name}' has nothing to download. Choose from: {', '.join(offered)}.")
     return download.fetch(Path(folder), url)
+
+
+def _start(name: str, loaded: Loaded, *, dry_run: bool = False) -> Summary:
+    from loadstone.api.starting import start
+
+    return start(name, loaded, dry_run=dry_run)
 
 
 def _language_keys(arguments: Language) -> tuple[dict[str, object], Common]:

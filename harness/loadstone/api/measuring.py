@@ -1,14 +1,18 @@
 """Does for every function that measures what is not particular to it."""
 
+from __future__ import annotations
+
 import tempfile
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 from loadstone.api.objects import ObjectFiles
-from loadstone.api.results import Summary, opened
-from loadstone.trial import result as plain
+
+if TYPE_CHECKING:
+    from loadstone.api.results import Summary
+    from loadstone.trial import result as plain
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -25,6 +29,10 @@ def measuring(function: Callable[_Arguments, plain.Summary]) -> Callable[_Argume
                 named["config"] = files.in_config(named["config"])
             if named.get("overrides"):
                 named["overrides"] = files.in_keys(named["overrides"])
-            return opened(function(*arguments, **named))
+            summary = function(*arguments, **named)
+
+        from loadstone.api.results import opened
+
+        return opened(summary)
 
     return measure

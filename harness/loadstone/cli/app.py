@@ -3,20 +3,16 @@
 import io
 import signal
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from loadstone.api import commands as api
-from loadstone.api import saved
+import loadstone
 from loadstone.cli.conventions import Figures, Json, Out, Overwrite, Settings, exit_codes, flag, overrides, run_and_exit
-from loadstone.cli.display import discard_output, show_log
-from loadstone.cli.listing import show_catalog
 from loadstone.cli.measuring import commands
+from loadstone.cli.streams import discard_output, show_log
 from loadstone.toolkit.interrupts import STOP_SIGNALS
-from loadstone.toolkit.registry import DATASETS
 
 app = typer.Typer(
     add_completion=False,
@@ -29,6 +25,8 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"loadstone {version('loadstone')}")
         raise typer.Exit
 
@@ -58,7 +56,7 @@ def serve(
     """Serve a model as a node, over KServe v2 and MLPerf's protocol."""
     show_log()
     with exit_codes():
-        api.serve(config, host=host, port=port, name=name, overrides=overrides(settings))
+        loadstone.serve(config, host=host, port=port, name=name, overrides=overrides(settings))
 
 
 @app.command()
@@ -69,7 +67,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Check a submission tree, more strictly than MLCommons does."""
-    run_and_exit(lambda: saved.check(tree, round=round_, checker=checker), json=json)
+    run_and_exit(lambda: loadstone.check(tree, round=round_, checker=checker), json=json)
 
 
 @app.command()
@@ -79,7 +77,7 @@ def report(
 ) -> None:
     """Rebuild a result folder's report.html."""
     with exit_codes():
-        page = saved.report(folder, csv=csv)
+        page = loadstone.report(folder, csv=csv)
         print(f"Wrote {page}, and a queries.csv beside each result" if csv else f"Wrote {page}")
 
 
@@ -97,7 +95,9 @@ def compare(
     """Show what differs between saved runs, and which differences are real."""
     files = {"markdown": markdown, "junit": junit, "out": out}
     run_and_exit(
-        lambda: saved.compare(*folders, max_regression=max_regression, figures=figures, overwrite=overwrite, **files),
+        lambda: loadstone.compare(
+            *folders, max_regression=max_regression, figures=figures, overwrite=overwrite, **files
+        ),
         json=json,
     )
 
@@ -111,7 +111,7 @@ def trend(
     json: Json = False,
 ) -> None:
     """Plot saved results over time, and mark the steps."""
-    run_and_exit(lambda: saved.trend(folder, figures=figures, out=out, overwrite=overwrite), json=json)
+    run_and_exit(lambda: loadstone.trend(folder, figures=figures, out=out, overwrite=overwrite), json=json)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def init(
 ) -> None:
     """Write a preset as a config to edit."""
     with exit_codes():
-        path = api.init(preset, file, overwrite=overwrite)
+        path = loadstone.init(preset, file, overwrite=overwrite)
     print(f"Wrote {path}. Edit it, then: loadstone run {path}")
 
 
@@ -133,8 +133,10 @@ def list_(
     ] = None,
 ) -> None:
     """Show presets, plugins and their options."""
+    from loadstone.cli.listing import show_catalog
+
     with exit_codes():
-        show_catalog(api.catalog(), topic)
+        show_catalog(loadstone.catalog(), topic)
 
 
 @app.command()
@@ -144,8 +146,10 @@ def data(
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A mirror of the same file.")] = None,
 ) -> None:
     """Download a data set and verify its checksum."""
+    from loadstone.toolkit.registry import DATASETS
+
     with exit_codes():
-        path = api.data(name, folder, url=url)
+        path = loadstone.data(name, folder, url=url)
     print(f"{path} is verified. Use it with: --set dataset.path={path}")
     print(DATASETS.find(DATASETS.absolute(name)).download.credit)
 

@@ -6,16 +6,16 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from loadstone.cli.display import Display
-from loadstone.config.document import shown_key
-from loadstone.config.yaml_reader import read_value
+import loadstone
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.supervisor.progress import WATCHER
-from loadstone.trial.result import Summary
+
+if TYPE_CHECKING:
+    from loadstone.trial.result import Summary
 
 VERDICT_FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 3, 130
 
@@ -60,31 +60,30 @@ def _common_flags(
     """Declare the flags of every command that measures. Only the signature is used."""
 
 
-def measuring(function: Callable[..., Summary]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Make a command from an API function and a signature that declares the command's own flags."""
+def measuring(flags: Callable[..., None]) -> Callable[..., None]:
+    """Make a command from a signature that declares its own flags. It calls the API's function of the same name."""
 
-    def decorate(flags: Callable[..., None]) -> Callable[..., None]:
-        def command(settings: list[str] | None, json: bool, **given: Any) -> None:
-            chosen = {name: value for name, value in given.items() if value is not None and value is not False}
-            with exit_codes():
-                # The error for a missing file would quote the URL, with any password or query.
-                if re.search(r"://|[?].*=", chosen.get("config", "")) and not Path(chosen["config"]).exists():
-                    raise InputError("the argument is a URL, where a config or a preset belongs. Put --node before it.")
-            run_and_exit(lambda: function(overrides=overrides(settings), **chosen), json=json)
+    def command(settings: list[str] | None, json: bool, **given: Any) -> None:
+        chosen = {name: value for name, value in given.items() if value is not None and value is not False}
+        with exit_codes():
+            # The error for a missing file would quote the URL, with any password or query.
+            if re.search(r"://|[?].*=", chosen.get("config", "")) and not Path(chosen["config"]).exists():
+                raise InputError("the argument is a URL, where a config or a preset belongs. Put --node before it.")
+        run_and_exit(lambda: getattr(loadstone, flags.__name__)(overrides=overrides(settings), **chosen), json=json)
 
-        # Typer reads a command's flags from its signature.
-        config, *common = inspect.signature(_common_flags).parameters.values()
-        parameters = [config, *inspect.signature(flags).parameters.values(), *common]
-        command.__dict__["__signature__"] = inspect.Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        command.__name__, command.__doc__ = flags.__name__, flags.__doc__
-        return command
-
-    return decorate
+    # Typer reads a command's flags from its signature.
+    config, *common = inspect.signature(_common_flags).parameters.values()
+    parameters = [config, *inspect.signature(flags).parameters.values(), *common]
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__name__, command.__doc__ = flags.__name__, flags.__doc__
+    return command
 
 
-def run_and_exit(call: Callable[[], Summary], *, json: bool) -> NoReturn:
+def run_and_exit(call: Callable[[], "Summary"], *, json: bool) -> NoReturn:
     """Run a command with its progress shown, and exit with the code for its verdict."""
+    from loadstone.cli.display import Display
+
     previous = WATCHER.set(Display(json=json))
     try:
         with exit_codes():
@@ -95,6 +94,9 @@ def run_and_exit(call: Callable[[], Summary], *, json: bool) -> NoReturn:
 
 
 def overrides(settings: list[str] | None) -> dict[str, object]:
+    from loadstone.config.document import shown_key
+    from loadstone.config.yaml_reader import read_value
+
     values: dict[str, object] = {}
     for setting in settings or ():
         key, equals, value = setting.partition("=")

@@ -1,24 +1,24 @@
 """Shows progress on stderr, as a live line on a terminal and as plain lines elsewhere."""
 
+from __future__ import annotations
+
 import json
-import logging
-import os
 import sys
 import time
-from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 
-from loadstone.cli.closing import show_summary
-from loadstone.reports.table import headline, title_of, verdict_of
+from loadstone.cli.streams import discard_output
 from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.progress import Progress
-from loadstone.trial.records import Counters
-from loadstone.trial.result import Result, Summary
+
+if TYPE_CHECKING:
+    from loadstone.trial.records import Counters
+    from loadstone.trial.result import Result, Summary
 
 _PLAIN_SECONDS = 10.0
 # Drawing costs CPU that the model could have had.
@@ -69,10 +69,14 @@ class Display(Progress):
             self._live = None
 
     def result(self, result: Result, line: str | None = None) -> None:
+        from loadstone.reports.table import headline, title_of, verdict_of
+
         self.note(line or f"{title_of(result)}: {verdict_of(result)}. {headline(result)}".strip())
         self._emit(result.model_dump_json())
 
     def summary(self, summary: Summary) -> None:
+        from loadstone.cli.closing import show_summary
+
         show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
         # For `run` and `sweep`, the results that were already printed are the whole answer.
         if summary.command == "check":
@@ -86,26 +90,3 @@ class Display(Progress):
                 print(line, flush=True)
             except BrokenPipeError:
                 discard_output(sys.stdout)
-
-
-def discard_output(*streams: TextIO) -> None:
-    """Silence streams that nobody reads any more, so that the command can go on and save its results."""
-    with Path(os.devnull).open("w") as nowhere:
-        for stream in streams:
-            os.dup2(nowhere.fileno(), stream.fileno())
-
-
-class _WarningLabeller(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage()
-        return f"warning: {message}" if record.levelno >= logging.WARNING else message
-
-
-def show_log() -> None:
-    """Send the log to stderr, for a node, which shows its progress that way."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_WarningLabeller())
-    logger = logging.getLogger("loadstone")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from loadstone.api import commands as api
 from loadstone.cli.conventions import Scenarios, flag, measuring
 
 commands = typer.Typer()
@@ -21,7 +20,7 @@ _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, su
 
 
 @commands.command()
-@measuring(api.run)
+@measuring
 def run(
     scenarios: Scenarios = None,
     mode: Annotated[str | None, flag("MODE", "performance, accuracy or both.", "--mode")] = None,
@@ -39,7 +38,7 @@ def run(
 
 
 @commands.command()
-@measuring(api.search)
+@measuring
 def search(
     latency_bound: _LatencyBound = None,
     percentile: _Percentile = None,
@@ -58,7 +57,7 @@ def search(
 
 
 @commands.command()
-@measuring(api.sweep)
+@measuring
 def sweep(
     qps: Annotated[str | None, flag("RANGE", "q, start,stop, start,stop,step or [a,b,c]. The default is auto.")] = None,
     concurrency: Annotated[str | None, flag("RANGE", "Requests to keep outstanding, in place of rates.")] = None,
@@ -84,7 +83,7 @@ def sweep(
 
 
 @commands.command()
-@measuring(api.scale)
+@measuring
 def scale(
     counts: Annotated[str | None, flag("RANGE", "The numbers of nodes, such as [1,2,4]. The default doubles.")] = None,
     scenario: Annotated[str | None, flag("NAME", "Offline, or Server for the peak within the bounds.")] = None,
@@ -101,7 +100,7 @@ def scale(
 
 
 @commands.command()
-@measuring(api.matrix)
+@measuring
 def matrix(
     vary: Annotated[list[str] | None, flag("KEY=A,B", "A config key and its values. Repeatable.")] = None,
     command: Annotated[str | None, flag("NAME", "What each cell does: run or search.", "--command")] = None,
@@ -124,7 +123,7 @@ def matrix(
 
 
 @commands.command()
-@measuring(api.tune)
+@measuring
 def tune(
     scenario: Annotated[str | None, flag("NAME", "Server or Offline.")] = None,
     budget: Annotated[str | None, flag("TIME", "How long to spend.")] = None,
@@ -135,7 +134,7 @@ def tune(
 
 
 @commands.command()
-@measuring(api.profile)
+@measuring
 def profile(
     level: Annotated[str | None, flag("NAME", "application, model, framework, library, hardware or full.")] = None,
     batch: Annotated[str | None, flag("N", "The samples in each traced batch.")] = None,
@@ -148,7 +147,7 @@ def profile(
 
 
 @commands.command()
-@measuring(api.audit)
+@measuring
 def audit(
     tests: Annotated[list[str] | None, flag("NAME", "TEST01, TEST04 or TEST06. Repeatable.", "--test")] = None,
     scenarios: Scenarios = None,
@@ -159,7 +158,7 @@ def audit(
 
 
 @commands.command()
-@measuring(api.submit)
+@measuring
 def submit(
     tree: Annotated[Path | None, flag("DIR", "The tree to write or add to.")] = None,
     division: Annotated[str | None, flag("NAME", "open or closed.")] = None,

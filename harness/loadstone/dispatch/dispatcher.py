@@ -6,19 +6,22 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 from time import perf_counter_ns
+from typing import cast
 
 import uvloop
 
 from loadstone.config.network import Nodes
 from loadstone.dispatch.conversations import Conversations
 from loadstone.dispatch.generation_queue import GenerationQueue
+from loadstone.dispatch.http import HttpTransport
+from loadstone.dispatch.inline_dispatcher import InlineDispatcher
 from loadstone.dispatch.node_queue import Backlog, NodeQueue
 from loadstone.dispatch.remote_node import RemoteNode
 from loadstone.dispatch.reply_check import ReplyCheck
 from loadstone.dispatch.windows import TimeoutGuard
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.dispatch_settings import DispatchSettings
-from loadstone.trial.target import Answer, Sink
+from loadstone.trial.target import Answer, Sink, Target
 
 _WARM_SECONDS = 2.0
 
@@ -38,7 +41,9 @@ class Dispatcher:
         # Our own nodes answer with an error where a model fails, so their outputs are the model's, however small.
         any_sizes = all(node.info for node in nodes) or options.batch_axis == "none"
         reply_check = ReplyCheck(nodes[0].signature, fixed_shapes=fixed_shapes, any_sizes=any_sizes)
-        check = reply_check if nodes[0].protocol.tensors else _accept
+        self._nodes, self._timeout = nodes, options.timeout
+        self._may_be_inline = nodes[0].protocol.transport == "http" and not conversations
+        self._check = check = reply_check if nodes[0].protocol.tensors else _accept
         # Those of the nodes in use.
         self.queues = [
             GenerationQueue(number, node, conversations, options.timeout, self)
@@ -64,9 +69,14 @@ class Dispatcher:
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
         self._thread.start()
 
-    def use(self, settings: DispatchSettings) -> None:
-        """Sends from now on to as many nodes as the settings have, within their windows. Call it between trials."""
+    def use(self, settings: DispatchSettings) -> Target:
+        """Gives the target for a trial on as many nodes as the settings have, within their windows."""
         self.queues = self._all_queues[: len(settings.nodes)]
+        if settings.one_at_a_time and self._may_be_inline:
+            # A server may have only one thread, which an idle connection would hold.
+            self.close_idle()
+            keep_alive = [cast(HttpTransport, queue.transport).keeps_alive for queue in self.queues]
+            return InlineDispatcher(self._nodes[: len(self.queues)], self._check, self._timeout, keep_alive)
 
         def apply() -> None:
             for queue, node in zip(self.queues, settings.nodes, strict=True):
@@ -75,6 +85,7 @@ class Dispatcher:
                 queue.guard = TimeoutGuard(node, settings.timeout) if node.guarded else None
 
         self._loop.call_soon_threadsafe(apply)
+        return self
 
     def start(self, sink: Sink) -> None:
         self.sink, self._turn = sink, 0

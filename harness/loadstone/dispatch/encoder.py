@@ -6,21 +6,23 @@ from typing import Any
 from numpy.typing import NDArray
 
 from loadstone.config.network import Nodes
+from loadstone.protocols.kserve_http import KServeHttp
+from loadstone.protocols.pieces import Outbound
 from loadstone.protocols.plain_http import PlainHttp
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import READY_MADE, Protocol, Request
 from loadstone.sdk.signature import Arrays
 
 # The `wbits` with which zlib writes each wrapping.
-_WINDOW_BITS = {"gzip": 31, "deflate": 15}
-_FASTEST_LEVEL = 1
+WINDOW_BITS = {"gzip": 31, "deflate": 15}
+FASTEST_LEVEL = 1
 
 
 class Encoded(dict[str, NDArray[Any]]):
     """Holds a sample together with its request, and its count of items."""
 
     __slots__ = ("request", "size")
-    request: Request
+    request: Outbound
     size: int
 
 
@@ -33,7 +35,7 @@ class Encoder:
         self._path = None if self._is_plain_http else options.request_path()
         # gRPC would send both values of a header that the config and the protocol give.
         self._given_metadata = {name.lower() for name in options.headers} if protocol.transport == "grpc" else set()
-        # gRPC compresses in its channel.
+        # gRPC compresses each message, in its own way.
         self._compression = options.compression if protocol.transport == "http" else None
 
     def __call__(self, sample: Arrays) -> Request:
@@ -46,23 +48,35 @@ class Encoder:
             request = self._protocol.encode(_without_batch_axis(sample))
         return self.finish(request)
 
+    def for_sending(self, sample: Arrays) -> Outbound:
+        """Gives the same request with as little copying as the protocol allows."""
+        protocol = self._protocol
+        if not isinstance(protocol, KServeHttp) or self._compression or READY_MADE in sample:
+            return self(sample)
+        path, headers, body = protocol.encode_in_place(sample if self.item_axis else _without_batch_axis(sample))
+        self._check_size(len(body))
+        return self._path or path, headers, body
+
     def finish(self, request: Request) -> Request:
         """Applies the options that hold under every protocol."""
         path, headers, body = request
-        if len(body) > self._options.max_message:
-            raise InputError(f"its request of {len(body):,} bytes is over nodes.max_message")
+        self._check_size(len(body))
         if self._given_metadata:
             headers = tuple(header for header in headers if header[0] not in self._given_metadata)
         if self._compression and body:
             headers = (*headers, ("Content-Encoding", self._compression))
-            body = zlib.compress(body, _FASTEST_LEVEL, _WINDOW_BITS[self._compression])
+            body = zlib.compress(body, FASTEST_LEVEL, WINDOW_BITS[self._compression])
         return self._path or path, headers, body
 
     def ahead(self, sample: Arrays) -> Arrays:
         """Makes the sample's request now, so that the timed path need not."""
         encoded = Encoded(sample)
-        encoded.request, encoded.size = self(sample), max(map(len, sample.values()))
+        encoded.request, encoded.size = self.for_sending(sample), max(map(len, sample.values()))
         return encoded
+
+    def _check_size(self, size: int) -> None:
+        if size > self._options.max_message:
+            raise InputError(f"its request of {size:,} bytes is over nodes.max_message")
 
 
 def _without_batch_axis(sample: Arrays) -> Arrays:

@@ -1,6 +1,5 @@
 """Tracks the requests to one node that generates tokens: their turns, their streams and their silences."""
 
-import sys
 from collections.abc import Mapping
 from time import perf_counter_ns
 from typing import cast
@@ -52,13 +51,6 @@ class GenerationQueue(NodeQueue):
     def _sink(self) -> TokenSink:
         return cast(TokenSink, self._collector.sink)
 
-    def fill(self, most: int = sys.maxsize) -> None:
-        while self.backlog and most and len(self.in_flight) < self.limit:
-            if (waiting := next(self.backlog[0], None)) is None:
-                self.backlog.popleft()
-            else:
-                most -= self._send(*waiting)
-
     def expire(self, now: int) -> None:
         """Fails the streams that have fallen silent. However long a healthy one lasts, it has no deadline."""
         if not self._streamed:
@@ -88,11 +80,11 @@ class GenerationQueue(NodeQueue):
             return f"the stream stalled for {patience}, after {call.generation.chunks:,} chunks"
         return f"no {'connection' if call.sent == UNKNOWN else 'first token'} within {patience}"
 
-    def _send(self, ticket: int, sample: Arrays) -> bool:
+    def send(self, ticket: int, sample: Arrays) -> bool:
         try:
             conversation = self._conversations.next(int(sample[PROMPT_INDEX][0]))
             turn = self._protocol.limited(self._conversations.turn(conversation))
-            request = self._encode.finish(self._protocol.request(conversation.messages, turn))
+            request = self._node.encode.finish(self._protocol.request(conversation.messages, turn))
         except Exception as error:
             self._sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
             return False

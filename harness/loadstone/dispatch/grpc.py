@@ -1,22 +1,15 @@
-"""Makes untimed and timed gRPC calls, whose messages are only bytes here."""
+"""Makes untimed gRPC calls, whose messages are only bytes here."""
 
-import asyncio
 import os
 import re
-from collections.abc import Callable
-from time import perf_counter_ns
 from typing import Any
 
 from loadstone.config.network import Nodes
 from loadstone.dispatch.endpoint import Endpoint
-from loadstone.dispatch.transport import Call, OnFailure, OnReply
 from loadstone.sdk.errors import InputError, RunError
-from loadstone.sdk.protocol import Request
-from loadstone.sdk.units import rough_duration
 from loadstone.toolkit.extras import require
-from loadstone.trial.fault import Fault, Status
 
-require("grpc", "grpc")
+require("grpc", "grpc", "hpack")
 # Its own log would repeat, on the terminal, what our errors say.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
@@ -24,17 +17,6 @@ import grpc  # noqa: E402
 
 _LARGEST_MESSAGE = 2**31 - 1
 _HTTP_STATUS = {"NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503, "INVALID_ARGUMENT": 400}
-# gRPC has one code for a lost connection and for a busy server, so only its own words tell them apart.
-_CONNECTION_FAULTS = (
-    "failed to connect",
-    "socket closed",
-    "connection reset",
-    "connection refused",
-    "end of tcp",
-    "goaway",
-    "broken pipe",
-)
-_NO_HEADERS: dict[bytes, bytes] = {}
 
 
 class GrpcEndpoint(Endpoint):
@@ -45,10 +27,9 @@ class GrpcEndpoint(Endpoint):
             raise InputError(f"gRPC has no paths, so {url} cannot have one. Give host:port.")
         if not options.tls.verify:
             raise InputError("gRPC always verifies certificates. Remove nodes.tls.verify, and set nodes.tls.ca.")
-        self._channel = self.open_channel(grpc)
+        self._channel = self._open_channel()
 
-    def open_channel(self, library: Any) -> Any:
-        """Opens a channel with `library`, which is `grpc` or `grpc.aio`."""
+    def _open_channel(self) -> Any:
         tls, most_bytes = self.options.tls, min(self.options.max_message, _LARGEST_MESSAGE)
         settings: list[tuple[str, int | str]] = [
             ("grpc.max_send_message_length", most_bytes),
@@ -67,9 +48,9 @@ class GrpcEndpoint(Endpoint):
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         compression = grpc.Compression[self.options.compression.title()] if self.options.compression else None
         if not self.tls:
-            return library.insecure_channel(target, settings, compression)
+            return grpc.insecure_channel(target, settings, compression)
         files = [path.read_bytes() if path else None for path in (tls.ca, tls.key or tls.cert, tls.cert)]
-        return library.secure_channel(target, grpc.ssl_channel_credentials(*files), settings, compression)
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(*files), settings, compression)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return tuple(
@@ -96,64 +77,3 @@ class GrpcEndpoint(Endpoint):
             if code == "DEADLINE_EXCEEDED":
                 raise self.timed_out(path) from None
             return _HTTP_STATUS.get(code, 500), self.redact(error.details() or "").encode()
-
-
-class GrpcTransport:
-    """Sends each request as a stream on one channel. Use it only on its event loop."""
-
-    def __init__(self, endpoint: GrpcEndpoint, on_reply: OnReply, on_failure: OnFailure) -> None:
-        self._endpoint = endpoint
-        self._on_reply, self._on_failure = on_reply, on_failure
-        self._channel: Any = None
-        self._methods: dict[str, Callable[..., Any]] = {}
-        self._headers: object = None
-        self._timeout = endpoint.options.timeout
-
-    def send(self, call: Call, request: Request) -> None:
-        path, metadata, body = request
-        if (method := self._methods.get(path)) is None:
-            method = self._methods[path] = self._channel.unary_unary(path)
-        if self._headers is not self._endpoint.headers:
-            self._headers, self._metadata = self._endpoint.headers, self._endpoint.metadata()
-        call.sent = perf_counter_ns()
-        # With the deadline, a server can stop work that nobody waits for any more.
-        reply = method(body, timeout=self._timeout, metadata=(self._metadata + metadata) or None)
-        call.connection = task = asyncio.ensure_future(reply)
-        task.add_done_callback(lambda task: self._end(call, task))
-
-    def cancel(self, call: Call) -> None:
-        task, call.connection = call.connection, None
-        task.cancel()
-
-    async def warm(self, count: int, patience: float) -> None:
-        self._channel = self._channel or self._endpoint.open_channel(grpc.aio)
-        # If it fails here, it will fail a request later, and be reported then.
-        await asyncio.gather(asyncio.wait_for(self._channel.channel_ready(), patience), return_exceptions=True)
-
-    def close(self) -> None:
-        self._channel = None
-        self._methods.clear()
-
-    def _end(self, call: Call, task: "asyncio.Future[bytes]") -> None:
-        error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if call.connection is None:
-            return
-        if error is None:
-            self._on_reply(call, 200, _NO_HEADERS, task.result())
-            return
-        if perf_counter_ns() >= call.deadline:
-            self._on_failure(call, Fault(Status.TIMEOUT, f"no reply within {rough_duration(self._timeout)}"), False)
-            return
-        if isinstance(error, grpc.aio.AioRpcError):
-            code, details = error.code().name, error.details() or ""
-        else:
-            code, details = "CANCELLED", repr(error)
-        self._on_failure(call, Fault(_cause(code, details.lower()), f"gRPC {code}: {details}", code=code), False)
-
-
-def _cause(code: str, details: str) -> Status:
-    if code == "UNAVAILABLE":
-        return Status.CONNECTION if any(fault in details for fault in _CONNECTION_FAULTS) else Status.OVERLOADED
-    if code == "RESOURCE_EXHAUSTED":
-        return Status.BAD_REQUEST if "larger than max" in details else Status.OVERLOADED
-    return Status.TIMEOUT if code == "DEADLINE_EXCEEDED" else Status.HTTP_ERROR

@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import socket
-from functools import lru_cache
 from time import perf_counter_ns
 from typing import cast
 
 from loadstone.dispatch.endpoint import Endpoint
 from loadstone.dispatch.reply_reader import HeadCache, ReplyReader
+from loadstone.dispatch.request_heads import RequestHeads
 from loadstone.dispatch.stream_reader import StreamReader
 from loadstone.dispatch.transport import Call, OnFailure, OnReply
-from loadstone.sdk.protocol import Request
+from loadstone.protocols.pieces import Outbound
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 
 # Connections are opened ahead only this many at a time, to stay within a small listen backlog.
@@ -40,20 +40,15 @@ class HttpTransport:
         self.keeps_alive = False
         # llama.cpp promises to keep a connection open, and then closes it after each stream.
         self.closes_after_streams = False
-        self._endpoint, self._method = endpoint, method
+        self._endpoint = endpoint
         self._address: tuple[str, int] | None = None
         self._opening: set[asyncio.Task[None]] = set()
-        self._request_head = lru_cache(1024)(self._render_head)
-        self._headers = endpoint.headers
+        self._payload = RequestHeads(endpoint, method).payload
         self.most_bytes = endpoint.options.max_message
         self.reply_heads = HeadCache()
 
-    def send(self, call: Call, request: Request) -> None:
-        path, headers, body = request
-        if self._headers is not self._endpoint.headers:
-            self._headers = self._endpoint.headers
-            self._request_head.cache_clear()
-        call.payload = self._request_head(path, headers, len(body)) + body
+    def send(self, call: Call, request: Outbound) -> None:
+        call.payload = self._payload(request)
         idle = self.idle
         while idle:
             if not (connection := idle.pop()).transport.is_closing():
@@ -130,12 +125,6 @@ class HttpTransport:
         found = await asyncio.get_running_loop().getaddrinfo(endpoint.host, endpoint.port, type=socket.SOCK_STREAM)
         return [(str(entry[4][0]), endpoint.port) for entry in found]
 
-    def _render_head(self, path: str, headers: tuple[tuple[str, str], ...], length: int) -> bytes:
-        fields = {name.title(): value for name, value in headers} | self._endpoint.headers
-        lines = [f"{name}: {value}\r\n" for name, value in fields.items()]
-        request_line = f"{self._method} {self._endpoint.prefix}{path} HTTP/1.1\r\n"
-        return f"{request_line}{''.join(lines)}Content-Length: {length}\r\n\r\n".encode()
-
 
 class _Connection(asyncio.Protocol):
     """Joins one socket to a reader, and knows which call the next reply belongs to."""
@@ -160,7 +149,10 @@ class _Connection(asyncio.Protocol):
             cast(StreamReader, self._reader).on_piece = call.on_piece
         if call.sent == UNKNOWN:
             call.sent = perf_counter_ns()
-        self.transport.write(call.payload)
+        if type(payload := call.payload) is bytes:
+            self.transport.write(payload)
+        else:
+            self.transport.writelines(cast(list[bytes], payload))
 
     def fail(self, status: Status, message: str, *, stale: bool = False) -> None:
         call = self.call

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from time import perf_counter_ns
 from typing import Protocol, TypeAlias
 
+from loadstone.dispatch.blocking_http import BlockingHttp
 from loadstone.dispatch.encoder import Encoded
 from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.remote_node import RemoteNode
@@ -47,6 +48,7 @@ class NodeQueue:
         collector: Collector,
         *,
         streams: bool = False,
+        blocking: bool = False,
     ) -> None:
         # The most requests in flight, and the connections to open before timing.
         self.limit = self.connections = 1
@@ -55,10 +57,14 @@ class NodeQueue:
         self.backlog: Backlog = deque()
         # In the order of sending, and so of deadlines.
         self.in_flight: dict[Call, None] = {}
-        self.transport = _transport(node, self._on_reply, self._on_failure, streams)
+        self.transport: Transport
+        if blocking:
+            self.transport = BlockingHttp(node.endpoint, self._on_reply, self._on_failure, node.protocol.http_method)
+        else:
+            self.transport = _transport(node, self._on_reply, self._on_failure, streams)
         self._number = number
         self._node = node
-        self._encode, self._decode = node.encode, node.protocol.decode
+        self._encode, self._decode = node.encode.for_sending, node.protocol.decode
         self._statuses = node.protocol.statuses
         self._batched = node.signature.batched or node.info is not None
         self._check = check
@@ -67,23 +73,28 @@ class NodeQueue:
 
     def fill(self, most: int = sys.maxsize) -> None:
         """Sends from the backlog, up to the limit."""
-        in_flight, backlog, send = self.in_flight, self.backlog, self.transport.send
+        in_flight, backlog = self.in_flight, self.backlog
         while backlog and (room := min(most, self.limit - len(in_flight))) > 0:
             for ticket, sample in backlog[0]:
-                try:
-                    request = sample.request if type(sample) is Encoded else self._encode(sample)
-                except Exception as error:
-                    self._collector.sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
-                    continue
-                call = Call(ticket, sample, perf_counter_ns() + self._timeout)
-                in_flight[call] = None
-                send(call, request)
-                most -= 1
-                room -= 1
-                if not room:
-                    break
+                if self.send(ticket, sample):
+                    most -= 1
+                    room -= 1
+                    if not room:
+                        break
             else:
                 backlog.popleft()
+
+    def send(self, ticket: int, sample: Arrays) -> bool:
+        """Sends one sample, whatever the limit. Says False if it failed before it could be sent."""
+        try:
+            request = sample.request if type(sample) is Encoded else self._encode(sample)
+        except Exception as error:
+            self._collector.sink.failed(ticket, Fault(Status.BAD_REQUEST, explain(error), self._number))
+            return False
+        call = Call(ticket, sample, perf_counter_ns() + self._timeout)
+        self.in_flight[call] = None
+        self.transport.send(call, request)
+        return True
 
     def expire(self, now: int) -> None:
         """Fails the requests that are past their deadline, and keeps later ones from meeting theirs."""
@@ -128,7 +139,7 @@ class NodeQueue:
 
     def _on_failure(self, call: Call, fault: Fault, stale: bool) -> None:
         # The retry's connection is new, so it cannot be stale in its turn.
-        if stale and isinstance(self.transport, HttpTransport):
+        if stale:
             self._collector.sink.retried(call.ticket)
             self.transport.send_on_new_connection(call)
         else:
@@ -152,7 +163,6 @@ def _with_batch_axis(outputs: Arrays) -> Arrays:
 def _transport(node: RemoteNode, on_reply: OnReply, on_failure: OnFailure, streams: bool) -> Transport:
     if node.protocol.transport == "http":
         return HttpTransport(node.endpoint, on_reply, on_failure, node.protocol.http_method, streams=streams)
-    from loadstone.dispatch.grpc import GrpcEndpoint, GrpcTransport
+    from loadstone.dispatch.grpc_transport import GrpcTransport
 
-    assert isinstance(node.endpoint, GrpcEndpoint)
     return GrpcTransport(node.endpoint, on_reply, on_failure)

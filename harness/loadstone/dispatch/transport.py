@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from loadstone.sdk.protocol import Request
+from loadstone.protocols.pieces import Outbound
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault
+
+# A request as it is written: whole or, if it is large, in parts.
+Payload: TypeAlias = bytes | list[bytes | memoryview]
 
 
 class Call:
@@ -18,7 +21,7 @@ class Call:
         self.sample = sample
         self.deadline = deadline
         self.sent = UNKNOWN
-        self.payload = b""
+        self.payload: Payload = b""
         # The transport's own handle on it.
         self.connection: Any = None
 
@@ -28,13 +31,17 @@ class Call:
 
 # Takes the call, and its reply's status, headers and body.
 OnReply: TypeAlias = Callable[[Call, int, Mapping[bytes, bytes], bytes], None]
-# The flag is true when a connection that was already open closed before any byte of the reply.
+# The flag is true when a connection that was already open closed before any byte of the reply, or turned the call away
+# unread.
 OnFailure: TypeAlias = Callable[[Call, Fault, bool], None]
 
 
 class Transport(Protocol):
-    def send(self, call: Call, request: Request) -> None:
+    def send(self, call: Call, request: Outbound) -> None:
         """Sends the request. That leads to one callback, unless the call is cancelled."""
+
+    def send_on_new_connection(self, call: Call) -> None:
+        """Sends a call again, after a failure whose flag was true."""
 
     def cancel(self, call: Call) -> None: ...
 

@@ -2,9 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
+from itertools import repeat
+from operator import itemgetter
 from queue import Empty, SimpleQueue
 from time import perf_counter_ns
 from typing import TypeAlias
@@ -25,6 +27,7 @@ WINDOW = 4096
 class _Signal(Enum):
     FLUSH = 1
     CLOSE = 2
+    WAKE = 3
 
 
 class Batcher:
@@ -47,6 +50,7 @@ class Batcher:
         self._turn = threading.Lock()
         self._flushed = False
         self._closed = False
+        self._wakes = 0
 
     def put(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
         self._inbox.put((first_ticket, samples, perf_counter_ns()))
@@ -57,13 +61,28 @@ class Batcher:
     def close(self) -> None:
         self._inbox.put(_Signal.CLOSE)
 
-    def take(self) -> list[Piece]:
+    def wake(self) -> None:
+        """Have one `take` that finds nothing to do give None."""
+        self._inbox.put(_Signal.WAKE)
+
+    def take_waiting(self) -> list[Piece] | None:
+        """Take a batch if there is one, without blocking. No other thread may be taking."""
+        while not self._ready:
+            if self._windows is None and self._inbox.empty():
+                return None
+            self._refill(0)
+        return self.take()
+
+    def take(self) -> list[Piece] | None:
         """Block for the next batch. An empty one means that the batcher is closed."""
         ready = self._ready
         with self._turn:
             while not ready:
                 if self._closed:
                     return []
+                if self._wakes:
+                    self._wakes -= 1
+                    return None
                 self._refill(None)
             first = ready.popleft()
             _, _, items, first_arrived, _ = first
@@ -95,6 +114,9 @@ class Batcher:
                 entry = self._inbox.get(timeout=wait / 1e9)
             except Empty:
                 return False
+        if entry is _Signal.WAKE:
+            self._wakes += 1
+            return True
         if not isinstance(entry, tuple):
             self._flushed, self._closed = True, entry is _Signal.CLOSE
             return True
@@ -108,18 +130,22 @@ class Batcher:
         return True
 
     def _admit(self, first_ticket: int, samples: Sequence[Arrays], arrived: int) -> None:
-        numbered: Iterable[tuple[int, Arrays]] = enumerate(samples, first_ticket)
-        if (length := self._length) and len(samples) > 1:
-            numbered = list(numbered)
+        tickets: Sequence[int] = range(first_ticket, first_ticket + len(samples))
+        if self._length and len(samples) > 1:
             # Longest first, so that the instances finish together. A sample that cannot be
             # measured is left for `predict` to fail.
             with suppress(Exception):
-                numbered = sorted(numbered, key=lambda entry: -length(entry[1]))
-        for ticket, sample in numbered:
-            if self._per_item:
-                sample = self._per_item(sample)
-            items = len(next(iter(sample.values())))
-            if items > self._max_batch > 0:
+                lengths = list(map(self._length, samples))
+                order = sorted(range(len(samples)), key=lengths.__getitem__, reverse=True)
+                tickets, samples = [tickets[place] for place in order], [samples[place] for place in order]
+        if self._per_item:
+            samples = list(map(self._per_item, samples))
+        counts = _count_items(samples)
+        if not max(counts, default=0) > self._max_batch > 0:
+            self._ready.extend(zip(tickets, samples, counts, repeat(arrived), repeat(None)))
+            return
+        for ticket, sample, items in zip(tickets, samples, counts, strict=True):
+            if items > self._max_batch:
                 self._split(ticket, sample, items, arrived)
             else:
                 self._ready.append((ticket, sample, items, arrived, None))
@@ -131,3 +157,11 @@ class Batcher:
             stop = min(items, start + self._max_batch)
             arrays = {name: array[start:stop] for name, array in sample.items()}
             self._ready.append((ticket, arrays, stop - start, arrived, (assembly, number)))
+
+
+def _count_items(samples: Sequence[Arrays]) -> list[int]:
+    try:
+        # Samples nearly always share their names, and then no Python runs for each.
+        return list(map(len, map(itemgetter(next(iter(samples[0]))), samples)))
+    except (KeyError, IndexError):
+        return [len(next(iter(sample.values()))) for sample in samples]

@@ -7,7 +7,7 @@ from functools import partial
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import EngineOptions, Offload
-from loadstone.engine.engine import Engine
+from loadstone.engine.engine import Engine, InlineEngine
 from loadstone.engine.instance import open_instance, overrides
 from loadstone.engine.offload import Offloading
 from loadstone.engine.padding import Padding
@@ -92,7 +92,12 @@ class Host:
         self, settings: EngineSettings, *, isolate_failures: bool = False, abandoned: Collection[int] = ()
     ) -> Target:
         signature = self.description.signature
-        new_engine = partial(Engine, isolate_failures=isolate_failures, abandoned=abandoned, padding=self.padding)
+        new_engine = partial(
+            InlineEngine if settings.inline else Engine,
+            isolate_failures=isolate_failures,
+            abandoned=abandoned,
+            padding=self.padding,
+        )
         engine = new_engine(self.model, signature, self.resources, settings)
         if self._pool is None:
             return engine

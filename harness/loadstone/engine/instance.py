@@ -1,6 +1,6 @@
 """Makes any model, blocking or asynchronous, batched or not, into one function from batch to outputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from queue import SimpleQueue
 from typing import TypeAlias
 
@@ -24,10 +24,10 @@ def open_instance(model: Model, signature: Signature, placement: Placement) -> P
     return predict if signature.batched else _without_batch_axis(predict)
 
 
-def checked_outputs(outputs: object, items: int, signature: Signature) -> Arrays:
+def checked_outputs(outputs: object, items: int, needed: Iterable[str]) -> Arrays:
     if not (type(outputs) is dict or isinstance(outputs, Mapping)) or not outputs:
         raise RunError(f"the model returned {outputs!r:.60}, but must return a dict of named arrays")
-    for name in signature.outputs:
+    for name in needed:
         if name not in outputs:
             raise RunError(f"the model returned the outputs {list(outputs)}, without '{name}'")
     arrays = {}

@@ -28,7 +28,7 @@ def size_engine(
             f"engine.max_batch is {max_batch}, but with these options the model takes at most "
             f"{model.batch_limit} a batch. Set engine.max_batch: auto."
         )
-    return EngineSettings(
+    settings = EngineSettings(
         instances=instances,
         threads=max(1, cores // instances),
         max_batch=max_batch,
@@ -36,6 +36,7 @@ def size_engine(
         offload_above=options.offload.above if options.offload else None,
         sample_items=sample_items,
     )
+    return settings.for_one_query_at_a_time() if scenario and scenario.scenario.closed_loop else settings
 
 
 def _instances(model: Resources, cores: int, scenario: ScenarioOptions | None) -> int:

@@ -118,6 +118,8 @@ class Buffers:
         self.queued = Share(total // 2, "queued requests")
         self.replies = Replies(total // 4, "unread replies")
         self.shares = self.small_uploads, self.large_uploads, self.queued, self.replies
+        # What may be set aside for bodies before they have come, so that they can be read straight into place.
+        self.reservable = total // 16
         # Every connection reads into this, and has parsed it before the next one reads.
         self.large_read = memoryview(bytearray(_LARGE_READ))
         self.small_read = self.large_read[:SMALL_READ]

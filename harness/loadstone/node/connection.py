@@ -1,13 +1,14 @@
 """Runs one client's connection: feeds the parser, writes replies in the order of their requests, and keeps time."""
 
 import asyncio
+import socket
 from collections import deque
 from http import HTTPStatus
 from time import monotonic
 from typing import Protocol, cast
 
 from loadstone.config.serve import Serve
-from loadstone.node.buffers import Buffers
+from loadstone.node.buffers import SMALL_READ, Buffers
 from loadstone.node.exchange import Exchange
 from loadstone.node.incoming import Incoming
 from loadstone.node.outgoing import SLICE_BYTES, Outgoing
@@ -37,13 +38,17 @@ class Handler(Protocol):
 
     def count_refusal(self, status: int) -> None: ...
 
+    def recall(self) -> None:
+        """Have any connection that is lent given back soon."""
+
 
 class Connection(asyncio.BufferedProtocol):
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
         # The requests whose replies are not yet written, oldest first.
         self.pending: deque[Exchange] = deque()
-        self.draining = self.lost = False
+        # While it is lent, an instance's thread reads and writes its socket, and the event loop does neither.
+        self.draining = self.lost = self.lent = False
         self._buffers = handler.buffers
         self._incoming = Incoming(handler.buffers, handler.settings.max_body, self._pause_or_resume)
         self._parser = RequestParser(
@@ -96,7 +101,9 @@ class Connection(asyncio.BufferedProtocol):
         asyncio.get_running_loop().call_soon(self._write_replies)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        incoming = self._incoming
+        incoming, space = self._incoming, self._parser.space
+        if space:
+            return space if incoming.uploads is None or incoming.uploads.admits(incoming) else space[:SMALL_READ]
         if incoming.uploads and incoming.uploads.admits(incoming):
             return self._buffers.large_read
         return self._buffers.small_read
@@ -107,13 +114,19 @@ class Connection(asyncio.BufferedProtocol):
         parser = self._parser
         begun = parser.begun
         try:
-            parser.feed(self._buffers.large_read[:nbytes])
+            if parser.space:
+                parser.filled(nbytes)
+            else:
+                parser.feed(self._buffers.large_read[:nbytes])
         except RefusedError as refusal:
             # Whatever follows a request that closes the connection gets no reply.
             if not self._ignores_input:
                 self._refuse_and_close(refusal.status, refusal.message, refusal.headers)
-        if parser.arriving and parser.begun != begun:
-            self._since = monotonic()
+        if parser.arriving and not self._ignores_input:
+            if parser.begun != begun:
+                self._since = monotonic()
+            if (size := parser.unplaced_tensor_bytes()) and self._incoming.reserve(size):
+                parser.place()
         if (uploads := self._incoming.uploads) and uploads.used >= uploads.size:
             self._incoming.wait_for_room(uploads)
             self._pause_or_resume()
@@ -155,6 +168,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def check_clock(self, now: float) -> None:
         """End the connection if its client has gone, or has been too slow to send or to read."""
+        if self.lent:
+            return
         idle_timeout, waited = self.handler.settings.idle_timeout, now - self._since
         stopped_reading = self._outgoing.has_stalled(now, idle_timeout, self._incoming.holds_up_others())
         if stopped_reading or (self._paused and self._was_reset()):
@@ -171,12 +186,37 @@ class Connection(asyncio.BufferedProtocol):
     def drain(self) -> None:
         """Close once the requests that have begun are answered."""
         self.draining = True
-        if not self.pending and (not self._parser.arriving or self._lingering):
+        if self.lent:
+            self.handler.recall()
+        elif not self.pending and (not self._parser.arriving or self._lingering):
             self._transport.close()
 
-    def _take_request(self, method: bytes, url: bytes, headers: RequestHeaders, body: bytes, keep_alive: bool) -> None:
+    def lend(self) -> socket.socket | None:
+        """Stop reading, and give a handle on the socket. Give None unless it is a plain one, with nothing under way."""
+        transport = self._transport
+        under_way = self.pending or self._parser.arriving or self._paused or self._ignores_input or self.draining
+        if under_way or transport.is_closing() or transport.get_write_buffer_size() or self.handler.settings.tls:
+            return None
+        handle: socket.socket = transport.get_extra_info("socket").dup()
+        self.lent = True
+        self._pause_or_resume()
+        return handle
+
+    def take_back(self, unanswered: bool) -> Exchange | None:
+        """Read again. If a request was taken and not wholly answered, give its exchange."""
+        exchange = Exchange(self, b"POST", url=b"", headers={}, body=b"", keep_alive=True) if unanswered else None
+        if exchange:
+            self.pending.append(exchange)
+        self.lent, self._since = False, monotonic()
+        self._pause_or_resume()
+        return exchange
+
+    def _take_request(
+        self, method: bytes, url: bytes, headers: RequestHeaders, body: bytes | memoryview, keep_alive: bool
+    ) -> None:
         exchange = Exchange(self, method, url, headers, body, keep_alive)
         if uploads := self._incoming.uploads:
+            self._incoming.end_reservation()
             exchange.uploads = uploads
             self._incoming.end(uploads, whole=True)
         self._awaits_continue = False
@@ -232,6 +272,7 @@ class Connection(asyncio.BufferedProtocol):
     def _stop_parsing(self) -> None:
         self._ignores_input = True
         self._parser.discard()
+        self._incoming.end_reservation()
         if uploads := self._incoming.uploads:
             self._incoming.end(uploads, whole=False)
 
@@ -251,7 +292,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _pause_or_resume(self) -> None:
         """Read from the client only while there is room for its requests and their replies."""
-        pause = self._outgoing.blocked or self._incoming.awaits_room or len(self.pending) >= MAX_PIPELINED
+        pause = self.lent or self._outgoing.blocked or self._incoming.awaits_room or len(self.pending) >= MAX_PIPELINED
         if pause == self._paused or self._transport.is_closing():
             return
         self._paused, now = pause, monotonic()

@@ -29,10 +29,10 @@ class _JsonTensor:
     shape: list[int]
 
 
-def json_part(headers: Mapping[bytes, bytes], body: bytes) -> bytes:
+def json_part(headers: Mapping[bytes, bytes], body: bytes | memoryview) -> bytes:
     """Return what a KServe body has before its binary tensors. The codec names the fault in a bad length."""
     declared = headers.get(LENGTH_KEY, b"")
-    return body[: int(declared)] if declared.isdigit() and len(declared) < 20 else body
+    return bytes(body[: int(declared)] if declared.isdigit() and len(declared) < 20 else body)
 
 
 def decode_kserve(headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, JsonValue], int]:

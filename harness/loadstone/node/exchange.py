@@ -38,7 +38,7 @@ class Exchange:
         method: bytes,
         url: bytes,
         headers: RequestHeaders,
-        body: bytes,
+        body: bytes | memoryview,
         keep_alive: bool,
     ) -> None:
         self.connection = connection
@@ -68,7 +68,7 @@ class Exchange:
         connection = self.connection
         if connection.draining:
             self._close_if_last()
-        head = _render_head(status, headers, len(body), self.keep_alive)
+        head = render_head(status, headers, len(body), self.keep_alive)
         connection.send(self, b"".join((head, lines, b"\r\n", b"" if self.method == b"HEAD" else body)))
 
     def begin_stream(self, headers: ReplyHeaders, lines: bytes, piece: bytes) -> None:
@@ -76,7 +76,7 @@ class Exchange:
         self.streaming = True
         # An HTTP/1.0 client knows no chunks, and keeps no connection. For it, the close ends the body.
         framing = (("Transfer-Encoding", "chunked"),) if self.keep_alive else ()
-        head = _render_head(200, (*headers, *framing), None, self.keep_alive)
+        head = render_head(200, (*headers, *framing), None, self.keep_alive)
         self.connection.stream(self, b"".join((head, lines, b"\r\n", self._framed(piece))))
 
     def stream(self, piece: bytes) -> None:
@@ -103,7 +103,7 @@ class Exchange:
 
 
 @lru_cache(1024)
-def _render_head(status: int, headers: ReplyHeaders, length: int | None, keep_alive: bool) -> bytes:
+def render_head(status: int, headers: ReplyHeaders, length: int | None, keep_alive: bool) -> bytes:
     fields = [*headers, ("Content-Length", length), ("Connection", "keep-alive" if keep_alive else "close")]
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields if value is not None)
     return f"HTTP/1.1 {int(status)} {HTTPStatus(status).phrase}\r\n{lines}".encode("latin-1")

@@ -8,23 +8,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache, partial
 from http import HTTPStatus
 from time import monotonic
 from urllib.parse import unquote
 
 from loadstone.config.serve import Serve
+from loadstone.engine.engine import Engine, RunAlone
 from loadstone.node.buffers import Buffers
 from loadstone.node.connection import Connection
 from loadstone.node.exchange import Exchange
 from loadstone.node.generations import GENERATION_PATHS, Generations
-from loadstone.node.inference import Decoded, Encode, Inference
+from loadstone.node.inference import Decoded, Encode, Inference, encoding_fault
 from loadstone.node.intake import Intake, Route
+from loadstone.node.lease import MOST_REQUEST_BYTES, Lease
 from loadstone.node.metrics import Metrics
 from loadstone.node.pages import OPEN_PATHS, Page, Pages
 from loadstone.node.request_parser import CheckHead, RefusedError, ReplyHeaders, RequestHeaders
 from loadstone.protocols.server_timing import server_timing
-from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.language_model import LanguageModel
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault, Status
@@ -36,6 +38,7 @@ _MOST_WAITING_PAGES = 256
 _MOST_LOGGED_FAULTS = 20
 _KSERVE_ENDINGS = ("/infer", "/infer/", "/versions/1/infer", "/versions/1/infer/")
 _MLPERF_PATHS = {"/predict", "/predict/"}
+_FEWEST_TO_EARN_LEASE, _MOST_TO_EARN_LEASE = 8, 4096
 _RETRY_SOON = (("Retry-After", "1"),)
 _SCHEME_AND_HOST = re.compile(rb"(?i)^https?://[^/]*")
 
@@ -73,12 +76,16 @@ class Front:
         self._outbox: deque[Callable[[], object]] = deque()
         self._outbox_scheduled = False
         self._logged_faults: set[str] = set()
+        self._lease: Lease | None = None
+        # The connection whose requests have lately come alone, how many of them have, and how many earn a lease.
+        self._lone_client: Connection | None = None
+        self._lone_requests, self._to_earn_lease = 0, _FEWEST_TO_EARN_LEASE
         metrics.in_flight = self._in_flight
         metrics.shares = self.buffers.shares
 
-    def open(self, engine: Target, abandoned: set[int], inference: Inference) -> None:
-        """Start taking inference requests."""
-        self._engine, self._abandoned = engine, abandoned
+    def open(self, engine: Target, abandoned: set[int], inference: Inference, lender: Engine | None = None) -> None:
+        """Start taking inference requests. A `lender` may lend an instance to a lone client."""
+        self._engine, self._abandoned, self._lender = engine, abandoned, lender
         engine.start(self)
         self._routes = dict.fromkeys(self._kserve_paths, inference.kserve)
         self._routes |= dict.fromkeys(_MLPERF_PATHS, inference.mlperf)
@@ -86,7 +93,12 @@ class Front:
     def open_for_language_model(self, model: LanguageModel, names: list[str]) -> None:
         self._generations = Generations(model, names, self._queued, self.settings.max_body, self._metrics)
 
+    def recall(self) -> None:
+        if self._lease:
+            self._lease.recall()
+
     def close(self) -> None:
+        self.recall()
         if self._generations:
             self._generations.close()
         self._page_threads.shutdown(wait=False, cancel_futures=True)
@@ -132,8 +144,7 @@ class Front:
             try:
                 headers, body = encode(outputs)
             except Exception as error:
-                status = HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else HTTPStatus.INTERNAL_SERVER_ERROR
-                self._outbox.append(partial(self._refuse, ticket, status, explain(error)))
+                self._outbox.append(partial(self._fail, ticket, encoding_fault(error)))
             else:
                 self._outbox.append(partial(self._reply, ticket, headers, body, queue + feed, compute, batch))
                 self._encoded += len(body)
@@ -144,11 +155,8 @@ class Front:
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None:
         if fault.status is Status.ABANDONED:
             self._outbox.append(partial(self._retire, ticket))
-        elif fault.status is Status.BAD_REQUEST:
-            self._outbox.append(partial(self._refuse, ticket, HTTPStatus.BAD_REQUEST, fault.message))
         else:
-            message = f"the model failed: {fault.message}"
-            self._outbox.append(partial(self._refuse, ticket, HTTPStatus.INTERNAL_SERVER_ERROR, message))
+            self._outbox.append(partial(self._fail, ticket, fault))
         self._wake_loop()
 
     def retried(self, ticket: int) -> None:
@@ -157,7 +165,7 @@ class Front:
     def _in_flight(self) -> int:
         if self._generations:
             return self._generations.in_flight()
-        return len(self._accepted) + len(self._intake.waiting)
+        return len(self._accepted) + len(self._intake.waiting) + bool(self._lease and self._lease.busy)
 
     def _wait_for_readers(self) -> None:
         """Hold this instance until the unread replies leave room for more."""
@@ -169,6 +177,9 @@ class Front:
 
     def _accept(self, exchange: Exchange, decoded: Decoded) -> None:
         sample, encode, held = decoded
+        if self._accepted or exchange.connection is not self._lone_client or len(exchange.body) > MOST_REQUEST_BYTES:
+            self._lone_client, self._lone_requests = exchange.connection, 0
+            self.recall()
         if exchange.uploads:
             exchange.drop_body()
         self._queued.used += held
@@ -204,14 +215,53 @@ class Front:
             self._intake.advance()
 
     def _reply(self, ticket: int, headers: ReplyHeaders, body: bytes, queue: int, compute: int, batch: int) -> None:
-        self._retire(ticket).respond(200, headers, body, server_timing(queue, compute, batch))
+        exchange = self._retire(ticket)
+        exchange.respond(200, headers, body, server_timing(queue, compute, batch))
         self._metrics.observe(queue, compute, batch)
+        self._lone_requests += 1
+        if self._lone_requests >= self._to_earn_lease and not self._accepted:
+            # Later, since the transport writes at the end of the loop's turn.
+            self._loop.call_soon(self._lend, exchange.connection)
 
-    def _refuse(self, ticket: int, status: int, message: str) -> None:
-        if status >= 500 and message not in self._logged_faults and len(self._logged_faults) < _MOST_LOGGED_FAULTS:
+    def _lend(self, connection: Connection) -> None:
+        if not self._lender or self._lease or self._in_flight() or not (client := connection.lend()):
+            return
+        self._lease = lease = Lease(
+            client, lambda url: self._routes.get(_path(url)), self.settings.max_body, self.check_head, self._metrics
+        )
+
+        def borrow(run_alone: RunAlone) -> None:
+            lease.serve(run_alone)
+            # The loop has closed if the node was stopped at once.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._take_back, connection, lease)
+
+        self._lender.lend(borrow)
+
+    def _take_back(self, connection: Connection, lease: Lease) -> None:
+        lease.close()
+        self._lease, self._lone_requests = None, 0
+        # A client that gains nothing by it, as one whose requests come in parts, is offered one ever more seldom.
+        paid = lease.served >= _FEWEST_TO_EARN_LEASE
+        self._to_earn_lease = _FEWEST_TO_EARN_LEASE if paid else min(_MOST_TO_EARN_LEASE, 2 * self._to_earn_lease)
+        if exchange := connection.take_back(lease.unanswered is not None):
+            if isinstance(lease.unanswered, Fault):
+                self._refuse(exchange, lease.unanswered)
+            else:
+                connection.send(exchange, lease.unanswered or b"")
+
+    def _fail(self, ticket: int, fault: Fault) -> None:
+        self._refuse(self._retire(ticket), fault)
+
+    def _refuse(self, exchange: Exchange, fault: Fault) -> None:
+        if fault.status is Status.BAD_REQUEST:
+            exchange.refuse(HTTPStatus.BAD_REQUEST, fault.message)
+            return
+        message = f"the model failed: {fault.message}" if fault.status is Status.MODEL_ERROR else fault.message
+        if message not in self._logged_faults and len(self._logged_faults) < _MOST_LOGGED_FAULTS:
             self._logged_faults.add(message)
             _log.warning("%s", message)
-        self._retire(ticket).refuse(status, message)
+        exchange.refuse(HTTPStatus.INTERNAL_SERVER_ERROR, message)
 
     def _serve_page(self, exchange: Exchange, path: str) -> None:
         exchange.drop_body()

@@ -17,7 +17,19 @@ class Incoming:
         self._buffers = buffers
         self._max_body = max_body
         self._on_room = on_room
-        self._counted = self._expected = 0
+        self._counted = self._expected = self._reserved = 0
+
+    def reserve(self, size: int) -> bool:
+        """Say whether memory may be set aside for the whole of this body, and count it if so."""
+        if size > self._buffers.reservable:
+            return False
+        self._buffers.reservable -= size
+        self._reserved = size
+        return True
+
+    def end_reservation(self) -> None:
+        self._buffers.reservable += self._reserved
+        self._reserved = 0
 
     def count(self, size: int, declared_length: int | None) -> None:
         """Note that the body has grown to this size."""

@@ -14,10 +14,11 @@ from loadstone.protocols import kserve_codec, mlperf_json
 from loadstone.protocols.raw_tensors import to_raw
 from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
 from loadstone.sdk.binding import Bind, Binding
-from loadstone.sdk.errors import InputError
+from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.model import Model
 from loadstone.sdk.protocol import JSON_HEADERS
 from loadstone.sdk.signature import Arrays, Signature
+from loadstone.trial.fault import Fault, Status
 
 Encode: TypeAlias = Callable[[Arrays], tuple[kserve_codec.Headers, bytes]]
 # A sample, how to encode its outputs, and about how many bytes it holds while it is queued.
@@ -47,13 +48,13 @@ class Inference:
         self._name = name
         self._all_binary = partial(kserve_codec.encode_binary, "outputs", fields=orjson.dumps({"model_name": name}))
 
-    def kserve(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
+    def kserve(self, headers: Mapping[bytes, bytes], body: bytes | memoryview, may_take_long: bool) -> Decoded | None:
         size = len(body)
         held = size * _EXPANSION if size <= _TINY_BYTES else _held_if_cheap(headers, body)
         if held is not None:
             sample, request = kserve_codec.decode("inputs", headers, body)
         elif may_take_long:
-            sample, request, held = decode_kserve(headers, body)
+            sample, request, held = decode_kserve(headers, bytes(body))
         else:
             return None
         self._signature.check(sample)
@@ -62,7 +63,8 @@ class Inference:
             return sample, self._all_binary, held
         return sample, self._encoder_for(request, size > SLICE_BYTES), held
 
-    def mlperf(self, headers: Mapping[bytes, bytes], body: bytes, may_take_long: bool) -> Decoded | None:
+    def mlperf(self, headers: Mapping[bytes, bytes], body: bytes | memoryview, may_take_long: bool) -> Decoded | None:
+        body = bytes(body)
         if len(body) <= _TINY_BYTES or is_cheap(body):
             query = mlperf_json.decode_query(body)
         elif may_take_long:
@@ -119,7 +121,12 @@ class Inference:
         return encode
 
 
-def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes) -> int | None:
+def encoding_fault(error: Exception) -> Fault:
+    """Blame the request if it asked for outputs that cannot be given."""
+    return Fault(Status.BAD_REQUEST if isinstance(error, InputError) else Status.BAD_REPLY, explain(error))
+
+
+def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes | memoryview) -> int | None:
     """Return the bytes that a KServe request holds once decoded, or None if decoding may be costly."""
     head = json_part(headers, body)
     if len(head) > _TINY_BYTES and not is_cheap(head):

@@ -17,7 +17,7 @@ from loadstone.sdk.errors import explain
 
 Decoded = TypeVar("Decoded")
 # Takes the headers, the inflated body and whether it may take long. If it may not and would, it returns None.
-Route: TypeAlias = Callable[[Mapping[bytes, bytes], bytes, bool], Decoded | None]
+Route: TypeAlias = Callable[[Mapping[bytes, bytes], bytes | memoryview, bool], Decoded | None]
 
 
 class Intake(Generic[Decoded]):
@@ -68,7 +68,7 @@ class Intake(Generic[Decoded]):
                 if len(body) > SLICE_BYTES:
                     return False
                 # The loop's work stays in proportion to the bytes that a client has sent.
-                body = decompress(encoding, body, min(SLICE_BYTES, 16 * len(body), self._max_body))
+                body = decompress(encoding, bytes(body), min(SLICE_BYTES, 16 * len(body), self._max_body))
             decoded = route(exchange.headers, body, False)
         except TooLargeError:
             return False
@@ -85,7 +85,7 @@ class Intake(Generic[Decoded]):
         body = exchange.body
         try:
             if encoding := exchange.headers.get(b"content-encoding"):
-                body = decompress(encoding, body, self._max_body)
+                body = decompress(encoding, bytes(body), self._max_body)
             decoded = route(exchange.headers, body, True)
         except TooLargeError as error:
             return RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error))

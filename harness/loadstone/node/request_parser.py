@@ -5,14 +5,17 @@ from http import HTTPStatus
 from typing import TypeAlias
 
 import httptools
+import numpy as np
 
 from loadstone.node.buffers import SMALL_READ
+from loadstone.node.decoding import LENGTH_KEY
 
 MAX_HEAD_BYTES = 32 << 10
 MAX_HEADERS = 100
 # Small parts of a body are joined once there are this many.
 _MOST_SMALL_PARTS = 4096
 _SMALL_PART_BYTES = 4096
+_ALIGNMENT = 64
 
 # By lower-case name.
 RequestHeaders: TypeAlias = dict[bytes, bytes]
@@ -42,7 +45,7 @@ class RequestParser:
         self,
         max_body: int,
         *,
-        on_request: Callable[[bytes, bytes, RequestHeaders, bytes, bool], None],
+        on_request: Callable[[bytes, bytes, RequestHeaders, bytes | memoryview, bool], None],
         on_expect_continue: Callable[[], None],
         on_large_body: Callable[[int, int | None], None],
         check_head: CheckHead | None = None,
@@ -52,6 +55,9 @@ class RequestParser:
         self.begun = 0
         # The method of the request that is arriving. It is empty until the head has ended.
         self.method = b""
+        # Where the rest of a placed body belongs.
+        self.space: memoryview | None = None
+        self._placed: memoryview | None = None
         self._max_body = max_body
         self._on_request = on_request
         self._on_expect_continue = on_expect_continue
@@ -89,8 +95,40 @@ class RequestParser:
         if self._unreported_bytes > MAX_HEAD_BYTES:
             raise _head_too_large()
 
+    def unplaced_tensor_bytes(self) -> int:
+        """Give the length of the body that is arriving, if it is large, of binary tensors, and not yet `place`d."""
+        headers = self._headers
+        if self.space or not self.method or self._declared_length <= SMALL_READ or b"content-encoding" in headers:
+            return 0
+        return self._declared_length if headers.get(LENGTH_KEY, b"").isdigit() else 0
+
+    def place(self) -> None:
+        """Set memory aside for the whole body. The rest of it then goes straight into `space`, and is not fed."""
+        memory = np.empty(self._declared_length + _ALIGNMENT, np.uint8)
+        # The tensors start after the JSON, and a model may want them aligned.
+        start = -(memory.ctypes.data + int(self._headers[LENGTH_KEY][-9:])) % _ALIGNMENT
+        self._placed = memory.data[start : start + self._declared_length]
+        self._placed[: self._body_bytes] = b"".join(self._parts)
+        self._parts.clear()
+        self.space = self._placed[self._body_bytes :]
+
+    def filled(self, count: int) -> None:
+        """Note that this many bytes were written at the start of `space`."""
+        assert self._placed is not None
+        self._body_bytes += count
+        self._on_large_body(self._body_bytes, self._declared_length)
+        if self._body_bytes < self._declared_length:
+            self.space = self._placed[self._body_bytes :]
+            return
+        method, url, headers, body = self.method, self._url, self._headers, self._placed
+        self.discard()
+        # The old one is still waiting for the body.
+        self._httptools = httptools.HttpRequestParser(self)
+        self._on_request(method, url, headers, body, self._keep_alive)
+
     def discard(self) -> None:
         """Forget the request that is arriving. No more may be fed."""
+        self.space = self._placed = None
         self.arriving = False
         self.method = self._url = b""
         self._headers = {}

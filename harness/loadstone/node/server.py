@@ -147,7 +147,7 @@ class _Node:
         self._pages.sampler = Sampler(os.getpid(), started.gpus) if self._config.telemetry else None
         name = self._model_name
         if isinstance(started, Started):
-            self._front.open(started.engine, started.abandoned, started.inference)
+            self._front.open(started.engine, started.abandoned, started.inference, started.lender)
         else:
             name = self._config.serve.model or started.info["description"].name
             self._front.open_for_language_model(started.model, [name, self._model_name])

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from loadstone.config.choice import Choice
 from loadstone.config.schema import Config
+from loadstone.engine.engine import Engine
 from loadstone.engine.generation import Reply
 from loadstone.engine.host import SAMPLES_TO_TRY, Host
 from loadstone.engine.language_host import LanguageHost
@@ -41,6 +42,8 @@ class Started:
     # The engine skips the tickets that are put here.
     abandoned: set[int]
     inference: Inference
+    # The engine, if a lone client may have one of its instances to itself.
+    lender: Engine | None
     gpus: tuple[str, ...]
     info: ModelInfo
 
@@ -73,7 +76,8 @@ def start_model(config: Config, name: str, cores: int, memory: int | None) -> St
             raise _cannot_warm_up(str(error)) from error
         _warm_up(engine, [example] * (2 * settings.width))
     inference = Inference(name, model, description.signature, settings.max_batch)
-    return Started(engine, abandoned, inference, host.gpus, _model_info(config.model, host, settings))
+    lender = engine if isinstance(engine, Engine) and not settings.max_wait else None
+    return Started(engine, abandoned, inference, lender, host.gpus, _model_info(config.model, host, settings))
 
 
 def _start_language_model(choice: Choice, host: LanguageHost, cores: int) -> StartedLanguageModel:

@@ -22,6 +22,7 @@ from loadstone.sdk.units import byte_size, counted, figure, rough_duration
 from loadstone.supervisor.early_stop import EarlyStop
 from loadstone.supervisor.runner import Job
 from loadstone.trial.dispatch_settings import DispatchSettings
+from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.result import Result, Summary
 from loadstone.trial.spec import Pacing, Trial
 
@@ -72,6 +73,8 @@ class _Sweep:
         if options.goodput_p99:
             self._bounds = (Bound("latency", 99, options.goodput_p99), *on_tokens(self._bounds))
         self._outline = replace(outline, scenario=SWEEP, min_duration=0, min_queries=1, percentile=None, bounds=())
+        if set(options.concurrency or ()) == {1} and isinstance(outline.target, EngineSettings):
+            self._outline = replace(self._outline, target=outline.target.for_one_query_at_a_time())
         self._capacity: float | None = None
         # A point must last many replies' time, or it is mostly the server's filling and emptying.
         self._reply_seconds = 0.0

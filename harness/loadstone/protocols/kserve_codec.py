@@ -12,7 +12,8 @@ import orjson
 from numpy.typing import NDArray
 
 from loadstone.protocols.json_values import MAX_RANK, parse_object, parse_reply, to_array, to_json
-from loadstone.protocols.raw_tensors import from_raw, to_raw
+from loadstone.protocols.pieces import LARGE_BODY_BYTES
+from loadstone.protocols.raw_tensors import from_raw, raw_view, to_raw
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import JSON_HEADERS
 from loadstone.sdk.signature import Arrays, Tensor
@@ -57,12 +58,19 @@ class _Layout:
 
 def encode_binary(side: Side, arrays: Arrays, fields: bytes) -> tuple[Headers, bytes]:
     """Writes every tensor as binary data. `fields` is a JSON object with the document's other keys."""
-    tails = list(map(to_raw, arrays.values()))
-    layout = [
-        (name, array.dtype, array.shape, len(tail)) for (name, array), tail in zip(arrays.items(), tails, strict=True)
-    ]
-    head, headers = _binary_head(side, tuple(layout), fields)
-    return headers, b"".join([head, *tails])
+    headers, parts = binary_parts(side, arrays, fields)
+    return headers, b"".join(parts)
+
+
+def binary_parts(side: Side, arrays: Arrays, fields: bytes) -> tuple[Headers, list[bytes | memoryview]]:
+    """Gives the body of `encode_binary` in parts. A large tensor's is its own memory."""
+    parts: list[bytes | memoryview] = [b""]
+    layout = []
+    for name, array in arrays.items():
+        parts.append(tail := raw_view(array) if array.nbytes > LARGE_BODY_BYTES else to_raw(array))
+        layout.append((name, array.dtype, array.shape, len(tail)))
+    parts[0], headers = _binary_head(side, tuple(layout), fields)
+    return headers, parts
 
 
 def encode_mixed(
@@ -78,24 +86,24 @@ def encode_mixed(
     return (_binary_headers(head) if tails else JSON_HEADERS), b"".join([head, *tails.values()])
 
 
-def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes) -> tuple[Arrays, Mapping[str, Any]]:
+def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes | memoryview) -> tuple[Arrays, Mapping[str, Any]]:
     """Gives the tensors, and the JSON document that described them. Raises InputError naming any fault."""
     declared = headers.get(_LENGTH_KEY)
     if declared is not None and not (declared.isdigit() and len(declared) < 20 and int(declared) <= len(body)):
         raise InputError(f"{_LENGTH_HEADER} is {declared[:20]!r}, but the body has {len(body):,} bytes.")
-    head = body[: int(declared)] if declared else body
+    head = bytes(body[: int(declared)] if declared else body)
     read_layout = _remembered_layout if declared and len(head) <= _REMEMBERED_BYTES else _layout
     layout = read_layout(side, head)
     if layout.size != len(body):
         raise InputError(
             f"the {side} need {layout.size - len(head):,} bytes of binary data, but {len(body) - len(head):,} came."
         )
-    arrays = {
-        name: np.ndarray(shape, dtype, body, offset)
-        if size is None
-        else from_raw(name, body[offset : offset + size], dtype, shape)
-        for name, shape, dtype, offset, size in layout.binary
-    }
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, shape, dtype, offset, size in layout.binary:
+        if size is None:
+            arrays[name] = np.ndarray(shape, dtype, body, offset)
+        else:
+            arrays[name] = from_raw(name, bytes(body[offset : offset + size]), dtype, shape)
     return ({**layout.inline, **arrays} if layout.inline else arrays), layout.document
 
 

@@ -9,6 +9,7 @@ import orjson
 from loadstone.protocols import kserve_codec
 from loadstone.protocols.json_values import ask_json
 from loadstone.protocols.kserve import KServe, Readiness, Topic
+from loadstone.protocols.pieces import LARGE_BODY_BYTES, Outbound, Pieces
 from loadstone.sdk.protocol import JSON_HEADERS, Ask, Request
 from loadstone.sdk.signature import Arrays, Signature
 
@@ -54,6 +55,14 @@ class KServeHttp(KServe):
         if self._binary:
             return self._infer, *kserve_codec.encode_binary("inputs", sample, self._binary_fields)
         return self._infer, *kserve_codec.encode_mixed("inputs", sample, self._fields)
+
+    def encode_in_place(self, sample: Arrays) -> Outbound:
+        """Encodes as `encode` does, but leaves large tensors where they are."""
+        if not self._binary:
+            return self.encode(sample)
+        headers, parts = kserve_codec.binary_parts("inputs", sample, self._binary_fields)
+        size = sum(map(len, parts))
+        return self._infer, headers, Pieces(parts, size) if size > LARGE_BODY_BYTES else b"".join(parts)
 
     decode = staticmethod(kserve_codec.decode_reply)
 

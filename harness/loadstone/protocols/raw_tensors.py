@@ -15,6 +15,13 @@ def to_raw(array: NDArray[Any]) -> bytes:
     return b"".join([len(text).to_bytes(4, "little") + text for text in array.flat])
 
 
+def raw_view(array: NDArray[Any]) -> bytes | memoryview:
+    """Gives the same as `to_raw`, in the array's own memory where that has the form."""
+    if array.dtype.hasobject or not array.size or not array.flags.c_contiguous:
+        return to_raw(array)
+    return array.reshape(-1).view(np.uint8).data
+
+
 def from_raw(name: str, raw: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     count = math.prod(shape)
     if not dtype.hasobject:

@@ -91,6 +91,8 @@ class Resources:
     per_gpu: int = 1
     # What the model's own `auto` options became.
     resolved: dict[str, Any] = field(default_factory=dict)
+    # The model never writes to a batch, so a lone sample need not be copied for it. It is then read-only.
+    reads_only: bool = False
 
 
 @dataclass(frozen=True)

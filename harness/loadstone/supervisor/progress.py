@@ -1,9 +1,13 @@
 """Lets a procedure tell whoever is watching how it is going."""
 
-from contextvars import ContextVar
+from __future__ import annotations
 
-from loadstone.trial.records import Counters
-from loadstone.trial.result import Result, Summary
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from loadstone.trial.records import Counters
+    from loadstone.trial.result import Result, Summary
 
 
 class Progress:

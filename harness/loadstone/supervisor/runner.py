@@ -212,6 +212,7 @@ class Runner:
         if not isinstance(target, DispatchSettings):
             return trial
         if concurrency:
+            target = replace(target, one_at_a_time=concurrency == 1)
             return replace(trial, target=target.with_nodes(lambda node: fitted_to_concurrency(node, concurrency)))
         if not qps or (trial.scenario.all_at_once and not trial.pacing):
             return trial

@@ -76,6 +76,8 @@ class DispatchSettings:
     may_saturate: bool = False
     # Only where the nodes generate tokens.
     generation: GenerationSettings | None = None
+    # The trial never has two samples out.
+    one_at_a_time: bool = False
 
     @property
     def width(self) -> int:

@@ -1,6 +1,6 @@
 """Holds the engine's settings, once every `auto` is a number."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from loadstone.config.schema import WHOLE_SAMPLE
 from loadstone.trial.generation_settings import GenerationSettings
@@ -18,6 +18,12 @@ class EngineSettings:
     sample_items: int = 1
     # Only for a language model, whose slots count as instances.
     generation: GenerationSettings | None = None
+    # The one instance runs on the thread that submits, since that has nothing else to do until the answer comes.
+    inline: bool = False
+
+    def for_one_query_at_a_time(self) -> "EngineSettings":
+        alone = self.instances == 1 and not self.max_wait and self.offload_above is None and not self.generation
+        return replace(self, inline=alone)
 
     @property
     def width(self) -> int:

@@ -35,7 +35,8 @@ class PacedDriver(Recorder):
         # In a closed loop: the think time after each reply that has one, and when each thinking user is back.
         self._think_times: dict[int, int] = {}
         self._returns: deque[int] = deque()
-        self._issuing = threading.Lock()
+        # A target that works on the caller's thread answers while this is held.
+        self._issuing = threading.RLock()
         self._target.start(self)
         gc.freeze()
 

@@ -79,7 +79,7 @@ def standalone(host: Host, library: Library, size: int, batches: int, epochs: in
                 index += 1
             batch = model.feed(_joined(parts, size))
             fed = perf_counter_ns()
-            checked_outputs(predict(batch), size, signature)
+            checked_outputs(predict(batch), size, signature.outputs)
             computing += perf_counter_ns() - fed
             loading += fed - began
         return loading, computing

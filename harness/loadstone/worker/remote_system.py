@@ -121,8 +121,7 @@ class RemoteSystem(System):
         return system_name([node.ask_name() for node in self._nodes]) if self._config.rules else self.workload.name
 
     def target(self, settings: DispatchSettings) -> Target:
-        self._dispatcher.use(settings)
-        return self._dispatcher
+        return self._dispatcher.use(settings)
 
     def size_windows(self) -> Sized:
         dispatch = self.workload.dispatch

@@ -6,9 +6,10 @@ from typing import TypedDict, cast
 import numpy as np
 
 from loadstone import Arrays, Description, InputError, Signature, Tensor, WordPiece
+from loadstone_suts.runtimes.buckets import Buckets
 from loadstone_suts.runtimes.network import Forward, Head, Network, Probes
 from loadstone_suts.tasks.agreement import poor_correlation
-from loadstone_suts.tasks.base import Task
+from loadstone_suts.tasks.base import GraphOptions, Task
 
 OUTPUTS = ("start_logits", "end_logits")
 # The logit that MLPerf's scorer gives to positions past the end of a reply.
@@ -31,6 +32,8 @@ class _Config(TypedDict, total=False):
 class Bert(Task):
     """Any checkpoint for extractive question answering, with padding removed."""
 
+    Options = GraphOptions
+    options: GraphOptions
     head = Head(
         name="answer head",
         auto_class="AutoModelForQuestionAnswering",
@@ -57,6 +60,7 @@ class Bert(Task):
             free_axes={0: "batch", 1: "tokens"},
             probes=self._probes,
             disagreement=poor_correlation,
+            buckets=Buckets(lambda: self._probes().to_check, self._longest),
         )
 
     def predictor(self, forward: Forward) -> Forward:
@@ -77,9 +81,8 @@ class Bert(Task):
 
     def check(self, sample: Arrays) -> None:
         mask = sample["attention_mask"]
-        longest = self._config.get("max_position_embeddings", 512)
-        if not 0 < mask.shape[1] <= longest:
-            raise InputError(f"the sequence has {mask.shape[1]} tokens, but the model takes 1 to {longest}.")
+        if not 0 < mask.shape[1] <= self._longest:
+            raise InputError(f"the sequence has {mask.shape[1]} tokens, but the model takes 1 to {self._longest}.")
         for name, limit in self._id_limits.items():
             array = sample[name]
             if array.shape != mask.shape:
@@ -112,6 +115,10 @@ class Bert(Task):
     def _vocabulary_size(self) -> int:
         tokenizers = Description(name="", tokenizer=self._wordpiece, tokenizer_json=self.checkpoint.tokenizer_json())
         return int(tokenizers.load_tokenizer().get_vocab_size())
+
+    @property
+    def _longest(self) -> int:
+        return self._config.get("max_position_embeddings", 512)
 
     @cached_property
     def _config(self) -> _Config:

@@ -75,7 +75,8 @@ class Onnx(FileModel):
 
     def resources(self) -> Resources:
         resources = super().resources()
-        return replace(resources, resolved=resources.resolved | self._runtime_options)
+        reads_only = self.options.runtime == "onnx"
+        return replace(resources, resolved=resources.resolved | self._runtime_options, reads_only=reads_only)
 
     def load(self) -> None:
         options, outputs = self.options, list(self._interface.outputs)

@@ -27,9 +27,10 @@ from loadstone import (
 )
 from loadstone_suts.image.processor import read_recipe
 from loadstone_suts.ranking import rank
-from loadstone_suts.runtimes.network import Calibration, Forward, Head, Network, Probes
+from loadstone_suts.runtimes.buckets import Buckets
+from loadstone_suts.runtimes.network import Calibration, Forward, Head, Network, PixelScaling, Probes
 from loadstone_suts.tasks.agreement import poor_correlation
-from loadstone_suts.tasks.base import Task, TaskOptions
+from loadstone_suts.tasks.base import GraphOptions, Task
 
 _MOST_CALIBRATION_IMAGES = 500
 
@@ -44,11 +45,13 @@ class _Config(TypedDict, total=False):
     label_names: list[str]
 
 
-class ImageOptions(TaskOptions):
+class ImageOptions(GraphOptions):
     preprocess: ImageRecipe | None = None
     """An image recipe or its name, in place of the checkpoint's own."""
     end_to_end: bool = False
     """Take the encoded image, so that decoding and preprocessing are timed."""
+    pixel_bytes: bool = False
+    """Take pixels as bytes, a quarter of the size, and normalise them on the device. It runs on PyTorch."""
     top_k: Count = 5
     """How many classes to return, best first, with their scores."""
     label_offset: int = 0
@@ -78,12 +81,12 @@ class Image(Task):
         if options.end_to_end:
             inputs = {"image": Tensor(shape=(-1,), dtype="uint8")}
         else:
-            inputs = {"pixel_values": self._recipe.tensor}
+            inputs = {"pixel_values": self._host_recipe.tensor}
         outputs = {"classes": Tensor(shape=kept, dtype="int32"), "scores": Tensor(shape=kept)}
         return Description(
             name=options.name,
             signature=Signature(inputs=inputs, outputs=outputs),
-            image=self._recipe,
+            image=self._host_recipe,
             labels={number + options.label_offset: name for number, name in names.items()},
             calibration=[fingerprint(file) for file in self._calibration_files],
         )
@@ -99,6 +102,8 @@ class Image(Task):
         return super().resources()
 
     def network(self) -> Network:
+        recipe = self._recipe
+        channels = recipe.tensor.shape[0]
         return Network(
             cache_name="image",
             checkpoint=self.checkpoint,
@@ -109,6 +114,8 @@ class Image(Task):
             disagreement=poor_correlation,
             export_settings=(self._recipe.tensor.shape,),
             image_inputs=("pixel_values",),
+            pixel_scaling=PixelScaling(recipe.mean[:channels], recipe.scale[:channels]),
+            buckets=Buckets(self._made_up_batch),
             calibration=self._calibration(),
         )
 
@@ -150,7 +157,12 @@ class Image(Task):
         return dict(enumerate(config.get("label_names") or [""] * count))
 
     def _decode(self, images: NDArray[Any]) -> NDArray[Any]:
-        return np.stack([self._recipe.normalise(self._recipe.pixels(encoded.tobytes())) for encoded in images])
+        recipe = self._host_recipe
+        return np.stack([recipe.normalise(recipe.pixels(encoded.tobytes())) for encoded in images])
+
+    def _made_up_batch(self) -> Arrays:
+        noise = np.random.default_rng(0).integers(0, 256, (3, *self._recipe.size, 3), np.uint8)
+        return {"pixel_values": np.stack(list(map(self._host_recipe.normalise, noise)))}
 
     def _probes(self) -> Probes:
         noise = np.random.default_rng(0).standard_normal((5, *self._recipe.tensor.shape), np.float32)
@@ -180,6 +192,15 @@ class Image(Task):
         if (recipe.layout, recipe.dtype) != ("chw", "float32"):
             raise InputError("model.preprocess: a Hugging Face classifier takes `layout: chw` and `dtype: float32`.")
         return recipe
+
+    @cached_property
+    def _host_recipe(self) -> ImageRecipe:
+        """Returns the part of the recipe that comes before the network."""
+        if not self.options.pixel_bytes:
+            return self._recipe
+        return self._recipe.model_copy(
+            update={"layout": "hwc", "dtype": "uint8", "mean": (0, 0, 0), "scale": (1, 1, 1)}
+        )
 
     @cached_property
     def _calibration_files(self) -> list[Path]:

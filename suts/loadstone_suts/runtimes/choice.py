@@ -25,8 +25,8 @@ class Runtime:
     # What it needs besides PyTorch and transformers, and the extra that installs them.
     libraries: tuple[str, ...] = ()
     extra: str = "models"
-    # The option that only it has, if any.
-    own_option: str | None = None
+    # The fields of Settings that only it has.
+    own_options: tuple[str, ...] = ()
 
     def load(self, network: Network, settings: Settings) -> StartInstance:
         start = self.load_network(network, settings)
@@ -45,8 +45,15 @@ class Runtime:
 _ONNX = ("onnx", "onnxruntime")
 # Of those that suit, `auto` takes the first, unless another is clearly faster.
 RUNTIMES = [
-    Runtime("onnx", "ONNX Runtime", "onnx_runtime", ("fp32", "int8"), False, _ONNX, own_option="provider"),
-    Runtime("torch", "PyTorch", "pytorch", ("fp32", "fp16", "bf16"), True, own_option="compile"),
+    Runtime("onnx", "ONNX Runtime", "onnx_runtime", ("fp32", "int8"), False, _ONNX, own_options=("provider",)),
+    Runtime(
+        "torch",
+        "PyTorch",
+        "pytorch",
+        ("fp32", "fp16", "bf16"),
+        True,
+        own_options=("compile", "cuda_graphs", "pixel_bytes"),
+    ),
     Runtime(
         "openvino", "OpenVINO", "openvino_runtime", ("fp32", "bf16", "int8"), False, (*_ONNX, "openvino"), "openvino"
     ),
@@ -91,11 +98,9 @@ def plain_pass(network: Network) -> Forward:
 def _named_runtime(name: str, asked: Settings) -> Runtime | None:
     """An option that only one runtime has names it too."""
     for runtime in RUNTIMES:
-        if runtime.own_option and getattr(asked, runtime.own_option):
+        if given := [option for option in runtime.own_options if getattr(asked, option)]:
             if name not in ("auto", runtime.name):
-                raise InputError(
-                    f"model.{runtime.own_option} is for {runtime.title}, but the runtime is {name}. Remove one."
-                )
+                raise InputError(f"model.{given[0]} is for {runtime.title}, but the runtime is {name}. Remove one.")
             name = runtime.name
     return next((runtime for runtime in RUNTIMES if runtime.name == name), None)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from loadstone import Arrays, Checkpoint, InputError, Placement, fingerprint
+from loadstone_suts.runtimes.buckets import Buckets
 
 # Runs one batch.
 Forward: TypeAlias = Callable[[Arrays], Arrays]
@@ -42,6 +43,8 @@ class Settings:
     devices: tuple[str, ...] = ("cpu",)
     compile: bool = False
     provider: str | None = None
+    cuda_graphs: bool = False
+    pixel_bytes: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,13 @@ class Decoding:
     most_tokens: int
     never: tuple[int, ...]
     never_first: tuple[int, ...]
+
+
+class PixelScaling(NamedTuple):
+    """Holds each channel's numbers for (pixel - mean) / scale."""
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
 
 
 class Probes(NamedTuple):
@@ -98,6 +108,10 @@ class Network:
     export_settings: tuple[object, ...] = ()
     # The inputs whose axes are items, channels, rows and columns.
     image_inputs: tuple[str, ...] = ()
+    # With it, PyTorch also takes those inputs as bytes, with the channels last, and normalises them on the device.
+    pixel_scaling: PixelScaling | None = None
+    # With it, PyTorch can run as CUDA graphs.
+    buckets: Buckets | None = None
     # Without it, int8 is dynamic: it takes its scales from each batch.
     calibration: Calibration | None = None
     # With it, the rest describes only the encoder, and an instance returns the decoder's `tokens`.

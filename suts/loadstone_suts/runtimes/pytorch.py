@@ -3,14 +3,17 @@
 import copy
 import logging
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 import transformers
 
 from loadstone import Arrays, Checkpoint, InputError, Placement
-from loadstone_suts.runtimes.network import Forward, Head, Network, Settings, StartInstance
-from loadstone_suts.runtimes.torch_devices import DTYPES, copy_in, read_out, set_up_thread
+from loadstone_suts.runtimes.buckets import Bucketed, Buckets
+from loadstone_suts.runtimes.cuda_graphs import GraphRecorder
+from loadstone_suts.runtimes.network import Forward, Head, Network, PixelScaling, Settings, StartInstance
+from loadstone_suts.runtimes.torch_devices import DTYPES, Tensors, copy_in, read_out, set_up_thread
 
 _log = logging.getLogger("loadstone")
 
@@ -26,6 +29,8 @@ def load(network: Network, settings: Settings) -> StartInstance:
     def start_instance(placement: Placement) -> Forward:
         set_up_thread(placement)
         own = modules[placement.device]
+        if settings.cuda_graphs and network.buckets:
+            return _graphed(network, network.buckets, own, placement.device, settings.precision)
         if settings.compile:
             own = _compiled(network, own, placement.device, settings.precision)
         return lambda batch: run(network, own, batch, placement.device)
@@ -61,6 +66,21 @@ def _compiled(network: Network, module: Any, device: str, precision: str) -> Any
     return compiled
 
 
+def _graphed(network: Network, buckets: Buckets, module: Any, device: str, precision: str) -> Forward:
+    """Records every shape, and checks the result. Nothing is recorded later, under the clock."""
+    try:
+        graphed = Bucketed(buckets, GraphRecorder(partial(on_device, network, module), device).record)
+    except RuntimeError as error:
+        reason = str(error).strip().split("\n")[0]
+        raise InputError(
+            f"this model cannot be recorded as CUDA graphs ({reason}). Remove model.cuda_graphs."
+        ) from error
+    batch = buckets.example()
+    if problem := network.disagreement(precision, run(network, module, batch, device), graphed(batch)):
+        raise InputError(f"CUDA graphs change this model's outputs: {problem}. Remove model.cuda_graphs.")
+    return graphed
+
+
 def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
     """Returns the checkpoint as a PyTorch module on the CPU. `options` go to transformers."""
     transformers.logging.set_verbosity_error()
@@ -88,15 +108,28 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
 
 def run(network: Network, module: Any, batch: Arrays, device: str) -> Arrays:
     with torch.inference_mode():
-        tensors = copy_in(batch, device)
-        for name, tensor in tensors.items():
-            if name in network.image_inputs:
-                tensors[name] = tensor.to(module.dtype, memory_format=torch.channels_last)
-            elif tensor.is_floating_point():
-                tensors[name] = tensor.to(module.dtype)
-        result = module(**tensors)
-        outputs = [getattr(result, name) for name in network.outputs]
-        if len(outputs) > 1 and all(output.shape == outputs[0].shape for output in outputs):
+        outputs = on_device(network, module, copy_in(batch, device))
+        if len(outputs) > 1 and len({output.shape for output in outputs.values()}) == 1:
             # Each copy back waits for the device, so outputs of one shape travel together.
-            return dict(zip(network.outputs, read_out(torch.stack(outputs).float()), strict=True))
-        return {name: read_out(output.float()) for name, output in zip(network.outputs, outputs, strict=True)}
+            return dict(zip(outputs, read_out(torch.stack(list(outputs.values()))), strict=True))
+        return {name: read_out(output) for name, output in outputs.items()}
+
+
+def on_device(network: Network, module: Any, tensors: Tensors) -> Tensors:
+    """Runs the part of a pass that never waits for the device."""
+    inputs = {}
+    for name, tensor in tensors.items():
+        if name in network.image_inputs:
+            if network.pixel_scaling and tensor.dtype == torch.uint8:
+                mean, scale = _scaling_on(network.pixel_scaling, tensor.device)
+                tensor = ((tensor - mean) / scale).permute(0, 3, 1, 2)
+            inputs[name] = tensor.to(module.dtype, memory_format=torch.channels_last)
+        else:
+            inputs[name] = tensor.to(module.dtype) if tensor.is_floating_point() else tensor
+    result = module(**inputs)
+    return {name: getattr(result, name).float() for name in network.outputs}
+
+
+@cache
+def _scaling_on(scaling: PixelScaling, device: torch.device) -> torch.Tensor:
+    return torch.tensor(scaling, dtype=torch.float32, device=device)

@@ -1,12 +1,13 @@
 """Moves arrays to and from a PyTorch device, so that one instance's copies overlap another's kernels."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
 
 from loadstone import Arrays, Placement, span
 
+Tensors: TypeAlias = dict[str, torch.Tensor]
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -28,7 +29,7 @@ def read_out(tensor: torch.Tensor) -> NDArray[Any]:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
 
 
-def copy_in(arrays: Arrays, device: str) -> dict[str, torch.Tensor]:
+def copy_in(arrays: Arrays, device: str) -> Tensors:
     with span("copy in"):
         tensors = {
             name: torch.from_numpy(array if array.flags.writeable else array.copy()) for name, array in arrays.items()

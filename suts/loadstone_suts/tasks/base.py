@@ -12,6 +12,8 @@ from loadstone_suts.runtimes.devices import CPU, Device
 from loadstone_suts.runtimes.network import Forward, Head, Network, Settings
 
 _GPU_BATCH = 64
+# CUDA graphs cut this into passes of their own sizes.
+GRAPHED_BATCH = 512
 
 if TYPE_CHECKING:
     # A type checker cannot read a Literal that is made from a table.
@@ -40,6 +42,11 @@ class TaskOptions(Options):
     """Run on this execution provider of ONNX Runtime, such as `CoreML`. It is refused unless it really runs."""
 
 
+class GraphOptions(TaskOptions):
+    cuda_graphs: bool = False
+    """Replay recorded passes of a few shapes on a GPU, with sequences batched by their tokens."""
+
+
 class Task(Model, ABC):
     """Runs a checkpoint on the chosen runtime. A subclass gives `head`, `describe`, `network` and `predictor`."""
 
@@ -63,13 +70,16 @@ class Task(Model, ABC):
         options, precision = self.options, self.options.precision
         if precision == "int8" and not self.has_int8:
             raise InputError("model.precision is int8, which ruins this kind of model's answers. Use bf16 or fp32.")
-        asked = Settings(precision, compile=options.compile, provider=options.provider)
+        asked = Settings(precision, **self._runtime_options)
         self._suitable, self._run_with = suitable_runtimes(options.runtime, options.device, asked)
         self.devices = self._run_with.devices
+        if asked.cuda_graphs and (self.devices == CPU or asked.compile):
+            raise InputError("model.cuda_graphs needs PyTorch on a GPU, without model.compile. Remove it.")
         self._runtime = choose_runtime(self._suitable, self._network, self._run_with)
         # Dynamic int8 scales by the whole batch, which would let batch mates change an output.
         dynamic_int8 = precision == "int8" and self._network.calibration is None
-        best_batch = self.cpu_batch if self.devices == CPU else _GPU_BATCH
+        gpu_batch = GRAPHED_BATCH if asked.cuda_graphs else _GPU_BATCH
+        best_batch = self.cpu_batch if self.devices == CPU else gpu_batch
         return Resources(
             devices=self.devices,
             parallel=True,
@@ -125,5 +135,6 @@ class Task(Model, ABC):
         return self.network()
 
     @property
-    def _runtime_options(self) -> dict[str, object]:
-        return self.options.model_dump(include={"compile", "provider"}, exclude_defaults=True)
+    def _runtime_options(self) -> dict[str, Any]:
+        own_options = {name for runtime in RUNTIMES for name in runtime.own_options}
+        return self.options.model_dump(include=own_options, exclude_defaults=True)
