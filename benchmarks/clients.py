@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import re
 import shutil
 import signal
@@ -10,6 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -21,6 +25,7 @@ from comparison import Setup, alternate, measure, report, sweep_point
 from peer_servers import Ports, TritonModel
 
 CONNECTIONS, IMAGE_CONNECTIONS, SECONDS = 64, 16, 3
+CORES = range(os.cpu_count())
 SMALL_REQUEST = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": canned.SMALL, "data": [1.5, 2]}]})
 IMAGES = {"kind": "synthetic", "count": 16, "inputs": {"x": {"shape": canned.IMAGE}}}
 
@@ -52,18 +57,18 @@ def small_requests(setup: Setup, folder: Path) -> list[bool]:
 
 
 def large_requests(setup: Setup, folder: Path) -> list[bool]:
-    def ours(nodes: dict[str, object], **sections: object) -> float:
-        scenarios = {"Offline": {"min_duration": "0s", "min_queries": 15_000}}
-        nodes |= {"max_in_flight": IMAGE_CONNECTIONS}
-        return measure({"dataset": IMAGES, "nodes": nodes, "scenarios": scenarios, **sections}).score.value
+    def ours(address: str) -> float:
+        nodes = {"urls": address, "protocol": "kserve-http", "model": "m", "max_in_flight": IMAGE_CONNECTIONS}
+        scenarios = {"Offline": {"min_duration": "0s", "min_queries": 25_000}}
+        return measure({"dataset": IMAGES, "nodes": nodes, "scenarios": scenarios}).score.value
 
-    free = {"kind": "synthetic", "latency": "0ms", "outputs": {"y": {"shape": canned.SMALL}}}
-    with canned.body_reader(folder) as address:
+    image = f"string.rep('x', {4 * math.prod(canned.IMAGE)})"
+    with _apart(canned.body_reader(folder), _free_node(folder)) as (reader, node):
         contenders = {
-            "perf_analyzer": lambda: _perf_analyzer(folder, address, "m", IMAGE_CONNECTIONS)[0],
-            "wrk": lambda: _wrk(folder, address, IMAGE_CONNECTIONS, f"string.rep('x', {4 * math.prod(canned.IMAGE)})"),
-            "loadstone": lambda: ours({"urls": address, "protocol": "kserve-http", "model": "m"}),
-            "our node": lambda: ours({"local": 1}, model=free),
+            "perf_analyzer": lambda: _perf_analyzer_on_images(reader),
+            "wrk": lambda: _wrk(folder, reader, IMAGE_CONNECTIONS, image),
+            "loadstone": lambda: ours(reader),
+            "our node": lambda: ours(node),
         }
         rate = alternate(setup.rounds, contenders)
     return [
@@ -73,6 +78,28 @@ def large_requests(setup: Setup, folder: Path) -> list[bool]:
         ),
         report("Into our node, against only reading them", "samples/s", rate["our node"], rate["loadstone"], least=0.5),
     ]
+
+
+@contextmanager
+def _apart(*servers: AbstractContextManager[str]) -> Iterator[list[str]]:
+    """Starts servers on one core, and leaves the others to the clients. Linux may otherwise put both ends on one."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, [first, *others])
+        os.sched_setaffinity(0, [first])
+        addresses = [stack.enter_context(server) for server in servers]
+        os.sched_setaffinity(0, others)
+        yield addresses
+
+
+@contextmanager
+def _free_node(folder: Path) -> Iterator[str]:
+    model = {"kind": "synthetic", "latency": "0ms", "outputs": {"y": {"shape": canned.SMALL}}}
+    (port,) = peer_servers.free_ports(1)
+    (folder / "node.yaml").write_text(json.dumps({"model": model, "serve": {"model": "m", "port": port}}))
+    command = [sys.executable, "-m", "loadstone", "serve", "node.yaml"]
+    with peer_servers.running(command, folder, f"http://127.0.0.1:{port}/v2/health/ready"):
+        yield f"127.0.0.1:{port}"
 
 
 def triton(setup: Setup, folder: Path) -> list[bool]:
@@ -167,6 +194,15 @@ def _perf_analyzer(folder: Path, address: str, model: str, clients: int, *option
     with (folder / "out.csv").open() as file:
         (row,) = csv.DictReader(file)
     return float(row["Inferences/Second"]), float(row["p50 latency"]) / 1000
+
+
+def _perf_analyzer_on_images(address: str) -> float:
+    """It keeps every request's input, so it gets few. Its own rate would then count the wait for its last window."""
+    command = [*_perf_analyzer_command(address, "m", IMAGE_CONNECTIONS), "--request-count", "3000"]
+    # It has several threads, and so gets every core.
+    output = subprocess.check_output(command, text=True, timeout=120, preexec_fn=partial(os.sched_setaffinity, 0, CORES))
+    mean_latency_us = re.search(r"latency (\d+) usec", output)[1]
+    return IMAGE_CONNECTIONS * 1e6 / int(mean_latency_us)
 
 
 def _wrk(folder: Path, address: str, connections: int, body_in_lua: str) -> float:

@@ -1,5 +1,6 @@
 """Starts the program, handles its signals, and defines the commands that measure nothing."""
 
+import gc
 import io
 import signal
 import sys
@@ -164,6 +165,8 @@ def _interrupt(received: int, frame: object) -> None:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage, and collecting after every 700 of them slows the start.
+    gc.set_threshold(20_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As stderr does. A label or a server's message may have characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -172,4 +175,8 @@ def main() -> None:
     # Under nohup it is already ignored, and stays so.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, _interrupt)
-    app(prog_name="loadstone")
+    try:
+        app(prog_name="loadstone")
+    finally:
+        # Otherwise the interpreter would walk them all again as it exits.
+        gc.freeze()

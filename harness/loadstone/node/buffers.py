@@ -9,6 +9,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
+from loadstone.node.body_memory import BodyMemory
+
 _log = logging.getLogger("loadstone")
 
 # Any connection may read this much of a request, so that health checks and small requests never wait for room.
@@ -120,6 +122,7 @@ class Buffers:
         self.shares = self.small_uploads, self.large_uploads, self.queued, self.replies
         # What may be set aside for bodies before they have come, so that they can be read straight into place.
         self.reservable = total // 16
+        self.body_memory = BodyMemory(self.reservable)
         # Every connection reads into this, and has parsed it before the next one reads.
         self.large_read = memoryview(bytearray(_LARGE_READ))
         self.small_read = self.large_read[:SMALL_READ]

@@ -126,7 +126,7 @@ class Connection(asyncio.BufferedProtocol):
             if parser.begun != begun:
                 self._since = monotonic()
             if (size := parser.unplaced_tensor_bytes()) and self._incoming.reserve(size):
-                parser.place()
+                parser.place(self._buffers.body_memory)
         if (uploads := self._incoming.uploads) and uploads.used >= uploads.size:
             self._incoming.wait_for_room(uploads)
             self._pause_or_resume()

@@ -5,8 +5,8 @@ from http import HTTPStatus
 from typing import TypeAlias
 
 import httptools
-import numpy as np
 
+from loadstone.node.body_memory import BodyMemory
 from loadstone.node.buffers import SMALL_READ
 from loadstone.node.decoding import LENGTH_KEY
 
@@ -15,7 +15,6 @@ MAX_HEADERS = 100
 # Small parts of a body are joined once there are this many.
 _MOST_SMALL_PARTS = 4096
 _SMALL_PART_BYTES = 4096
-_ALIGNMENT = 64
 
 # By lower-case name.
 RequestHeaders: TypeAlias = dict[bytes, bytes]
@@ -102,12 +101,10 @@ class RequestParser:
             return 0
         return self._declared_length if headers.get(LENGTH_KEY, b"").isdigit() else 0
 
-    def place(self) -> None:
+    def place(self, memory: BodyMemory) -> None:
         """Set memory aside for the whole body. The rest of it then goes straight into `space`, and is not fed."""
-        memory = np.empty(self._declared_length + _ALIGNMENT, np.uint8)
         # The tensors start after the JSON, and a model may want them aligned.
-        start = -(memory.ctypes.data + int(self._headers[LENGTH_KEY][-9:])) % _ALIGNMENT
-        self._placed = memory.data[start : start + self._declared_length]
+        self._placed = memory.take(self._declared_length, aligned_at=int(self._headers[LENGTH_KEY][-9:]))
         self._placed[: self._body_bytes] = b"".join(self._parts)
         self._parts.clear()
         self.space = self._placed[self._body_bytes :]

@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from loadstone.sdk.errors import RunError
 from loadstone.toolkit.extras import installed_version
 
@@ -34,6 +32,9 @@ def cached(kind: str, key: Any, build: Callable[[Path], None], libraries: Sequen
     folder = cache_root() / kind / fingerprint(key, versions)
     if _is_intact(folder):
         return folder
+    # Imported here, since checking a config needs this module and no lock.
+    from filelock import FileLock
+
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Several nodes may start together; one builds and the rest wait.

@@ -64,11 +64,16 @@ PROTOCOLS = Family("protocol", "loadstone.protocols", Protocol)
 
 
 # Listing entry points reads every installed package's metadata, and one config asks for its plugins many times.
+_all_entry_points = cache(entry_points)
+
+
 @cache
 def _installed_class(family: Family, kind: str) -> Any:
-    if kind not in family.names():
+    # A running program may have installed one since the first listing.
+    found = _all_entry_points().select(group=family.group, name=kind) or entry_points(group=family.group, name=kind)
+    if not found:
         raise InputError(f"unknown {family.noun} '{kind}'. {suggest(kind, family.names())}")
-    return entry_points(group=family.group)[kind].load()
+    return found[kind].load()
 
 
 def file_of(kind: str) -> Path | None:
