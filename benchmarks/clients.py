@@ -200,7 +200,9 @@ def _perf_analyzer_on_images(address: str) -> float:
     """It keeps every request's input, so it gets few. Its own rate would then count the wait for its last window."""
     command = [*_perf_analyzer_command(address, "m", IMAGE_CONNECTIONS), "--request-count", "3000"]
     # It has several threads, and so gets every core.
-    output = subprocess.check_output(command, text=True, timeout=120, preexec_fn=partial(os.sched_setaffinity, 0, CORES))
+    output = subprocess.check_output(
+        command, text=True, timeout=120, preexec_fn=partial(os.sched_setaffinity, 0, CORES)
+    )
     mean_latency_us = re.search(r"latency (\d+) usec", output)[1]
     return IMAGE_CONNECTIONS * 1e6 / int(mean_latency_us)
 

@@ -1,7 +1,6 @@
 """Runs one batch on the calling thread: merges its pieces, calls the model, and gives each sample its rows."""
 
-from collections.abc import Collection, Iterable
-from itertools import repeat
+from collections.abc import Collection, Sequence
 from operator import itemgetter
 from time import perf_counter_ns
 from typing import Any
@@ -18,11 +17,11 @@ from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.model import Model, Resources
 from loadstone.sdk.signature import Arrays, Signature
 from loadstone.trial.fault import UNKNOWN, Fault, Status
-from loadstone.trial.target import Answer, Sink
+from loadstone.trial.target import Answer, Sink, WholeBatch
 
 # A smaller array is copied in less time than it takes to make a read-only view of it.
 _WORTH_SHARING_BYTES = 4096
-_ARRAYS, _ITEMS, _PART = itemgetter(1), itemgetter(2), itemgetter(4)
+_PART = itemgetter(4)
 
 
 class BatchRunner:
@@ -56,15 +55,14 @@ class BatchRunner:
 
     def run(self, predict: Predict, batch: list[Piece], sink: Sink) -> None:
         started = perf_counter_ns()
-        padded_to = None
+        tickets, samples, counts, arrivals, parts = zip(*batch, strict=True)
+        items, padded_to = sum(counts), None
         if len(batch) == 1:
-            _, arrays, items, _, _ = batch[0]
-            inputs = self._own_inputs(arrays)
-        elif merged := _merge(batch):
-            inputs, items = merged, len(next(iter(merged.values())))
-        elif self._padding and (padded_to := self._padding.common_shapes(_samples(batch))):
-            inputs = self._padding.merge(_samples(batch), padded_to)
-            items = len(next(iter(inputs.values())))
+            inputs = self._own_inputs(samples[0])
+        elif merged := _merge(samples):
+            inputs = merged
+        elif self._padding and (padded_to := self._padding.common_shapes(samples)):
+            inputs = self._padding.merge(samples, padded_to)
         else:
             for group in _by_layout(batch):
                 self.run(predict, group, sink)
@@ -84,18 +82,18 @@ class BatchRunner:
             return
         feed, compute = fed - started, perf_counter_ns() - fed
 
-        if len(batch) == 1 and _PART(batch[0]) is None:
-            ticket, _, _, arrived, _ = batch[0]
-            sink.answered([(ticket, outputs, UNKNOWN, UNKNOWN, started - arrived, feed, compute, items)])
+        if parts == (None,):
+            sink.answered([(tickets[0], outputs, UNKNOWN, UNKNOWN, started - arrivals[0], feed, compute, items)])
+        elif counts.count(1) == len(batch) and not padded_to and not any(parts):
+            sink.answered(WholeBatch(tickets, outputs, arrivals, started, feed, compute))
         else:
-            rows = self._rows_of_each(batch, outputs, items, padded_to)
             answers: list[Answer] = [
                 (ticket, own, UNKNOWN, UNKNOWN, started - arrived, feed, compute, items)
-                for (ticket, _, _, arrived, _), own in zip(batch, rows, strict=True)
+                for ticket, arrived, own in zip(
+                    tickets, arrivals, self._rows_of_each(batch, outputs, padded_to), strict=True
+                )
             ]
-            if any(map(_PART, batch)):
-                answers = _whole_answers(batch, answers, sink)
-            if answers:
+            if answers := _whole_answers(batch, answers, sink):
                 sink.answered(answers)
         if tracing.depth:
             _trace(started, merged_at, fed, fed + compute, items)
@@ -126,16 +124,7 @@ class BatchRunner:
                 inputs[name] = array.copy()
         return inputs
 
-    def _rows_of_each(
-        self, batch: list[Piece], outputs: Arrays, items: int, padded_to: Shapes | None
-    ) -> Iterable[Arrays]:
-        if len(batch) == items and all(map(_ITEMS, batch)) and not padded_to:
-            # Each has one item, so NumPy can deal the rows out.
-            if len(outputs) == 1:
-                ((name, array),) = outputs.items()
-                return [{name: row} for row in array[:, None]]
-            rows = zip(*(array[:, None] for array in outputs.values()), strict=True)
-            return map(dict, map(zip, repeat(list(outputs)), rows))
+    def _rows_of_each(self, batch: list[Piece], outputs: Arrays, padded_to: Shapes | None) -> list[Arrays]:
         each, start = [], 0
         for _, arrays, count, _, _ in batch:
             own = {name: array[start : start + count] for name, array in outputs.items()}
@@ -188,13 +177,8 @@ def _trace(started: int, merged: int, fed: int, computed: int, items: int) -> No
             tracing.record("copy in", merged, fed)
 
 
-def _samples(batch: list[Piece]) -> list[Arrays]:
-    return list(map(_ARRAYS, batch))
-
-
-def _merge(batch: list[Piece]) -> dict[str, NDArray[Any]] | None:
-    """Join the pieces into one batch, or return None if they differ in names, types or shapes."""
-    samples = _samples(batch)
+def _merge(samples: Sequence[Arrays]) -> dict[str, NDArray[Any]] | None:
+    """Join the samples into one batch, or return None if they differ in names, types or shapes."""
     if len(set(map(len, samples))) > 1:
         return None
     try:

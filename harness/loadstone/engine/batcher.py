@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
-from itertools import repeat
+from itertools import islice, repeat
 from operator import itemgetter
 from queue import Empty, SimpleQueue
 from time import perf_counter_ns
@@ -22,6 +22,7 @@ _Query: TypeAlias = tuple[int, Sequence[Arrays], int]
 
 # A huge query is taken this many samples at a time, which bounds memory and still sorts well.
 WINDOW = 4096
+_ITEMS = itemgetter(2)
 
 
 class _Signal(Enum):
@@ -88,6 +89,9 @@ class Batcher:
             _, _, items, first_arrived, _ = first
             batch = [first]
             room = self._max_batch - items
+            if len(ready) >= room > 0 and sum(map(_ITEMS, islice(ready, room))) == room:
+                # As a rule each has one item, and then they need not be weighed one by one.
+                return batch + [ready.popleft() for _ in range(room)]
             while room > 0:
                 if ready:
                     _, _, items, _, _ = ready[0]

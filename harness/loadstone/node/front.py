@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -30,7 +30,7 @@ from loadstone.protocols.server_timing import server_timing
 from loadstone.sdk.language_model import LanguageModel
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault, Status
-from loadstone.trial.target import Answer, Target
+from loadstone.trial.target import Answers, Target
 
 _log = logging.getLogger("loadstone")
 
@@ -137,7 +137,7 @@ class Front:
     def count_refusal(self, status: int) -> None:
         self._metrics.refused[int(status)] += 1
 
-    def answered(self, answers: Sequence[Answer]) -> None:
+    def answered(self, answers: Answers) -> None:
         # Encoded here, on the instance's thread, before the model can reuse its output buffers.
         for ticket, outputs, _, _, queue, feed, compute, batch in answers:
             _, encode, _ = self._accepted[ticket]

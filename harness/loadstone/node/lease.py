@@ -6,7 +6,7 @@ at until it is known to be a plain one. Any other is left in the socket for the 
 
 import select
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -18,7 +18,7 @@ from loadstone.node.metrics import Metrics
 from loadstone.node.request_parser import CheckHead, RefusedError, RequestHeaders, RequestParser
 from loadstone.protocols.server_timing import server_timing
 from loadstone.trial.fault import UNKNOWN, Fault
-from loadstone.trial.target import Answer
+from loadstone.trial.target import Answers
 
 MOST_REQUEST_BYTES = 64 << 10
 _IDLE_MILLISECONDS = 100
@@ -78,7 +78,7 @@ class Lease:
                 self._client.recv(len(data))
                 self.served += 1
 
-    def answered(self, answers: Sequence[Answer]) -> None:
+    def answered(self, answers: Answers) -> None:
         ((_, outputs, _, _, queue, feed, compute, batch),) = answers
         try:
             headers, body = self._encode(outputs)

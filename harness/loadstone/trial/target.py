@@ -1,7 +1,9 @@
 """Defines the seam between a driver, which says when samples are due, and whatever answers them."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Protocol, TypeAlias
 
 from loadstone.sdk.signature import Arrays
@@ -16,10 +18,35 @@ SWITCH_INTERVAL = 0.0002
 Answer: TypeAlias = tuple[int, Arrays, int, int, int, int, int, int]
 
 
+@dataclass(slots=True)
+class WholeBatch:
+    """Holds the answers of a batch with one item for each sample, so that a sink may take them all at once."""
+
+    tickets: Sequence[int]
+    outputs: Arrays
+    # When each sample came and the batch started, then how long that took to feed and to compute.
+    arrived: Sequence[int]
+    started: int
+    feed: int
+    compute: int
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    def __iter__(self) -> Iterator[Answer]:
+        rows = zip(*(array[:, None] for array in self.outputs.values()), strict=True)
+        each = map(dict, map(zip, repeat(list(self.outputs)), rows))
+        for ticket, outputs, arrived in zip(self.tickets, each, self.arrived, strict=True):
+            yield ticket, outputs, UNKNOWN, UNKNOWN, self.started - arrived, self.feed, self.compute, len(self.tickets)
+
+
+Answers: TypeAlias = Sequence[Answer] | WholeBatch
+
+
 class Sink(Protocol):
     """Hears exactly once about each ticket, from any thread."""
 
-    def answered(self, answers: Sequence[Answer]) -> None: ...
+    def answered(self, answers: Answers) -> None: ...
 
     def failed(self, ticket: int, fault: Fault, sent: int = UNKNOWN) -> None: ...
 
@@ -48,7 +75,10 @@ class Target(Protocol):
         """Get ready for a trial whose outcomes go to `sink`. Nothing is outstanding at this point."""
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
-        """Take one query's samples, whose tickets count up from `first_ticket`. Never blocks."""
+        """Take one query's samples, whose tickets count up from `first_ticket`.
+
+        It blocks only in a trial that has one query out at a time.
+        """
 
     def flush(self) -> None:
         """No more samples will come for now, so stop waiting for batch mates."""

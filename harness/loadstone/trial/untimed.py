@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from loadstone.sdk.errors import explain
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault, Status
-from loadstone.trial.target import Answer
+from loadstone.trial.target import Answers
 from loadstone.trial.token_rows import TokenRow
 
 
@@ -25,7 +25,7 @@ class UntimedSink:
         """Wait for this many samples to end, and give the first fault among them."""
         return next(filter(None, [self._faults.get() for _ in range(samples)]), None)
 
-    def answered(self, answers: Sequence[Answer]) -> None:
+    def answered(self, answers: Answers) -> None:
         for ticket, outputs, _, sent, *_ in answers:
             try:
                 self._check(outputs)

@@ -27,6 +27,10 @@ class Library:
         self.array_reply = self._renamed_reply if self._binding.output_names else dataset.reply
         self.reply: Callable[[int, Arrays], bytes] = self.array_reply
 
+    def replies_with_raw_outputs(self) -> bool:
+        """Say whether a reply is just its outputs' bytes, as it is by default."""
+        return getattr(self.reply, "__func__", None) is Dataset.reply
+
     def load(self, indices: Sequence[int]) -> None:
         """Hold just these samples. Those already in memory stay, so that trials share the work."""
         wanted = set(indices)

@@ -2,8 +2,10 @@
 
 import ctypes
 import gc
+import itertools
 from array import array
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, NoReturn
@@ -13,11 +15,11 @@ import numpy as np
 
 from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.sdk.errors import explain
-from loadstone.trial.fault import Fault, Status
+from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings, times_tokens
-from loadstone.trial.records import CUT, ENDED, HEADER_BYTES, ISSUED, ROW
+from loadstone.trial.records import CUT, END_OF_ROW, ENDED, HEADER_BYTES, ISSUED, ROW
 from loadstone.trial.spec import TOKEN_COUNT
-from loadstone.trial.target import Answer
+from loadstone.trial.target import Answers, WholeBatch
 from loadstone.trial.token_rows import TokenRow
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
@@ -28,6 +30,8 @@ _PROBE = b"reply"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
 # LoadGen divides by one less than a sample's tokens. The records keep the true count.
 _FEWEST_TOKENS = 2
+# NumPy takes longer to start on fewer samples than Python takes to go through them.
+_WORTH_TAKING_WHOLE = 16
 
 
 class LoadGenDriver(Recorder):
@@ -40,6 +44,7 @@ class LoadGenDriver(Recorder):
         self._withheld: list[Any] = []
         trial = self._trial
         self._times_tokens, self._counts_tokens = times_tokens(trial), trial.counts_tokens
+        self._takes_whole_batches = self._library.replies_with_raw_outputs() and not self._counts_tokens
         # For each sample whose first token LoadGen has heard of, the tokens to tell it of at the end.
         self._token_counts: dict[int, int] = {}
         settings = loadgen.TestSettings()
@@ -63,7 +68,10 @@ class LoadGenDriver(Recorder):
         # The last rows are written just after LoadGen hears of them.
         self._drain()
 
-    def answered(self, answers: Sequence[Answer]) -> None:
+    def answered(self, answers: Answers) -> None:
+        if type(answers) is WholeBatch and self._can_take_whole(answers):
+            self._take_whole(answers)
+            return
         make_reply, ids, indices = self._library.reply, self._ids, self._indices
         responses = []
         # Also keeps each reply alive until LoadGen has copied it.
@@ -104,6 +112,26 @@ class LoadGenDriver(Recorder):
         if ticket in self._token_counts:
             self._token_counts[ticket] = max(_FEWEST_TOKENS, row.tokens_out - row.tokens_unseen)
         super().generated(ticket, row, gaps, think_time)
+
+    def _can_take_whole(self, batch: WholeBatch) -> bool:
+        numbers_only = not any(array.dtype.hasobject for array in batch.outputs.values())
+        return self._takes_whole_batches and numbers_only and len(batch) >= _WORTH_TAKING_WHOLE
+
+    def _take_whole(self, batch: WholeBatch) -> None:
+        """Do as `answered` does, with no Python for each sample."""
+        count = len(batch)
+        parts = [np.frombuffer(array.tobytes(), np.uint8).reshape(count, -1) for array in batch.outputs.values()]
+        replies = np.ascontiguousarray(np.hstack(parts))
+        size = replies.shape[1]
+        addresses = itertools.count(replies.ctypes.data, size)
+        responses = list(map(_Response, map(self._ids.__getitem__, batch.tickets), addresses, itertools.repeat(size)))
+        done = perf_counter_ns()
+        _complete(responses)
+        ends = np.array((OK, done, UNKNOWN, UNKNOWN, 0, batch.feed, batch.compute, count), END_OF_ROW).repeat(count)
+        ends["queue"] = batch.started - np.array(batch.arrived)
+        np.frombuffer(self._memory, END_OF_ROW, self._counters[ISSUED], HEADER_BYTES)[list(batch.tickets)] = ends
+        with self._counting:
+            self._counters[ENDED] += count
 
     def _release(self, ticket: int) -> None:
         self._end_unanswered([self._ids[ticket]], began=bool(self._token_counts.pop(ticket, 0)))
@@ -157,8 +185,8 @@ class LoadGenDriver(Recorder):
             self._abort(error)
 
     def _issue_many(self, query: list[Any], row: int, now: int) -> None:
-        indices = [sample.index for sample in query]
-        self._ids.fromlist([sample.id for sample in query])
+        indices = list(map(attrgetter("index"), query))
+        self._ids.fromlist(list(map(attrgetter("id"), query)))
         self._indices.fromlist(indices)
         rows = np.frombuffer(self._memory, ROW, len(query), HEADER_BYTES + row * ROW_BYTES)
         # In Server, overdue queries of one sample each arrive together.

@@ -13,7 +13,7 @@ import numpy as np
 from loadstone.sdk.errors import explain
 from loadstone.trial.fault import Fault, Status
 from loadstone.trial.records import CUT, ENDED, FAILED, HEADER_BYTES, ISSUED, ORIGIN
-from loadstone.trial.target import Answer
+from loadstone.trial.target import Answers
 from loadstone.trial.token_rows import TokenRow
 from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write_end, write_issue
 
@@ -56,7 +56,7 @@ class PacedDriver(Recorder):
         self._library.paced += self._counters[ISSUED]
         gc.unfreeze()
 
-    def answered(self, answers: Sequence[Answer]) -> None:
+    def answered(self, answers: Answers) -> None:
         make_reply, memory, good = self._library.reply, self._memory, 0
         for row, outputs, node, sent, queue, feed, compute, batch in answers:
             try:
@@ -87,7 +87,7 @@ class PacedDriver(Recorder):
         order: list[int] = np.roll(generator.permutation(samples), -used).tolist()
         return order
 
-    def _send_to_think(self, answers: Sequence[Answer]) -> int:
+    def _send_to_think(self, answers: Answers) -> int:
         """Count the answered users who now think, and so send nothing yet."""
         now = perf_counter_ns()
         returns = [now + self._think_times.pop(answer[0]) for answer in answers if answer[0] in self._think_times]
