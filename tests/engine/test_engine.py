@@ -188,7 +188,7 @@ class Zeroing(Model):
 
 @pytest.mark.parametrize("reads_only", [False, True])
 def test_a_model_cannot_spoil_a_sample_even_one_that_is_not_copied(reads_only):
-    model, sample = Zeroing(), {"x": np.ones((1, 5000))}
+    model, sample = Zeroing(None), {"x": np.ones((1, 5000))}
     (outcome,) = run(model, [[sample]], resources=Resources(reads_only=reads_only))
     assert sample["x"].all() and sample["x"].flags.writeable
     assert np.shares_memory(model.given, sample["x"]) == reads_only == ("read-only" in outcome)

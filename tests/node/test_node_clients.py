@@ -1,6 +1,7 @@
 """A node among clients that flood it, stall, never read or leave."""
 
 import gzip
+import signal
 import socket
 import ssl
 import struct
@@ -273,3 +274,29 @@ def test_a_node_that_is_stopped_answers_a_lone_clients_last_request(tmp_path):
         (tmp_path / "hold").unlink()
         assert answer(wire.reply()) == payload(77)
         assert process.wait(20) == 0
+
+
+def test_the_client_that_was_answered_last_cannot_starve_the_one_that_asked_last(tmp_path):
+    Path(tmp_path, "logged.py").write_text(
+        f"{MODEL}\n    def length(self, sample):\n        return sample['x'].flat[0]\n"
+    )
+    engine = {"instances": 1, "max_batch": 1}
+    with (
+        node("logged.py:Logged", folder=tmp_path, serve={"model": "m"}, engine=engine) as process,
+        ExitStack() as stack,
+    ):
+        wires = [stack.enter_context(Wire(process.url)) for _ in range(10)]
+        assert get(process.url, "/v2/health/ready").status == 200
+        # Stopped, so that it takes these together, and answers them in reverse.
+        process.send_signal(signal.SIGSTOP)
+        for number, wire in enumerate(wires):
+            wire.send(request(number))
+        process.send_signal(signal.SIGCONT)
+        assert [answer(wire.reply()) for wire in wires] == list(map(payload, range(10)))
+        for number in range(200):
+            if number == 3:
+                wires[-1].send(request(999))
+            wires[0].send(request(number))
+            wires[0].reply()
+        assert answer(wires[-1].reply()) == payload(999)
+    assert (tmp_path / "seen").read_text().split()[-1] != "999"

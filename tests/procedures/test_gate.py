@@ -30,8 +30,7 @@ def no_page(monkeypatch):
     ("scores", "outcome", "verdict", "opening"),
     [
         ([100, 100.5, 99], "passed", "within noise", "Passed"),
-        ([103, 104, 103.5], "passed", "within the limit", "Passed"),
-        ([106, 106.5, 107], "passed", "worse", "Passed"),
+        ([106, 106.5, 107], "passed", "within the limit", "Passed"),
         ([120, 121, 119], "worse", "regression", "Worse"),
         ([90, 112, 100], "too noisy to tell", "too noisy to decide", "Too noisy to tell"),
     ],

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -27,6 +28,10 @@ def test_every_scenario_is_valid_first_time_with_loadgens_own_figures():
     summary = loadstone.run(synthetic("2ms", scenarios=ALL_FOUR), out="out")
     assert summary.valid
     assert read_json("out/summary.json") == {
+        "date": ANY,
+        "commit": None,
+        "uncommitted_changes": None,
+        "label": None,
         "format_version": 1,
         "command": "run",
         "conclusion": None,

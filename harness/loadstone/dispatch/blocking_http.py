@@ -2,6 +2,7 @@
 
 import select
 import socket
+import ssl
 from contextlib import suppress
 from time import perf_counter_ns
 
@@ -14,6 +15,7 @@ from loadstone.sdk.units import rough_duration
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 
 _READ_BYTES = 64 << 10
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class BlockingHttp:
@@ -53,10 +55,19 @@ class BlockingHttp:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if endpoint.tls:
             connection = endpoint.tls.wrap_socket(connection, server_hostname=endpoint.server_name)
+        self.adopt(connection)
+        return connection
+
+    def adopt(self, connection: socket.socket) -> None:
+        endpoint = self._endpoint
         self._socket, self._unasked = connection, select.poll()
         # TLS sends its session tickets unasked, so there only a close counts.
         self._unasked.register(connection, getattr(select, "POLLRDHUP", 0) if endpoint.tls else select.POLLIN)
         self._reader = ReplyReader(endpoint.options.max_message, self._reply_heads, self._take_reply, self._take_fault)
+
+    def release(self) -> socket.socket | None:
+        """Gives up the open connection, if there is one."""
+        connection, self._socket = self._socket, None
         return connection
 
     def cancel(self, call: Call) -> None:
@@ -66,9 +77,8 @@ class BlockingHttp:
         """Does nothing, since it has no event loop. `open` connects ahead."""
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
-            self._socket = None
+        if connection := self.release():
+            connection.close()
 
     def _exchange(self, connection: socket.socket, call: Call, *, reused: bool) -> None:
         reader = self._reader
@@ -77,7 +87,7 @@ class BlockingHttp:
             call.sent = perf_counter_ns()
         clean, wrote_all = True, False
         try:
-            wrote_all = _write(connection, call)
+            wrote_all = self._write(connection, call)
             while self._outcome is None and (data := _read(connection, call)):
                 reader.feed(data)
         except TimeoutError:
@@ -87,6 +97,32 @@ class BlockingHttp:
         if self._outcome is None and reader.received:
             reader.feed_end(clean=clean)
         self._report(call, reused=reused, wrote_all=wrote_all)
+
+    def _write(self, connection: socket.socket, call: Call) -> bool:
+        """Says whether all of the request went. A server may answer, and close, before it has read that."""
+        try:
+            if not isinstance(call.payload, bytes):
+                return all(self._write_until_answered(connection, call, memoryview(part)) for part in call.payload)
+            connection.settimeout(_seconds_left(call))
+            connection.sendall(call.payload)
+        except (ConnectionError, ssl.SSLError):
+            return False
+        return True
+
+    def _write_until_answered(self, connection: socket.socket, call: Call, unsent: memoryview) -> bool:
+        connection.setblocking(False)
+        ready = select.poll()
+        ready.register(connection, select.POLLIN | select.POLLOUT)
+        while unsent:
+            ready.poll(1000 * _seconds_left(call))
+            with suppress(*_NOT_YET):
+                if data := connection.recv(_READ_BYTES):
+                    self._reader.feed(data)
+                if self._outcome or not data:
+                    return False
+            with suppress(*_NOT_YET):
+                unsent = unsent[connection.send(unsent) :]
+        return True
 
     def _report(self, call: Call, *, reused: bool, wrote_all: bool) -> None:
         if isinstance(self._outcome, tuple):
@@ -109,16 +145,6 @@ class BlockingHttp:
 
     def _timed_out(self, awaited: str) -> Fault:
         return Fault(Status.TIMEOUT, f"no {awaited} within {rough_duration(self._endpoint.options.timeout)}")
-
-
-def _write(connection: socket.socket, call: Call) -> bool:
-    """Says whether all of the request went. A server may answer and close before it has read that."""
-    with suppress(ConnectionError):
-        for part in [call.payload] if isinstance(call.payload, bytes) else call.payload:
-            connection.settimeout(_seconds_left(call))
-            connection.sendall(part)
-        return True
-    return False
 
 
 def _read(connection: socket.socket, call: Call) -> bytes:

@@ -73,10 +73,8 @@ class Dispatcher:
         """Gives the target for a trial on as many nodes as the settings have, within their windows."""
         self.queues = self._all_queues[: len(settings.nodes)]
         if settings.one_at_a_time and self._may_be_inline:
-            # A server may have only one thread, which an idle connection would hold.
-            self.close_idle()
-            keep_alive = [cast(HttpTransport, queue.transport).keeps_alive for queue in self.queues]
-            return InlineDispatcher(self._nodes[: len(self.queues)], self._check, self._timeout, keep_alive)
+            pools = [cast(HttpTransport, queue.transport) for queue in self.queues]
+            return InlineDispatcher(self._nodes[: len(pools)], self._check, self._timeout, pools, self._loop)
 
         def apply() -> None:
             for queue, node in zip(self.queues, settings.nodes, strict=True):

@@ -1,6 +1,6 @@
 """Sends timed gRPC calls to one node, as streams of one HTTP/2 connection.
 
-grpcio spends about ten times as much CPU on a call, which would be measured as the server's.
+grpcio spends several times as much CPU on a call, which would be measured as the server's.
 """
 
 import asyncio

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import cast
 
@@ -82,6 +83,25 @@ class HttpTransport:
             errors = await asyncio.gather(*[open_idle() for _ in range(missing)], return_exceptions=True)
             if any(errors):
                 return
+
+    async def lend(self) -> socket.socket | None:
+        """Gives up an idle connection. One under TLS cannot be moved, and is closed."""
+        if not self.idle:
+            return None
+        connection = self.idle.pop()
+        movable = not (self._endpoint.tls or connection.transport.is_closing())
+        handle: socket.socket | None = connection.transport.get_extra_info("socket").dup() if movable else None
+        connection.abort()
+        return handle
+
+    async def take_back(self, handle: socket.socket) -> None:
+        if self._endpoint.tls:
+            handle.close()
+            return
+        connection = _Connection(self)
+        with suppress(OSError):
+            await asyncio.get_running_loop().create_connection(lambda: connection, sock=handle)
+            self.idle.append(connection)
 
     def close(self) -> None:
         while self.idle:

@@ -1,5 +1,6 @@
 """Sends samples to the nodes in turn, and waits for each reply on the caller's thread."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,6 +8,7 @@ from itertools import cycle
 from typing import cast
 
 from loadstone.dispatch.blocking_http import BlockingHttp
+from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.node_queue import NodeQueue
 from loadstone.dispatch.remote_node import RemoteNode
 from loadstone.sdk.signature import Arrays
@@ -25,24 +27,30 @@ class InlineDispatcher:
         nodes: Sequence[RemoteNode],
         check: Callable[[Arrays, Arrays], None],
         timeout: float,
-        keep_alive: Sequence[bool],
+        pools: Sequence[HttpTransport],
+        loop: asyncio.AbstractEventLoop,
     ) -> None:
-        """`keep_alive` says which nodes keep a connection open, so that one can be opened ahead."""
+        """A connection is borrowed from each node's pool, since a server may have a thread for only one."""
         self._queues = [
             NodeQueue(number, node, check, timeout, self, blocking=True) for number, node in enumerate(nodes)
         ]
-        self._keep_alive = keep_alive
+        self._pairs = [
+            (cast(BlockingHttp, queue.transport), pool) for queue, pool in zip(self._queues, pools, strict=True)
+        ]
+        self._loop = loop
         self._turns = cycle(self._queues)
         self._waiting: deque[tuple[int, Arrays]] = deque()
         self._running = False
 
     def start(self, sink: Sink) -> None:
         self.sink = sink
-        for queue, keeps_alive in zip(self._queues, self._keep_alive, strict=True):
-            # If it fails here, it will fail a request later, and be reported then.
-            with suppress(OSError):
-                if keeps_alive:
-                    cast(BlockingHttp, queue.transport).open(_WARM_SECONDS)
+        for transport, pool in self._pairs:
+            if connection := asyncio.run_coroutine_threadsafe(pool.lend(), self._loop).result():
+                transport.adopt(connection)
+            elif pool.keeps_alive:
+                # If it fails here, it will fail a request later, and be reported then.
+                with suppress(OSError):
+                    transport.open(_WARM_SECONDS)
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
         self._waiting += enumerate(samples, first_ticket)
@@ -61,5 +69,6 @@ class InlineDispatcher:
         self.close()
 
     def close(self) -> None:
-        for queue in self._queues:
-            queue.transport.close()
+        for transport, pool in self._pairs:
+            if connection := transport.release():
+                asyncio.run_coroutine_threadsafe(pool.take_back(connection), self._loop).result()

@@ -177,9 +177,9 @@ class Front:
 
     def _accept(self, exchange: Exchange, decoded: Decoded) -> None:
         sample, encode, held = decoded
+        self.recall()
         if self._accepted or exchange.connection is not self._lone_client or len(exchange.body) > MOST_REQUEST_BYTES:
             self._lone_client, self._lone_requests = exchange.connection, 0
-            self.recall()
         if exchange.uploads:
             exchange.drop_body()
         self._queued.used += held
@@ -224,7 +224,8 @@ class Front:
             self._loop.call_soon(self._lend, exchange.connection)
 
     def _lend(self, connection: Connection) -> None:
-        if not self._lender or self._lease or self._in_flight() or not (client := connection.lend()):
+        is_alone = connection is self._lone_client and not self._lease and not self._in_flight()
+        if not (self._lender and is_alone and (client := connection.lend())):
             return
         self._lease = lease = Lease(
             client, lambda url: self._routes.get(_path(url)), self.settings.max_body, self.check_head, self._metrics

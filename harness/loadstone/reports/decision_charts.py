@@ -167,7 +167,10 @@ def of_changes(summary: Summary) -> list[Figure]:
     axes = bars("Change, with its noise", "percent of the baseline", list(zip(names, percents, strict=True)), colours)
     for text in list(axes.texts):
         text.remove()
-    noises = [min(100, change["noise_percent"] or 0) for change in changes]
+    # The noise is a factor either way from the ratio, and so reaches further above it than below.
+    ratios = 100 + np.array(percents)
+    reaches = 1 + np.array([min(100, change["noise_percent"] or 0) for change in changes]) / 100
+    noises = abs(np.array([ratios - ratios / reaches, ratios * reaches - ratios]))
     axes.errorbar(percents, range(len(changes)), xerr=noises, fmt="none", ecolor="black", capsize=3, linewidth=1)
     axes.axvline(0, color="black", linewidth=0.8)
     if limit := summary.answer.get("max_regression"):

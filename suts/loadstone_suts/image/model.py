@@ -51,7 +51,7 @@ class ImageOptions(GraphOptions):
     end_to_end: bool = False
     """Take the encoded image, so that decoding and preprocessing are timed."""
     pixel_bytes: bool = False
-    """Take pixels as bytes, a quarter of the size, and normalise them on the device. It runs on PyTorch."""
+    """Take pixels as bytes, a quarter of the size, and normalise them on the device."""
     top_k: Count = 5
     """How many classes to return, best first, with their scores."""
     label_offset: int = 0

@@ -40,7 +40,7 @@ class Bucketed:
         for width in _widths(buckets.longest):
             most = max(1, _TOKENS_A_PASS // width) if width else _ITEMS_A_PASS
             counts = [most >> halvings for halvings in range(most.bit_length())]
-            self._recordings[width] = {count: record(_ones(example, count, width)) for count in counts}
+            self._recordings[width] = {count: record(_filler(example, count, width)) for count in counts}
 
     def __call__(self, batch: Arrays) -> Arrays:
         first = next(iter(batch.values()))
@@ -64,8 +64,13 @@ def _widths(longest: int | None) -> Sequence[int]:
     return [longest, *reversed(range(_WIDTH_STEP, longest, _WIDTH_STEP))] if longest else [0]
 
 
-def _ones(example: Arrays, count: int, width: int) -> Arrays:
-    return {
+def _filler(example: Arrays, count: int, width: int) -> Arrays:
+    batch = {
         name: np.ones((count, width) if width else (count, *array.shape[1:]), array.dtype)
         for name, array in example.items()
     }
+    if width:
+        # Without any padding a model may skip its mask, and so warm up other kernels than those that are recorded.
+        for array in batch.values():
+            array[:, -1] = 0
+    return batch
