@@ -124,6 +124,14 @@ def test_a_trend_goes_by_date_and_marks_the_step():
     assert loadstone.trend("runs").steps == summary.steps
 
 
+@pytest.mark.parametrize(("before", "after", "percent"), [(100, 0, -100), (0, 100, None)])
+def test_a_step_to_or_from_zero_is_a_step(before, after, percent):
+    for day, score in enumerate([before] * 3 + [after] * 3, 1):
+        saved(f"runs/{day}", "accuracy", [{"accuracy": {"top1": score}}], date=f"2026-03-0{day}T00:00:00+00:00")
+    (step,) = loadstone.trend("runs").steps
+    assert (step["before"], step["after"], step["change_percent"]) == (before, after, percent)
+
+
 def test_a_lone_latest_jump_is_not_yet_a_step():
     for day, score in enumerate([100, 101, 99, 100, 130], 1):
         timed(f"runs/{day}", [score], date=f"2026-03-0{day}T00:00:00+00:00")

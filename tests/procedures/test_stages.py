@@ -124,3 +124,10 @@ def test_recovery_agrees_with_a_simulation():
     assert truth_decisions.recovery_agrees(
         truth_decisions.true_recovery(spike), truth_decisions.measured_recovery(spike)
     )
+
+
+def test_a_pause_after_a_spike_does_not_hide_its_backlog():
+    config = staged((400, "300ms"), (0, "3s"), (20, "600ms"), (400, "10ms"), (20, "600ms"), latency="10ms")
+    (result,) = loadstone.sweep(config, latency_bound="500ms").results
+    # 120 requests take 1.2 s, of which the first spike itself lasts 0.3 s. The second is too short to count.
+    assert 0.9 <= result.recovery_s < 3

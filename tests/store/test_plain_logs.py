@@ -61,3 +61,11 @@ def test_our_own_logs_alone_give_the_same_figures():
 def test_several_systems_are_not_taken_for_repeats(published):
     with pytest.raises(InputError, match=r"logs of 2 runs\. Name one"):
         loadstone.load(published)
+
+
+def test_a_models_folder_that_was_copied_out_keeps_its_accuracy_or_says_why_not(published):
+    def scored(name):
+        return loadstone.load(shutil.copytree(published / DL145 / "Offline/accuracy", f"{name}/Offline/accuracy"))
+
+    assert scored("resnet").results[0].accuracy == {"top1": 76.138}
+    assert "No accuracy was read" in scored("theirs").results[0].warnings[-1]

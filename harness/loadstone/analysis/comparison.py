@@ -99,7 +99,7 @@ def compare_estimates(runs: Mapping[str, Estimates], invalid_runs: Sequence[str]
     counts = [change.repeats_needed for change in changes if change.fails and change.repeats_needed]
     repeats = max(counts) if counts and outcome is Outcome.TOO_NOISY else None
     sentences = [_opening(changes, outcome, limit), *_findings(changes, invalid_runs)]
-    if repeats:
+    if repeats and any(change.verdict == TOO_NOISY for change in changes):
         sentences.append(f"About {repeats:,} repeats of each run would decide it.")
     return Comparison(changes, outcome, repeats, " ".join([*sentences, *_advice(changes)]))
 
@@ -223,6 +223,8 @@ def _opening(changes: Sequence[Change], outcome: Outcome | None, limit: float | 
         return f"Passed: no figure lost over {limit:g}%."
     if outcome is Outcome.WORSE and not failing:
         return f"Worse: a figure lost over {limit:g}%."
+    if not changes:
+        return "The runs cannot be compared, since they have no figure in common."
     if outcome is Outcome.NOT_COMPARABLE or largest is None:
         return "The runs cannot be compared."
     assert largest.baseline and largest.value is not None
@@ -258,6 +260,6 @@ def _advice(changes: Sequence[Change]) -> Iterator[str]:
     if any(change.verdict == TOO_NOISY and change.noise_source in _OF_ACCURACY for change in changes):
         yield "Only more samples would decide the accuracy, since repeats give the same answers."
     if any(change.verdict == "cannot be judged" and change.repeats_needed for change in changes):
-        yield "Where a run has neither repeats nor records for a figure, its noise is unknown."
+        yield f"A figure with neither repeats nor records has unknown noise. {_FEWEST_REPEATS} repeats would show it."
     if any(change.noise_source is NoiseSource.ONE_RUN for change in changes):
         yield "A single run shows only its own unsteadiness, and not the noise between runs."

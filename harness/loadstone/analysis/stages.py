@@ -47,8 +47,12 @@ def stage_results(trial: Trial, records: Columns) -> list[StageResult]:
 
 
 def heaviest_stage(stages: Sequence[StageResult]) -> StageResult:
-    """Pick the stage with the highest mean rate. Of equal ones, it is the last."""
-    return max(reversed(stages), key=lambda stage: stage.qps + (stage.qps if stage.to_qps is None else stage.to_qps))
+    """Pick the stage with the highest mean rate. Of equal ones it is the longest, and then the last."""
+
+    def weight(stage: StageResult) -> tuple[float, float]:
+        return stage.qps + (stage.qps if stage.to_qps is None else stage.to_qps), stage.duration_s
+
+    return max(reversed(stages), key=weight)
 
 
 def recovery_seconds(trial: Trial, records: Columns, stages: Sequence[StageResult]) -> float | None:
@@ -57,12 +61,18 @@ def recovery_seconds(trial: Trial, records: Columns, stages: Sequence[StageResul
     answered = records["status"] == Status.OK
     missed = ~answered
     missed[answered] = shares_of_limit(trial.bounds, records) > 1
-    since = records["scheduled"] / 1e9 - (heaviest.start_s + heaviest.duration_s)
+    end = heaviest.start_s + heaviest.duration_s
+    since = records["scheduled"] / 1e9 - end
     after = since > -1e-9
     late = count_before_recovery(missed[after], 1 - trial.bounds[0].percentile / 100)
     if late is None:
         return None
-    return max(0.0, float(since[after][late - 1])) if late else 0.0
+    if late:
+        return max(0.0, float(since[after][late - 1]))
+    if stages[stages.index(heaviest) + 1].counts.issued:
+        return 0.0
+    # In a pause no request shows the recovery, so it lasts until the spike's last late answer.
+    return max(0.0, float(records["done"][missed & ~after].max(initial=0)) / 1e9 - end)
 
 
 def count_before_recovery(missed: NDArray[Any], allowed_share: float) -> int | None:

@@ -79,7 +79,10 @@ def report(
     """Rebuild a result folder's report.html."""
     with exit_codes():
         page = loadstone.report(folder, csv=csv)
-        print(f"Wrote {page}, and a queries.csv beside each result" if csv else f"Wrote {page}")
+    exported = csv and any(folder.rglob("queries.csv"))
+    print(f"Wrote {page}, and a queries.csv beside each result" if exported else f"Wrote {page}")
+    if csv and not exported:
+        print("warning: these results hold no records, so no CSV was written.", file=sys.stderr)
 
 
 @app.command()

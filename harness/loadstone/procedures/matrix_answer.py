@@ -165,6 +165,8 @@ def _conclusion(
         sentences.append("Each cell ran once, which does not show the noise between runs; --repeats does.")
     if invalid := sum(not each["valid"] for each in rows):
         sentences.append(f"{invalid} failed, or missed a floor or a bound.")
+    if len({each.measure.percentile for each in readings if each.speed and each.measure}) > 1:
+        sentences.append("The cells' scores are not all of one percentile, so the ranking favours the lower ones.")
     if not metric:
         sentences.append("Accuracy was not measured.")
     elif max_loss is None and not (best.cell.scored and best.cell.scored.config.accuracy):

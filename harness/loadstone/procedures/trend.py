@@ -1,5 +1,6 @@
 """Carries out `trend`: puts a folder's results in the order of their dates, and marks the steps in each figure."""
 
+import math
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ from loadstone.analysis.steps import Step, find_steps, last_stands_out
 from loadstone.procedures.compare import check_figures, check_out, differences_between
 from loadstone.reports.page import try_report
 from loadstone.reports.subject import subject_of
-from loadstone.reports.trend_tables import name_of_point
+from loadstone.reports.trend_tables import name_of_point, size_of_step
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.metric import Direction
 from loadstone.sdk.units import counted, figure
@@ -26,6 +27,8 @@ from loadstone.trial.summary_rows import TrendPoint, TrendSeries, TrendStep
 _MEASURING = ("run", "search", "sweep", "scale", "tune")
 # Smaller moves than these, in percent, are no steps. A machine's speed drifts, and its answers do not.
 _LEAST_FOR_SPEED, _LEAST_FOR_ACCURACY = 5.0, 0.1
+# Steps are found among logarithms, so this stands in for a zero.
+_NEARLY_ZERO = 1e-12
 
 
 def find_trend(folder: Path, figures: Sequence[str], out: Path | None, overwrite: bool, progress: Progress) -> Summary:
@@ -44,19 +47,21 @@ def find_trend(folder: Path, figures: Sequence[str], out: Path | None, overwrite
     steps: list[TrendStep] = []
     for measure in dict.fromkeys(measure for each in estimates for measure in each):
         having = [(saved, each[measure]) for saved, each in zip(runs, estimates, strict=True) if measure in each]
-        having = [(saved, estimate) for saved, estimate in having if estimate.value and not estimate.invalid]
+        having = [
+            (saved, estimate) for saved, estimate in having if estimate.value is not None and not estimate.invalid
+        ]
         if len(having) < 2:
             continue
         points = [_point(saved, estimate.value or 0, folder) for saved, estimate in having]
         series.append(TrendSeries(name=measure.name, unit=measure.unit, points=points))
-        values = [abs(point["value"]) for point in points]
+        values = [max(_NEARLY_ZERO, abs(point["value"])) for point in points]
         least = _LEAST_FOR_ACCURACY if having[0][1].accuracy else _LEAST_FOR_SPEED
         found = find_steps(values, least)
         steps += [_saved_step(measure, step, points, having) for step in found]
         if last_stands_out(values, found, least):
             warnings.append(
-                f"The latest {measure.name}, {figure(values[-1])} {measure.unit}, stands out. The next result will "
-                "show whether it is a step."
+                f"The latest {measure.name}, {figure(points[-1]['value'])} {measure.unit}, stands out. "
+                "The next result will show whether it is a step."
             )
     if not series:
         raise InputError(
@@ -129,14 +134,15 @@ def _saved_step(
     verdict = "changed"
     if better:
         verdict = "better" if moved == better else "worse"
+    before, after = (level if level > _NEARLY_ZERO else 0.0 for level in (step.before, step.after))
     return TrendStep(
         name=measure.name,
         unit=measure.unit,
         first=points[step.position],
         position=step.position,
-        before=step.before,
-        after=step.after,
-        change_percent=100 * (step.after / step.before - 1),
+        before=before,
+        after=after,
+        change_percent=100 * (after / before - 1) if before else None,
         verdict=verdict,
         differences=list(differences_between([earlier, saved])),
     )
@@ -145,9 +151,9 @@ def _saved_step(
 def _conclusion(runs: int, steps: Sequence[TrendStep]) -> str:
     if not steps:
         return f"No figure shows a step over {runs} results."
-    latest = max(steps, key=lambda step: (step["first"]["date"], abs(step["change_percent"])))
+    latest = max(steps, key=lambda step: (step["first"]["date"], abs(step["change_percent"] or math.inf)))
     return (
         f"{latest['name']} went from {figure(latest['before'])} to {figure(latest['after'])} {latest['unit']} "
-        f"({latest['change_percent']:+.1f}%, {latest['verdict']}) at {name_of_point(latest['first'])}. "
+        f"({size_of_step(latest)}, {latest['verdict']}) at {name_of_point(latest['first'])}. "
         f"The {runs} results show {counted(len(steps), 'step')} in all."
     )

@@ -94,7 +94,7 @@ def _of_run(results: Sequence[Result], model: str) -> Iterator[str]:
             subject = "It"
     if scored := next((result for result in results if result.mode == "accuracy"), None):
         has_metric = set(scored.accuracy or ()) - {"coverage"}
-        yield f"{subject} scored {headline(scored)}." if has_metric else f"{subject} answered every sample, unscored."
+        yield f"{subject} scored {headline(scored)}." if has_metric else f"{subject} has an accuracy run with no score."
 
 
 def _what_it_did(result: Result) -> str:
@@ -144,6 +144,8 @@ def _of_stages(result: Result, model: str) -> Iterator[str]:
         yield f"{model} kept {bounds} in every stage, through {spike}."
     elif result.recovery_s is not None:
         yield f"After {spike}, {model} took {rough_duration(result.recovery_s)} to get back to {bounds}."
+        if any(stage.within_bounds is False for stage in result.stages if stage.start_s < heaviest.start_s):
+            yield "It also broke that in an earlier stage."
     else:
         yield f"{model} ended with {bounds}, after {spike}, but broke that in an earlier stage."
     if result.latency_ms:

@@ -28,6 +28,7 @@ from loadstone.reports.drawing import (
     short_label,
 )
 from loadstone.reports.matrix_tables import standing
+from loadstone.reports.trend_tables import size_of_step
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.units import rough_duration
 from loadstone.trial.fault import Status
@@ -197,9 +198,7 @@ def _series(series: TrendSeries, steps: Sequence[TrendStep]) -> Figure:
         colour = GREEN if step["verdict"] == "better" else RED
         axes.axvline(step["position"] - 0.5, color=colour, linestyle="--", linewidth=1)
         place = step["position"] - 0.5, 0.04
-        axes.annotate(
-            f" {step['change_percent']:+.1f}%", place, xycoords=("data", "axes fraction"), color=colour, fontsize=9
-        )
+        axes.annotate(f" {size_of_step(step)}", place, xycoords=("data", "axes fraction"), color=colour, fontsize=9)
     ticks = range(0, len(points), math.ceil(len(points) / _MOST_TICKS))
     names = [
         f"{short_label(points[tick]['label'] or points[tick]['folder'], 16)}\n{points[tick]['date'][:10]}"

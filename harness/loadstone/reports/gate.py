@@ -44,7 +44,8 @@ def junit_of(summary: Summary) -> str:
         case = ElementTree.SubElement(suite, "testcase", classname=run, name=name)
         text = f"{verdict}: {value} against the baseline's {baseline}, a change of {percent} with noise of {noise}."
         if repeats := change.get("repeats_needed"):
-            text += f" About {repeats:,} repeats of each run would decide it."
+            gain = "decide it" if change["noise_percent"] else "show its noise"
+            text += f" About {repeats:,} repeats of each run would {gain}."
         if change["fails"]:
             outcome = outcome_of(change["verdict"])
             ElementTree.SubElement(case, "failure" if outcome is Outcome.WORSE else "error", type=outcome, message=text)

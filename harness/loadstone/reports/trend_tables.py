@@ -8,6 +8,10 @@ from loadstone.trial.result import Summary
 from loadstone.trial.summary_rows import TrendPoint, TrendSeries, TrendStep
 
 
+def size_of_step(step: TrendStep) -> str:
+    return "from zero" if step["change_percent"] is None else f"{step['change_percent']:+.1f}%"
+
+
 def name_of_point(point: TrendPoint) -> str:
     name = point["label"] or point["folder"]
     return f"{name} (commit {point['commit'][:8]})" if point["commit"] else name
@@ -24,7 +28,7 @@ def trend_tables(summary: Summary) -> Iterator[ReportTable]:
             f"{', '.join(step['differences']) or '-':.120}",
             cell(step["before"]),
             cell(step["after"]),
-            f"{step['change_percent']:+.1f}%",
+            size_of_step(step),
         ]
         for step in steps
     ]

@@ -20,6 +20,10 @@ from loadstone.trial.result import Counts, Reason, Result, Score, Summary, Token
 _LOGS_ONLY = (
     "This is read from LoadGen's logs alone. They do not show failed samples, which LoadGen counts as answered."
 )
+_UNSCORED = (
+    "No accuracy was read. That needs the scorer's accuracy.txt, in MODEL/SCENARIO/accuracy, "
+    "where MODEL is the benchmark's name."
+)
 _AUDIT = re.compile(r"TEST\d+|compliance")
 # A tree's results lie this far beneath its top, at the most.
 _DEEPEST = 8
@@ -43,7 +47,7 @@ def read_plain_logs(folder: Path) -> PlainLogs:
     logs = [_read_log(each) for each in folders]
     # In a tree, the path runs results/SYSTEM/MODEL/SCENARIO.
     place = next((up for up in folders[0].resolve().parents if _in_results(up)), None)
-    results = [_result(each, log, place.name if place else None) for each, log in zip(folders, logs, strict=True)]
+    results = [_result(each, log, _model_of(each)) for each, log in zip(folders, logs, strict=True)]
     _check_one_system(folder, folders, results)
     system: dict[str, Any] = {"packages": {"mlcommons-loadgen": str(logs[0].values.get("loadgen_version")).split()[0]}}
     if place:
@@ -72,6 +76,12 @@ def _log_folders(folder: Path, depth: int = 0) -> list[Path]:
 
 def _in_results(folder: Path) -> bool:
     return folder.parent.parent.name == "results" and (folder.parent.parent.parent / "systems").is_dir()
+
+
+def _model_of(folder: Path) -> str | None:
+    """Give the name of the folder above the scenario's, which is the model's even outside a tree."""
+    scenarios = {scenario.name.lower() for scenario in LOADGEN_SCENARIOS} | {"interactive"}
+    return next((up.parent.name for up in folder.resolve().parents if up.name.lower() in scenarios), None)
 
 
 def _read_log(folder: Path) -> DetailLog:
@@ -115,6 +125,8 @@ def _result(folder: Path, log: DetailLog, model: str | None) -> Result:
     if log.values.get("effective_test_mode") == "AccuracyOnly":
         samples = int(log.number("qsl_reported_total_count"))
         accuracy = _accuracy(folder / "accuracy.txt", log, model)
+        if accuracy is None:
+            known["warnings"].append(_UNSCORED)
         counts = Counts(issued=samples, ok=samples, failed=0)
         return Result(mode="accuracy", valid=not reasons, reasons=reasons, accuracy=accuracy, counts=counts, **known)
     if log.values.get("result_validity") != "VALID":
@@ -194,7 +206,7 @@ def _tokens(log: DetailLog) -> Tokens | None:
 
 
 def _accuracy(file: Path, log: DetailLog, model: str | None) -> dict[str, float] | None:
-    """Read the scores that the benchmark's scorer printed. Only a tree says which benchmark it is."""
+    """Read the scores that the benchmark's scorer printed. Only the path says which benchmark it is."""
     round_name = round_with_seed(log.values.get("effective_qsl_rng_seed"))
     round_name = round_name if round_name in ROUNDS else LATEST_ROUND
     benchmark = benchmarks_in(round_name).get(benchmark_of_model(model or "", {}, round_name))

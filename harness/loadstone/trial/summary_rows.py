@@ -93,7 +93,8 @@ class TrendStep(TypedDict):
     position: int
     before: float
     after: float
-    change_percent: float
+    # None for a step up from zero.
+    change_percent: float | None
     # `better`, `worse` or `changed`.
     verdict: str
     # The names of what differs from the result before.
