@@ -14,7 +14,7 @@ from loadstone import InputError
 from loadstone.analysis.accuracy_changes import Accuracy, judge_accuracy
 from loadstone.analysis.steps import find_steps
 from support.runs import FORMAT_1, cli, synthetic
-from support.saved_results import timed
+from support.saved_results import saved, timed
 
 STEADY = [100, 101, 99]
 LABEL = "a|b *c* <i>d</i> [e](f) `g` \x07@h\n東京"
