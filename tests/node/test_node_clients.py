@@ -289,14 +289,16 @@ def test_the_client_that_was_answered_last_cannot_starve_the_one_that_asked_last
         assert get(process.url, "/v2/health/ready").status == 200
         # Stopped, so that it takes these together, and answers them in reverse.
         process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
         for number, wire in enumerate(wires):
             wire.send(request(number))
         process.send_signal(signal.SIGCONT)
         assert [answer(wire.reply()) for wire in wires] == list(map(payload, range(10)))
+        time.sleep(0.02)
         for number in range(200):
             if number == 3:
                 wires[-1].send(request(999))
             wires[0].send(request(number))
             wires[0].reply()
         assert answer(wires[-1].reply()) == payload(999)
-    assert (tmp_path / "seen").read_text().split()[-1] != "999"
+    assert "999" in (tmp_path / "seen").read_text().split()[:-1]

@@ -1,7 +1,7 @@
 """Fixed shapes give each item what it would get alone."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from loadstone_suts.ranking import rank
@@ -37,6 +37,7 @@ def test_batches_of_any_shape_run_as_recorded_ones(shapes, sequences):
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.5, -3.0, -np.inf]), min_size=2, max_size=30), st.integers(1, 30))
+@example([1.0, -np.inf, -np.inf], 3)
 def test_the_best_classes_come_first_and_the_lower_of_two_equals(scores, top_k):
     expected = sorted(range(len(scores)), key=lambda number: -scores[number])[:top_k]
     assert rank(np.array([scores], np.float32), top_k, 0)["classes"].tolist() == [expected]
