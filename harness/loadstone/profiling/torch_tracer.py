@@ -60,15 +60,17 @@ def _layers(*, synchronise: bool) -> Iterator[None]:
     def leave(layer: torch.nn.Module, inputs: Any, output: Any) -> None:
         if synchronise:
             torch.cuda.current_stream().synchronize()
-        shapes = [list(tensor.shape) for tensor in inputs if isinstance(tensor, torch.Tensor)]
+        ended = time.perf_counter_ns()
+        outputs = [output] if isinstance(output, torch.Tensor) else tree_leaves(output)
         tracing.record(
             names[id(layer)],
             open_layers.starts.pop(),
-            time.perf_counter_ns(),
+            ended,
             "layer",
             type=type(layer).__name__,
-            shapes=shapes,
-            bytes=sum(tensor.nbytes for tensor in tree_leaves(output) if isinstance(tensor, torch.Tensor)),
+            shapes=[list(tensor.shape) for tensor in inputs if isinstance(tensor, torch.Tensor)],
+            bytes=sum(tensor.nbytes for tensor in outputs if isinstance(tensor, torch.Tensor)),
+            tracing_ns=time.perf_counter_ns() - ended,
         )
 
     with modules.register_module_forward_pre_hook(enter), modules.register_module_forward_hook(leave, always_call=True):

@@ -64,13 +64,20 @@ def add_up(tree: Tree, counters: Sequence[Span]) -> TraceTotals:
         total["bytes"] = total.get("bytes", 0) + layer.details["bytes"]
     return TraceTotals(
         steps=dict(steps),
-        predict_ns=sum(span.end - span.start for span, _ in tree if span.kind == "step" and span.name == "predict"),
+        predict_ns=_predict_time(tree),
         layers=_slowest_first(totals["layer"]),
         operators=_slowest_first(totals["operator"]),
         calls=_slowest_first(totals["call"]),
         kernels=_slowest_first(totals["kernel"]),
         counters=_counter_means(counters),
     )
+
+
+def _predict_time(tree: Tree) -> int:
+    """Give the time in the model's `predict`, less what describing its layers took, which is ours."""
+    whole = sum(span.end - span.start for span, _ in tree if span.kind == "step" and span.name == "predict")
+    ours: int = sum(span.details.get("tracing_ns", 0) for span, _ in tree)
+    return whole - ours
 
 
 def _own_times(tree: Tree) -> dict[int, int]:
