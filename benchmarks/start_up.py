@@ -20,7 +20,7 @@ def run(setup: Setup) -> list[bool]:
             setup.rounds,
             {
                 "imports": lambda: _milliseconds([sys.executable, "-c", "import typer, rich.console, pydantic"], ""),
-                "help": lambda: _milliseconds([program, "--help"], "Commands:"),
+                "help": lambda: _milliseconds([program, "--help"], "Measure:"),
                 "typo": lambda: _milliseconds([program, "run", str(config)], "unknown key 'max_bacth'"),
             },
         )

@@ -8,6 +8,7 @@ from scipy import stats
 
 import loadstone
 from loadstone.analysis.accuracy_changes import Accuracy, judge_accuracy
+from loadstone.analysis.differences import differences
 from loadstone.rules.scenarios import SWEEP
 from support.saved_results import saved
 
@@ -126,3 +127,9 @@ def test_a_point_past_the_knee_is_compared_and_gated_by_its_throughput(capacity,
 def test_a_point_that_is_invalid_for_another_reason_still_fails():
     summary = loadstone.compare(swept("a", 80), swept("b", 80, code="retries"), max_regression=5)
     assert not summary.valid and {change["verdict"] for change in summary.changes} == {"invalid"}
+
+
+def test_a_node_that_only_one_run_had_is_told_by_its_processors():
+    node = {"machine.nodes.0.cpu.model": "c", "machine.nodes.0.gpus.0.name": "g", "machine.nodes.0.python": "3.12"}
+    assert list(differences([{"machine.nodes": []}, node])) == list(node)[:2]
+    assert list(differences([node, node | {"machine.nodes.0.python": "3.13"}])) == ["machine.nodes.0.python"]

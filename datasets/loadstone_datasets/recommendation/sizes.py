@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from loadstone import Count, InputError, InputFile, Options, TableRows, read_lines
 
@@ -15,6 +15,8 @@ _Items = Annotated[Count, Field(le=65536)]
 
 
 class Sizes(Options):
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "number"]})
+
     law: Literal["fixed", "normal", "lognormal", "file"] = "lognormal"
     """How a sample's item count is drawn. `items: 100` is short for a fixed 100."""
     count: _Items = 100

@@ -1,5 +1,6 @@
 """Finds what differs between runs in machine, data, model and settings."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypeAlias
@@ -23,6 +24,8 @@ _WORKLOAD = {
 _LENGTHS = ("mean prompt tokens", "mean output tokens")
 # Runs draw different samples, so their mean lengths are seldom quite equal.
 _LENGTH_TOLERANCE = 0.02
+# Facts that count though only one run has them: all of this machine's, and which processors a node has.
+_TOLD_ALONE = re.compile(r"machine\.(?!nodes).*|machine\.nodes\.\d+\.(cpu\.model|gpus\.\d+\.name)")
 
 
 def facts_of(summary: Summary, system: Mapping[str, object], config: Mapping[str, Any]) -> Facts:
@@ -64,11 +67,11 @@ def _mean_lengths(summary: Summary) -> Iterator[tuple[str, float]]:
 
 
 def differences(runs: Sequence[Facts]) -> dict[str, list[object]]:
-    """Give each run's value of every fact that differs. Of those that only one run has, only the machine's count."""
+    """Give each run's value of every fact that differs."""
     differing = {}
     for key in dict.fromkeys(key for facts in runs for key in facts):
         values = [facts.get(key) for facts in runs]
-        comparable = key.startswith("machine") or sum(key in facts for facts in runs) > 1
+        comparable = _TOLD_ALONE.fullmatch(key) or sum(key in facts for facts in runs) > 1
         if comparable and _differ(key, values):
             differing[key] = values
     return differing

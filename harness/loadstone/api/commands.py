@@ -5,6 +5,7 @@ Procedures are imported only once a config has been checked, since they take lon
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 # A config, as a path, a preset's name or a dict; or a model, as a file, a hub name or an object.
 Measured: TypeAlias = Any
+_SCHEMA_FILE = "loadstone.schema.json"
 
 
 class Common(TypedDict, total=False):
@@ -302,17 +304,25 @@ def serve(
 
 
 def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
-    """Write a preset to `path`, or to `PRESET.yaml`, as a config to edit."""
+    """Write a preset to `path`, or to `PRESET.yaml`, as a config to edit. Its schema goes beside it."""
     text, file = preset_text(preset), Path(path or f"{preset}.yaml")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w" if overwrite else "x", encoding="utf-8") as stream:
-            stream.write(text)
+            stream.write(f"# yaml-language-server: $schema={_SCHEMA_FILE}\n{text}")
+        file.with_name(_SCHEMA_FILE).write_text(json.dumps(schema(), indent=1), encoding="utf-8")
     except FileExistsError:
         raise InputError(f"{file} already exists. Name another file, or add --overwrite.") from None
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}. Name another file.") from error
     return file
+
+
+def schema() -> dict[str, Any]:
+    """Give a config's JSON Schema, with the options of every installed plugin."""
+    from loadstone.config.json_schema import config_schema
+
+    return config_schema()
 
 
 def catalog() -> Catalog:

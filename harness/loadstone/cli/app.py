@@ -4,19 +4,35 @@ import gc
 import io
 import signal
 import sys
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import loadstone
-from loadstone.cli.conventions import Figures, Json, Out, Overwrite, Settings, exit_codes, flag, overrides, run_and_exit
+from loadstone.cli import completion
+from loadstone.cli.conventions import (
+    Figures,
+    Json,
+    Out,
+    Overwrite,
+    Settings,
+    argument,
+    exit_codes,
+    flag,
+    one_of,
+    overrides,
+    run_and_exit,
+    switch,
+)
+from loadstone.cli.help_pages import RESULTS, Commands, command
 from loadstone.cli.measuring import commands
 from loadstone.cli.streams import discard_output, show_log
 from loadstone.toolkit.interrupts import STOP_SIGNALS
 
 app = typer.Typer(
-    add_completion=False,
+    cls=Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -44,14 +60,15 @@ def _global_options(
 app.add_typer(commands)
 
 
-@app.command()
+@command(app, "serve synthetic --port 8000")
 def serve(
-    config: Annotated[str, typer.Argument(help="A YAML file or a preset's name.")],
-    host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Where to listen. The default is 127.0.0.1.")
-    ] = None,
-    port: Annotated[int | None, typer.Option(metavar="NUMBER", help="The default is 8000; 0 takes a free one.")] = None,
-    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The node's name in results.")] = None,
+    config: Annotated[
+        str,
+        argument("CONFIG", "A YAML file, a preset, a model file or a hub model's name.", completion.presets_or_files),
+    ],
+    host: Annotated[str | None, flag("ADDRESS", "Where to listen. The default is 127.0.0.1.")] = None,
+    port: Annotated[int | None, flag("NUMBER", "The default is 8000; 0 takes a free one.")] = None,
+    name: Annotated[str | None, flag("TEXT", "The node's name in results.")] = None,
     settings: Settings = None,
 ) -> None:
     """Serve a model as a node, over KServe v2 and MLPerf's protocol."""
@@ -60,10 +77,12 @@ def serve(
         loadstone.serve(config, host=host, port=port, name=name, overrides=overrides(settings))
 
 
-@app.command()
+@command(app, "check tree")
 def check(
-    tree: Annotated[Path, typer.Argument(help="The folder that holds `open` or `closed`.")],
-    round_: Annotated[str | None, flag("NAME", "v6.1 or v6.0. The default is told from the seeds.", "--round")] = None,
+    tree: Annotated[Path, argument("TREE", "The folder that holds `open` or `closed`.")],
+    round_: Annotated[
+        str | None, one_of(["v6.1", "v6.0", "v5.1"], "{}. The default is told from the seeds.", "--round")
+    ] = None,
     checker: Annotated[Path | None, flag("PATH", "Also run MLCommons' checker, from this checkout or script.")] = None,
     json: Json = False,
 ) -> None:
@@ -71,10 +90,10 @@ def check(
     run_and_exit(lambda: loadstone.check(tree, round=round_, checker=checker), json=json)
 
 
-@app.command()
+@command(app, "report before --csv")
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder, or one with LoadGen's logs.")],
-    csv: Annotated[bool, typer.Option("--csv", help="Also write each result's records as queries.csv.")] = False,
+    folder: Annotated[Path, argument("DIR", "A result folder, or one with LoadGen's logs.")],
+    csv: Annotated[bool, switch("--csv", "Also write each result's records as queries.csv.")] = False,
 ) -> None:
     """Rebuild a result folder's report.html."""
     with exit_codes():
@@ -85,18 +104,18 @@ def report(
         print("warning: these results hold no records, so no CSV was written.", file=sys.stderr)
 
 
-@app.command()
+@command(app, "compare before after --max-regression 10% --figure score")
 def compare(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR DIR...", help="Result folders, the baseline first.")],
+    folders: Annotated[list[Path], argument("DIR DIR...", "Result folders, the baseline first.")],
     max_regression: Annotated[str | None, flag("PERCENT", "Exit with 1 unless nothing is worse by more.")] = None,
     figures: Figures = None,
-    markdown: Annotated[Path | None, flag("FILE", "Also write the verdict for a pull request.")] = None,
-    junit: Annotated[Path | None, flag("FILE", "Also write a JUnit test case for each figure.")] = None,
+    markdown: Annotated[Path | None, flag("FILE", "Also write the verdict for a pull request.", group=RESULTS)] = None,
+    junit: Annotated[Path | None, flag("FILE", "Also write a JUnit test case for each figure.", group=RESULTS)] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Show what differs between saved runs, and which differences are real."""
+    """Say whether saved runs really differ, or gate a change on it."""
     files = {"markdown": markdown, "junit": junit, "out": out}
     run_and_exit(
         lambda: loadstone.compare(
@@ -106,9 +125,9 @@ def compare(
     )
 
 
-@app.command()
+@command(app, "trend results --figure score")
 def trend(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of result folders.")],
+    folder: Annotated[Path, argument("DIR", "A folder of result folders.")],
     figures: Figures = None,
     out: Out = None,
     overwrite: Overwrite = False,
@@ -118,22 +137,29 @@ def trend(
     run_and_exit(lambda: loadstone.trend(folder, figures=figures, out=out, overwrite=overwrite), json=json)
 
 
-@app.command()
+@command(app, "init synthetic my.yaml")
 def init(
-    preset: Annotated[str, typer.Argument(help="A preset's name; `loadstone list` shows them.")],
-    file: Annotated[Path | None, typer.Argument(help="Where to write it. The default is PRESET.yaml.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    preset: Annotated[str, argument("PRESET", "A preset's name; `loadstone list` shows them.", completion.presets)],
+    file: Annotated[Path | None, argument("FILE", "Where to write it. The default is PRESET.yaml.")] = None,
+    overwrite: Annotated[bool, switch("--overwrite", "Replace the file if it exists.")] = False,
 ) -> None:
     """Write a preset as a config to edit."""
     with exit_codes():
         path = loadstone.init(preset, file, overwrite=overwrite)
-    print(f"Wrote {path}. Edit it, then: loadstone run {path}")
+    print(f"Wrote {path}, and a schema for editors beside it. Edit it, then: loadstone run {path}")
 
 
-@app.command("list")
+@command(app, "schema > loadstone.schema.json")
+def schema() -> None:
+    """Print a config's JSON Schema, for editors."""
+    print(dumps(loadstone.schema(), indent=1))
+
+
+@command(app, "list bert")
 def list_(
     topic: Annotated[
-        str | None, typer.Argument(help="A plugin's name for its options, or `config` for all other keys.")
+        str | None,
+        argument("KIND", "A plugin's name for its options, or `config` for all other keys.", completion.topics),
     ] = None,
 ) -> None:
     """Show presets, plugins and their options."""
@@ -143,11 +169,11 @@ def list_(
         show_catalog(loadstone.catalog(), topic)
 
 
-@app.command()
+@command(app, "data squad")
 def data(
-    name: Annotated[str, typer.Argument(help="The data set.")] = "squad",
-    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to put it.")] = Path(),
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A mirror of the same file.")] = None,
+    name: Annotated[str, argument("NAME", "The data set. The default is squad.")] = "squad",
+    folder: Annotated[Path, flag("DIR", "Where to put it.", "--dir")] = Path(),
+    url: Annotated[str | None, flag("URL", "A mirror of the same file.", "--url")] = None,
 ) -> None:
     """Download a data set and verify its checksum."""
     from loadstone.toolkit.registry import DATASETS

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 import loadstone
+from loadstone.cli import completion
+from loadstone.cli.help_pages import OWN, RESULTS, SERVER
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.supervisor.progress import WATCHER
 
@@ -19,39 +21,57 @@ if TYPE_CHECKING:
 
 VERDICT_FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 3, 130
 
+
+def flag(metavar: str, text: str, *names: str, group: str = OWN, words: Callable[..., Any] | None = None) -> Any:
+    """Declare a flag whose value is left as text, for the config's schema to check. The shell offers `words`."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=group, autocompletion=words)
+
+
+def one_of(choices: Sequence[str], text: str, name: str) -> Any:
+    listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+    return flag("NAME", text.format(listed), name, words=lambda: choices)
+
+
+def switch(name: str, text: str, group: str = OWN) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=group)
+
+
+def argument(metavar: str, text: str, words: Callable[..., Any] | None = None) -> Any:
+    return typer.Argument(metavar=metavar, help=text, autocompletion=words)
+
+
+SCENARIO_NAMES = ("Offline", "SingleStream", "MultiStream", "Server")
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any config key. Repeatable.")
+    list[str] | None, flag("KEY=VALUE", "Set any config key. Repeatable.", "--set", words=completion.keys)
 ]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The result folder.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")]
-Json = Annotated[bool, typer.Option("--json", help="Print each result as a line of JSON.")]
-Scenarios = Annotated[
-    list[str] | None,
-    typer.Option("--scenario", metavar="NAME", help="Offline, SingleStream, MultiStream or Server. Repeatable."),
-]
+Out = Annotated[Path | None, flag("DIR", "The result folder.", group=RESULTS)]
+Overwrite = Annotated[bool, switch("--overwrite", "Replace earlier results in --out.", RESULTS)]
+Json = Annotated[bool, switch("--json", "Print each result as a line of JSON.", RESULTS)]
+Scenarios = Annotated[list[str] | None, one_of(SCENARIO_NAMES, "{}. Repeatable.", "--scenario")]
 Figures = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--figure", metavar="NAME", help="Only this: score, a metric, or a path such as ttft_ms.p99. Repeatable."
-    ),
+    list[str] | None, flag("NAME", "Only this: score, a metric, or a path such as ttft_ms.p99. Repeatable.", "--figure")
 ]
-
-
-def flag(metavar: str, text: str, *names: str) -> Any:
-    """Declare a flag whose value is left as text, for the config's schema to check."""
-    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def _common_flags(
     config: Annotated[
-        str | None, typer.Argument(help="A YAML file, a preset or a model file. Optional with --node.")
+        str | None,
+        argument(
+            "CONFIG",
+            "A YAML file, a preset, a model file or a hub model's name. With --node it may be left out.",
+            completion.presets_or_files,
+        ),
     ] = None,
-    nodes: Annotated[list[str] | None, flag("URL", "Send samples to this node. Repeatable.", "--node")] = None,
-    protocol: Annotated[str | None, flag("NAME", "The server's protocol; `loadstone list` shows them.")] = None,
-    model: Annotated[str | None, flag("NAME", "The model's name on the server.")] = None,
+    nodes: Annotated[
+        list[str] | None, flag("URL", "Send samples to this server. Repeatable.", "--node", group=SERVER)
+    ] = None,
+    protocol: Annotated[
+        str | None, flag("NAME", "Its protocol; `loadstone list` shows them.", group=SERVER, words=completion.protocols)
+    ] = None,
+    model: Annotated[str | None, flag("NAME", "The model's name on the server.", group=SERVER)] = None,
     settings: Settings = None,
     label: Annotated[
-        str | None, flag("TEXT", "Names the results in reports, comparisons and trends.", "--label")
+        str | None, flag("TEXT", "Names the results in reports, comparisons and trends.", "--label", group=RESULTS)
     ] = None,
     out: Out = None,
     overwrite: Overwrite = False,

@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 
-from loadstone.cli.streams import discard_output
+from loadstone.cli.layout import say
+from loadstone.cli.streams import discard_output, streams_are_one
 from loadstone.sdk.units import rough_duration
 from loadstone.supervisor.progress import Progress
 
@@ -30,12 +31,15 @@ class Display(Progress):
         self._json = json
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live: Live | None = None
+        self._warned: set[str] = set()
 
     def note(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        say(self._console, text)
 
     def warn(self, text: str) -> None:
-        self._console.print(f"warning: {text}", style="yellow", soft_wrap=True)
+        if text not in self._warned:
+            self._warned.add(text)
+            say(self._console, f"warning: {text}", "yellow")
 
     def begin(self, title: str, seconds: float | None) -> None:
         self._title, self._seconds = title, seconds
@@ -77,7 +81,9 @@ class Display(Progress):
     def summary(self, summary: Summary) -> None:
         from loadstone.cli.closing import show_summary
 
-        show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary)
+        # A verdict that goes to a file of its own keeps all its warnings.
+        seen = self._warned if self._json or streams_are_one() else set()
+        show_summary(Console(stderr=self._json, markup=False, highlight=False, emoji=False), summary, seen)
         # For `run` and `sweep`, the results that were already printed are the whole answer.
         if summary.command == "check":
             self._emit(summary.model_dump_json())

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 
 from loadstone.api.inventory import Catalog, OptionEntry, PluginEntry
+from loadstone.cli.layout import show_grid
 from loadstone.sdk.errors import InputError, suggest
 
 
@@ -56,4 +57,6 @@ def _show_section(console: Console, title: str, rows: Iterable[tuple[str, str]])
     grid.add_column(overflow="fold")
     for row in rows:
         grid.add_row(*row)
-    console.print(title, grid, "", sep="\n")
+    console.print(title)
+    show_grid(console, grid, console.width)
+    console.print()

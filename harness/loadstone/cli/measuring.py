@@ -5,29 +5,32 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli.conventions import Scenarios, flag, measuring
+from loadstone.cli import completion
+from loadstone.cli.conventions import SCENARIO_NAMES, Scenarios, flag, measuring, one_of, switch
+from loadstone.cli.help_pages import BOUNDS, TOKENS, command
 
 commands = typer.Typer()
 
-_LatencyBound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.")]
-_TtftBound = Annotated[str | None, flag("TIME", "A language model's bound on the time to the first token.")]
-_TpotBound = Annotated[str | None, flag("TIME", "Its bound on the time for each later token.")]
-_InputTokens = Annotated[str | None, flag("N", "The length of each made-up prompt.")]
-_OutputTokens = Annotated[str | None, flag("N", "The length of each reply.")]
-_Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it.")]
+_LEVELS = ("application", "model", "framework", "library", "hardware", "full")
+_LatencyBound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.", group=BOUNDS)]
+_Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it, such as 99.", group=BOUNDS)]
+_TtftBound = Annotated[str | None, flag("TIME", "The bound on the time to the first token.", group=TOKENS)]
+_TpotBound = Annotated[str | None, flag("TIME", "The bound on the time for each later token.", group=TOKENS)]
+_InputTokens = Annotated[str | None, flag("N", "The length of each made-up prompt.", group=TOKENS)]
+_OutputTokens = Annotated[str | None, flag("N", "The length of each reply.", group=TOKENS)]
 _Qps = Annotated[str | None, flag("RATE", "Server's queries a second, or auto.")]
 _Duration = Annotated[str | None, flag("TIME", "Each scenario's min_duration, such as 30s.")]
 
 
-@commands.command()
+@command(commands, "run synthetic --scenario Server --qps 200 --duration 2s --out before")
 @measuring
 def run(
     scenarios: Scenarios = None,
-    mode: Annotated[str | None, flag("MODE", "performance, accuracy or both.", "--mode")] = None,
+    mode: Annotated[str | None, one_of(["performance", "accuracy", "both"], "{}.", "--mode")] = None,
     qps: _Qps = None,
     duration: _Duration = None,
     repeats: Annotated[str | None, flag("N", "Run each performance test this often, and give the spread.")] = None,
-    trace: Annotated[str | None, flag("LEVEL", "Trace each scenario at this level of `profile`.")] = None,
+    trace: Annotated[str | None, one_of(_LEVELS, "Trace each scenario at this level: {}.", "--trace")] = None,
     user_conf: Annotated[Path | None, flag("FILE", "An MLPerf user.conf.")] = None,
     ttft_bound: _TtftBound = None,
     tpot_bound: _TpotBound = None,
@@ -37,7 +40,7 @@ def run(
     """Run MLPerf scenarios and give a verdict."""
 
 
-@commands.command()
+@command(commands, "search synthetic --latency-bound 20ms --percentile 90 --duration 1s")
 @measuring
 def search(
     latency_bound: _LatencyBound = None,
@@ -56,24 +59,28 @@ def search(
     """Find the highest Server rate within the bounds."""
 
 
-@commands.command()
+@command(commands, "sweep synthetic --qps 200,1000,300 --duration 1s")
 @measuring
 def sweep(
     qps: Annotated[str | None, flag("RANGE", "q, start,stop, start,stop,step or [a,b,c]. The default is auto.")] = None,
     concurrency: Annotated[str | None, flag("RANGE", "Requests to keep outstanding, in place of rates.")] = None,
-    arrivals: Annotated[str | None, flag("LAW", "poisson, uniform, pareto or replay.")] = None,
+    arrivals: Annotated[str | None, one_of(["poisson", "uniform", "pareto", "replay"], "{}.", "--arrivals")] = None,
     timestamps: Annotated[Path | None, flag("FILE", "The times to replay.")] = None,
     duration: Annotated[str | None, flag("TIME", "Each point's length. It also cuts a replay.")] = None,
     requests: Annotated[str | None, flag("N", "Each point's length in requests.")] = None,
     warmup: Annotated[str | None, flag("N", "Untimed requests before the first point.")] = None,
     warmup_pause: Annotated[str | None, flag("TIME", "The pause after them.")] = None,
     workers: Annotated[str | None, flag("N", "Processes that share the schedule.")] = None,
-    goodput_p99: Annotated[str | None, flag("TIME", "Go down until p99 is under this, with no errors.")] = None,
-    busy_wait: Annotated[bool, typer.Option("--busy-wait", help="Spin between requests.")] = False,
-    stop_on_error: Annotated[bool, typer.Option("--stop-on-error", help="End at the first failed request.")] = False,
+    goodput_p99: Annotated[
+        str | None, flag("TIME", "Go down until p99 is under this, with no errors.", group=BOUNDS)
+    ] = None,
+    busy_wait: Annotated[bool, switch("--busy-wait", "Spin between requests.")] = False,
+    stop_on_error: Annotated[bool, switch("--stop-on-error", "End at the first failed request.")] = False,
     title: Annotated[str | None, flag("TEXT", "For the CSV, the plot and the report.")] = None,
     repeats: Annotated[str | None, flag("N", "Go through the points this often, and give the spread.")] = None,
-    latency_bound: Annotated[str | None, flag("TIME", "The bound that sweep.stages must get back within.")] = None,
+    latency_bound: Annotated[
+        str | None, flag("TIME", "The bound that sweep.stages must get back within.", group=BOUNDS)
+    ] = None,
     ttft_bound: _TtftBound = None,
     tpot_bound: _TpotBound = None,
     input_tokens: _InputTokens = None,
@@ -82,11 +89,13 @@ def sweep(
     """Measure latency against load."""
 
 
-@commands.command()
+@command(commands, "scale synthetic --set nodes.local=2 --duration 1s")
 @measuring
 def scale(
     counts: Annotated[str | None, flag("RANGE", "The numbers of nodes, such as [1,2,4]. The default doubles.")] = None,
-    scenario: Annotated[str | None, flag("NAME", "Offline, or Server for the peak within the bounds.")] = None,
+    scenario: Annotated[
+        str | None, one_of(["Offline", "Server"], "{}, which finds the peak within the bounds.", "--scenario")
+    ] = None,
     demand: Annotated[str | None, flag("RATE", "Say how many nodes hold this many samples a second.")] = None,
     latency_bound: _LatencyBound = None,
     percentile: _Percentile = None,
@@ -96,16 +105,20 @@ def scale(
     input_tokens: _InputTokens = None,
     output_tokens: _OutputTokens = None,
 ) -> None:
-    """Measure throughput against the number of nodes, and say how many a demand needs."""
+    """Measure more and more nodes, and say how many a demand needs."""
 
 
-@commands.command()
+@command(commands, "matrix synthetic --vary engine.max_batch=1,8,64 --duration 1s")
 @measuring
 def matrix(
-    vary: Annotated[list[str] | None, flag("KEY=A,B", "A config key and its values. Repeatable.")] = None,
-    command: Annotated[str | None, flag("NAME", "What each cell does: run or search.", "--command")] = None,
-    scenario: Annotated[str | None, flag("NAME", "The scenario to time. The default is the config's first.")] = None,
-    mode: Annotated[str | None, flag("MODE", "performance, or both to score each cell too.", "--mode")] = None,
+    vary: Annotated[
+        list[str] | None, flag("KEY=A,B", "A config key and its values. Repeatable.", words=completion.keys)
+    ] = None,
+    command: Annotated[str | None, one_of(["run", "search"], "What each cell does: {}.", "--command")] = None,
+    scenario: Annotated[
+        str | None, one_of(SCENARIO_NAMES, "{}. The default is the config's first.", "--scenario")
+    ] = None,
+    mode: Annotated[str | None, one_of(["performance", "both"], "{}, which scores each cell too.", "--mode")] = None,
     repeats: Annotated[str | None, flag("N", "Go round the cells this often.")] = None,
     max_accuracy_loss: Annotated[
         str | None, flag("POINTS", "Rule out cells that are further than this from the most accurate.")
@@ -122,10 +135,10 @@ def matrix(
     """Measure every combination of some settings, and pick the best. The same command resumes."""
 
 
-@commands.command()
+@command(commands, "tune synthetic --scenario Offline --budget 8s")
 @measuring
 def tune(
-    scenario: Annotated[str | None, flag("NAME", "Server or Offline.")] = None,
+    scenario: Annotated[str | None, one_of(["Server", "Offline"], "{}.", "--scenario")] = None,
     budget: Annotated[str | None, flag("TIME", "How long to spend.")] = None,
     latency_bound: _LatencyBound = None,
     percentile: _Percentile = None,
@@ -133,10 +146,10 @@ def tune(
     """Find the engine settings that give the highest rate."""
 
 
-@commands.command()
+@command(commands, "profile synthetic --level model")
 @measuring
 def profile(
-    level: Annotated[str | None, flag("NAME", "application, model, framework, library, hardware or full.")] = None,
+    level: Annotated[str | None, one_of(_LEVELS, "{}.", "--level")] = None,
     batch: Annotated[str | None, flag("N", "The samples in each traced batch.")] = None,
     batches: Annotated[str | None, flag("N", "The batches at each level, or in each epoch.")] = None,
     gpu_metrics: Annotated[str | None, flag("NAMES", "CUPTI counters, with commas between.")] = None,
@@ -146,10 +159,10 @@ def profile(
     """Show where the time goes."""
 
 
-@commands.command()
+@command(commands, "audit synthetic --scenario Server --qps 200 --duration 1s")
 @measuring
 def audit(
-    tests: Annotated[list[str] | None, flag("NAME", "TEST01, TEST04 or TEST06. Repeatable.", "--test")] = None,
+    tests: Annotated[list[str] | None, one_of(["TEST01", "TEST04", "TEST06"], "{}. Repeatable.", "--test")] = None,
     scenarios: Scenarios = None,
     qps: _Qps = None,
     duration: _Duration = None,
@@ -157,15 +170,15 @@ def audit(
     """Run MLPerf's compliance tests."""
 
 
-@commands.command()
+@command(commands, "submit bert-squad --rehearsal --duration 1s --tree tree")
 @measuring
 def submit(
     tree: Annotated[Path | None, flag("DIR", "The tree to write or add to.")] = None,
-    division: Annotated[str | None, flag("NAME", "open or closed.")] = None,
+    division: Annotated[str | None, one_of(["open", "closed"], "{}.", "--division")] = None,
     scenarios: Scenarios = None,
     adopt: Annotated[list[Path] | None, flag("DIR", "Use this earlier folder's runs. Repeatable.")] = None,
-    rehearsal: Annotated[bool, typer.Option("--rehearsal", help="Allow short runs; not submittable.")] = False,
+    rehearsal: Annotated[bool, switch("--rehearsal", "Allow short runs; not submittable.")] = False,
     duration: _Duration = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, calibrate and print the plan only.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", "Check, calibrate and print the plan only.")] = False,
 ) -> None:
     """Make every run that a submission needs, and write its tree. The same command resumes."""

@@ -13,6 +13,11 @@ def discard_output(*streams: TextIO) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
+def streams_are_one() -> bool:
+    """Say whether stdout and stderr go to the same terminal or log."""
+    return os.path.sameopenfile(1, 2)
+
+
 class _WarningLabeller(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage()

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from loadstone.rules.benchmarks import BENCHMARKS
 from loadstone.rules.rounds import ROUNDS, round_name
@@ -22,6 +22,8 @@ def _benchmark_choices() -> str:
 
 
 class Rules(Options):
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string", "number"]})
+
     round: Annotated[_KnownRound, BeforeValidator(round_name)]
     """The MLPerf Inference round whose durations, seeds, counts and bounds apply. `rules: v6.1` sets just this."""
     benchmark: str | None = Field(None, description=f"{_benchmark_choices()}. Without it, the data set's usual one.")

@@ -120,16 +120,13 @@ def _finish(
 
 
 class _Relay(Progress):
-    """Shows the steps' progress, but not their summaries, and each warning only once."""
+    """Shows the steps' progress, but not their summaries."""
 
     def __init__(self, outer: Progress) -> None:
         self._outer = outer
-        self._warned: set[str] = set()
 
     def warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._outer.warn(text)
+        self._outer.warn(text)
 
     def begin(self, title: str, seconds: float | None) -> None:
         self._outer.begin(title, seconds)

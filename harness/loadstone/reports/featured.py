@@ -1,9 +1,14 @@
 """Picks the results of a command whose reasons and warnings its user should see."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
 from loadstone.reports.table import title_of
 from loadstone.trial.result import Result, Summary
+
+# A number that is no part of a name.
+_FIGURE = re.compile(r"(?<![\w.:'-])\d[\d,]*(\.\d+)?(?![\w'-])")
 
 
 def featured_results(summary: Summary) -> list[Result]:
@@ -21,16 +26,27 @@ def featured_results(summary: Summary) -> list[Result]:
     return passed[-1:] if passed else results[-1:]
 
 
-def summary_warnings(summary: Summary) -> list[str]:
+def summary_warnings(summary: Summary, without: Collection[str] = ()) -> list[str]:
     own = summary.answer.get("warnings", ()) if summary.command == "trend" else ()
-    return [*own, *_warnings_of(featured_results(summary))]
+    return [*(warning for warning in own if warning not in without), *_warnings_of(featured_results(summary), without)]
 
 
-def _warnings_of(results: Sequence[Result]) -> Iterator[str]:
-    """Give each warning once. If only some of the results have it, they are named."""
-    for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
-        titles = [title_of(result) for result in results if warning in result.warnings]
-        if len(titles) == len(results):
-            yield warning
-        else:
-            yield f"{', '.join(dict.fromkeys(titles))}: {warning}"
+def _warnings_of(results: Sequence[Result], without: Collection[str]) -> Iterator[str]:
+    """Give each warning once, even if its figures differ by result. If only some results have it, they are named."""
+    # For each kind of warning, the title of each result that has it, with its wording there.
+    kinds: dict[tuple[str, int], list[tuple[str, str]]] = {}
+    for result in results:
+        # Two of one form in a single result are about different things.
+        forms: Counter[str] = Counter()
+        for warning in dict.fromkeys(result.warnings):
+            if warning not in without:
+                form = _FIGURE.sub("N", warning)
+                forms[form] += 1
+                kinds.setdefault((form, forms[form]), []).append((title_of(result), warning))
+    for found in kinds.values():
+        # In a sweep, the last has the most load.
+        _, quoted = found[-1]
+        same = [title for title, warning in found if warning == quoted]
+        others = [title for title, _ in found if title not in same]
+        text = quoted if len(same) == len(results) else f"{', '.join(dict.fromkeys(same))}: {quoted}"
+        yield f"{text} Likewise, with other figures: {', '.join(dict.fromkeys(others))}." if others else text

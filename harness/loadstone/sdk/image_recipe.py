@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from loadstone.sdk.errors import InputError, suggest
 from loadstone.sdk.options import Options, key_error
@@ -49,6 +49,8 @@ _Divisor = Annotated[float, Field(gt=0)]
 
 class ImageRecipe(Options):
     """Resizes, crops the centre, then takes (pixel - mean) / scale on values from 0 to 255."""
+
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string"], "patternProperties": {"^base$": {}}})
 
     size: Annotated[tuple[_Side, _Side], _repeated(2)] = (224, 224)
     resize: _Side | None = None

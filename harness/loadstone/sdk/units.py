@@ -66,7 +66,7 @@ def byte_size(count: float) -> str:
     return f"{figure(count / 1e9)} GB" if count >= 1e9 else f"{figure(count / 1e6)} MB"
 
 
-def _number(value: Any) -> Any:
+def read_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a number. Write a number.")
     # YAML 1.1 leaves `1e3` as text.
@@ -88,7 +88,7 @@ def _bytes_text(count: int) -> str:
 
 
 def _percent(value: Any) -> Any:
-    return _number(value.lower().strip("p% ") if isinstance(value, str) else value)
+    return read_number(value.lower().strip("p% ") if isinstance(value, str) else value)
 
 
 def _percentile(value: float) -> float:
@@ -104,7 +104,7 @@ def _above_zero(seconds: float) -> float:
     return seconds
 
 
-def _none_for_auto(value: Any) -> Any:
+def none_for_auto(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "auto" else value
 
 
@@ -113,13 +113,13 @@ _T = TypeVar("_T")
 # Held in seconds.
 Duration: TypeAlias = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(duration_text)]
 PositiveDuration: TypeAlias = Annotated[Duration, AfterValidator(_above_zero)]
-Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_number)]
+Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(read_number)]
 ByteCount: TypeAlias = Annotated[int, Field(ge=1), BeforeValidator(_parse_bytes), PlainSerializer(_bytes_text)]
 # A time for each of some batch sizes.
 LatencyTable: TypeAlias = dict[Count, Duration]
-Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_number)]
-RateOrZero: TypeAlias = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(_number)]
+Rate: TypeAlias = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(read_number)]
+RateOrZero: TypeAlias = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(read_number)]
 Percent: TypeAlias = Annotated[float, Field(ge=0, le=100), BeforeValidator(_percent)]
 Percentile: TypeAlias = Annotated[float, BeforeValidator(_percent), AfterValidator(_percentile)]
 # `auto` is held as None.
-Auto: TypeAlias = Annotated[_T | None, BeforeValidator(_none_for_auto)]
+Auto: TypeAlias = Annotated[_T | None, BeforeValidator(none_for_auto)]
