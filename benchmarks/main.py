@@ -9,6 +9,7 @@ from pathlib import Path
 import bert
 import clients
 import endurance
+import endurance_jobs
 import feeding
 import gate
 import llm
@@ -18,6 +19,7 @@ import overhead
 import pacing
 import recommender
 import resnet
+import soak
 import start_up
 import tables
 import tasks
@@ -42,8 +44,9 @@ SUITES = USUAL | {
     "truth-llm": truth_llm.run,
     "truth-decisions": truth_decisions.run,
     "gate": gate.run,
-    "endurance": endurance.run,
-    "soak": endurance.soak,
+    "endurance": partial(endurance.run, jobs=endurance_jobs.LOADS),
+    "endurance-data": partial(endurance.run, jobs=endurance_jobs.DATA),
+    "soak": soak.run,
 }
 
 
@@ -67,6 +70,7 @@ def main() -> int:
         "bert": [arguments.squad],
         "feeding": [arguments.squad, arguments.images],
         "endurance": [arguments.squad],
+        "endurance-data": [data / "librispeech"],
         "text": [data / "sst2", data / "stsb", data / "ner"],
         "gate": [data / "sst2"],
         "speech": [data / "librispeech"],

@@ -325,3 +325,10 @@ def test_generated_inputs_suit_the_task():
     assert PIL.Image.open(io.BytesIO(opened(Synthetic, "detector").sample(0)["image"][0])).format == "JPEG"
     pairs = opened(Synthetic, "reranker")
     assert 45 < np.median([len(pairs.sample(index)["text_pair"][0].split()) for index in range(200)]) < 65
+
+
+def test_a_reply_with_too_many_boxes_is_refused(instances):
+    dataset = opened(Coco, "detector", path=instances)
+    many = {name: np.repeat(array, 30_001, axis=1) for name, array in box([20, 30, 100, 70], 7).items()}
+    with pytest.raises(InputError, match="30,001 boxes, and may have 30,000"):
+        dataset.reply(0, many)

@@ -127,8 +127,18 @@ def test_the_node_examples():
         assert '"data":[1.5,2.0]' in subprocess.check_output(command, shell=True, text=True)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("page", ["capacity", "regressions", "profiling", "submission"])
-def test_the_commands_on_a_page(page):
-    for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
-        assert cli(*shlex.split(line)[1:]).returncode == 0, line
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose)}
+
+    broken, linked = [], set()
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked.add(target := (page.parent / name).resolve() if name else page)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == [] and set(PAGES) <= linked

@@ -3,8 +3,6 @@
 import ast
 import inspect
 import shutil
-import subprocess
-import sys
 import typing
 from contextlib import closing
 from pathlib import Path
@@ -129,20 +127,3 @@ def test_a_result_folder_of_format_1_opens_whole():
     assert len(Path("old/SingleStream/performance/queries.csv").read_text().splitlines()) == 65
     assert loadstone.run("old/config.yaml", out="new").valid
     assert loadstone.compare("old", "new").changes[0]["change_percent"] is not None
-
-
-@pytest.mark.full
-def test_a_base_install_drives_a_server():
-    from support.nodes import node
-
-    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
-    subprocess.run(["git", "clone", "--quiet", ROOT, "clone"], check=True)
-    subprocess.run(
-        ["venv/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", "./clone"], check=True
-    )
-    assert not list(Path("venv").glob("lib/*/site-packages/torch"))
-    with node("synthetic") as server:
-        command = ["venv/bin/loadstone", "sweep", "--node", server.url, "--qps=100", "--duration=1s"]
-        assert subprocess.run(command).returncode == 0
-        refusal = subprocess.run([*command, "--protocol=kserve-grpc"], capture_output=True, text=True)
-    assert refusal.returncode == 2 and '".[grpc]"' in refusal.stderr

@@ -156,3 +156,33 @@ def test_a_hostile_length_is_refused():
     Path("f").write_bytes((length := struct.pack("<Q", 2**62)) + masked_crc(length))
     with pytest.raises(InputError, match="claims 4,611,686,018,427,387,904 bytes"):
         list(read_records(Path("f")))
+
+
+@pytest.mark.parametrize(
+    ("datatype", "shape", "contents", "words"),
+    [
+        ("FP32", [1, 2], {}, "0 values of 'y' do not fit FP32"),
+        ("INT32", [1], {"fp32_contents": [1.5]}, "would change them"),
+        ("INT8", [1], {"int_contents": [300]}, "do not fit INT8"),
+        ("FP32", [1], {"bytes_contents": [b"1"]}, "of another kind"),
+        ("FP32", [-1, -1], None, "negative or absurd"),
+    ],
+)
+def test_a_grpc_output_that_belies_its_declaration_is_refused(datatype, shape, contents, words):
+    output = {"name": "y", "datatype": datatype, "shape": shape, "contents": contents}
+    reply = kserve_grpc.messages().Reply(outputs=[output], raw_output_contents=[bytes(4)] if contents is None else [])
+    with pytest.raises(InputError, match=words):
+        kserve_grpc.KServeGrpc(ServerOptions()).decode({}, reply.SerializeToString())
+
+
+def test_two_grpc_outputs_of_one_name_are_refused():
+    output = {"name": "y", "datatype": "INT8", "shape": [1], "contents": {"int_contents": [1]}}
+    with pytest.raises(InputError, match="two outputs named 'y'"):
+        kserve_grpc.KServeGrpc(ServerOptions()).decode(
+            {}, kserve_grpc.messages().Reply(outputs=[output] * 2).SerializeToString()
+        )
+
+
+def test_a_tensor_proto_with_a_value_out_of_range_is_refused():
+    with pytest.raises(InputError, match="int8 cannot hold"):
+        from_proto("y", tfserving_grpc.messages().TensorProto(dtype=6, int_val=[300]))

@@ -69,3 +69,11 @@ def test_a_models_folder_that_was_copied_out_keeps_its_accuracy_or_says_why_not(
 
     assert scored("resnet").results[0].accuracy == {"top1": 76.138}
     assert "No accuracy was read" in scored("theirs").results[0].warnings[-1]
+
+
+def test_a_log_that_says_valid_and_has_no_score_is_invalid(published):
+    shutil.copytree(published / DL145 / "Offline/performance/run_1", "logs")
+    log = Path("logs/mlperf_log_detail.txt")
+    log.write_text(re.sub(r".*result_samples_per_second.*\n", "", log.read_text()))
+    (result,) = loadstone.load("logs").results
+    assert not result.valid and "no score for Offline" in result.reasons[0].message

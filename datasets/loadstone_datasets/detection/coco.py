@@ -29,6 +29,8 @@ from loadstone_datasets.spread import spread
 
 # The category of a class that the data does not have. Such boxes are not scored.
 _UNKNOWN = -1
+# Scoring holds about a kilobyte for each box. This is over what YOLO gives before it drops any.
+_MOST_BOXES = 30_000
 
 
 class CocoOptions(Options):
@@ -52,6 +54,7 @@ class Coco(Dataset):
     outputs = ("boxes", "scores", "classes")
     json_outputs = True
     resident = 1024
+    reads_whole = True
     # Why the boxes cannot be scored, if they cannot.
     _obstacle: str | None = None
 
@@ -84,6 +87,8 @@ class Coco(Dataset):
                 f"the outputs are {list(outputs)}. Say which to read with bind.outputs: {{{missing[0]}: NAME}}"
             )
         boxes, scores = (as_numbers(name, outputs[name], "<f8").ravel() for name in ("boxes", "scores"))
+        if len(scores) > _MOST_BOXES:
+            raise InputError(f"an image has {len(scores):,} boxes, and may have {_MOST_BOXES:,}. Send only the best")
         categories = self._categories_of(outputs)
         if not len(boxes) / 4 == len(scores) == len(categories) or not np.isfinite([*boxes, *scores]).all():
             raise InputError("each box needs four finite corners, a finite score and a class")
@@ -105,7 +110,14 @@ class Coco(Dataset):
                 "Have the model give left, top, right and bottom, in the file's own pixels."
             )
             return {}
-        precisions = self._instances.mean_precisions({self._images[index].id: rows[index] for index in rows})
+        try:
+            precisions = self._instances.mean_precisions({self._images[index].id: rows[index] for index in rows})
+        except MemoryError:
+            self.warn(
+                f"Nothing was scored, because {sum(map(len, rows.values())):,} boxes do not fit in memory. "
+                "Have the model give only its best boxes, or set dataset.limit."
+            )
+            return {}
         if precisions is None:
             self.warn("Nothing was scored, because these images have no annotated objects.")
             return {}

@@ -72,6 +72,11 @@ class PromptFile(ScoredPrompts):
     Options = PromptFileOptions
     options: PromptFileOptions
 
+    def __init__(self, options: PromptFileOptions) -> None:
+        super().__init__(options)
+        # Of a trace, only the first requests are then read.
+        self.reads_whole = options.limit is None
+
     def open(self, model: Description) -> None:
         options = self.options
         self.think_time = options.think_time

@@ -56,6 +56,7 @@ class Table(ScoredFile):
 
     Options = TableOptions
     options: TableOptions
+    reads_whole = True
 
     def open(self, model: Description) -> None:
         options, signature = self.options, model.signature

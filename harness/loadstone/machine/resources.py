@@ -3,11 +3,15 @@
 import math
 import os
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import psutil
+
+from loadstone.sdk.errors import InputError
+from loadstone.sdk.units import byte_size
 
 # The numbers of some logical CPUs, such as those of one physical core.
 Cpus: TypeAlias = frozenset[int]
@@ -40,7 +44,23 @@ def available_memory() -> int:
             limit, stat = _words(group / limit_file), _words(group / "memory.stat")
             if limit and limit[0].isdigit() and key in stat:
                 available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
-    return available
+    # As `ulimit -d` and `ulimit -v` set them, for each process.
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    return min([available, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+
+
+@contextmanager
+def reading(path: Path | None, *, whole: bool) -> Iterator[None]:
+    """Blame the data if memory runs out. A file that is read `whole` is refused at once if it leaves too little."""
+    if whole and path and path.is_file() and (size := path.stat().st_size) > (free := available_memory()) / 2:
+        raise InputError(
+            f"{path} has {byte_size(size)} and is read whole, but only {byte_size(free)} of memory is free, and a "
+            "file may take half of that. Use a part of it."
+        )
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"{path or 'the data set'} does not fit in memory. Use a part of it.") from None
 
 
 def connection_limit() -> int:

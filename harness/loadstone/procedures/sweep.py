@@ -9,7 +9,7 @@ import numpy as np
 from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.measures import spreads
 from loadstone.config.bounds import on_tokens
-from loadstone.machine.resources import available_memory
+from loadstone.machine.resources import available_memory, reading
 from loadstone.procedures import arrivals
 from loadstone.procedures.command import Command
 from loadstone.procedures.plans import SweepPlan
@@ -39,7 +39,8 @@ _REPLIES_A_POINT, _REPLIES_TO_CALIBRATE = 10, 3
 def sweep_load(command: Command, plan: SweepPlan) -> Summary:
     options, recorded, assumptions = plan.options, None, []
     if options.timestamps:
-        trace = read_trace(options.timestamps, options.time_column, options.time_unit, options.intervals)
+        with reading(options.timestamps, whole=True):
+            trace = read_trace(options.timestamps, options.time_column, options.time_unit, options.intervals)
         recorded, assumptions = trace.offsets[: options.requests], trace.assumptions
     if recorded is not None and recorded[0] == recorded[-1]:
         raise InputError(f"the first {len(recorded)} times in {options.timestamps} are all the same. Raise --requests.")

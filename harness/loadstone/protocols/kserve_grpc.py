@@ -84,11 +84,9 @@ class KServeGrpc(KServe):
                 raise InputError(
                     f"output '{name}' is {tensor.datatype}, which cannot be read. Leave it out with nodes.outputs."
                 )
-            if raw:
-                outputs[name] = from_raw(name, raw[number], dtype, shape)
-            else:
-                values = [value for _, listed in tensor.contents.ListFields() for value in listed]
-                outputs[name] = np.array(values, dtype).reshape(shape)
+            if name in outputs:
+                raise InputError(f"the reply has two outputs named '{name}'.")
+            outputs[name] = from_raw(name, raw[number], dtype, shape) if raw else _read_contents(tensor, dtype)
         return outputs
 
     def _named(self, step: str | None = None) -> bytes:
@@ -108,3 +106,19 @@ def _list_contents(tensor: Any, array: NDArray[Any]) -> None:
     if tensor.datatype not in _CONTENTS:
         raise InputError(f"'{tensor.name}' is {tensor.datatype}, which gRPC carries only raw. Remove nodes.binary")
     getattr(tensor.contents, _CONTENTS[tensor.datatype]).extend(array.ravel().tolist())
+
+
+def _read_contents(tensor: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    values = [value for _, listed in tensor.contents.ListFields() for value in listed]
+    if any(isinstance(value, bytes) != dtype.hasobject for value in values[:1] + values[-1:]):
+        raise InputError(f"'{tensor.name}' is {tensor.datatype}, but its values are of another kind.")
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(values, dtype)
+        if dtype.kind in "biu" and array.tolist() != values:
+            raise ValueError("it would change them")
+        return array.reshape(tuple(tensor.shape))
+    except (ValueError, ArithmeticError) as error:
+        raise InputError(
+            f"the {len(values):,} values of '{tensor.name}' do not fit {tensor.datatype} {tensor.shape} ({error})."
+        ) from error

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from loadstone.sdk.errors import InputError
 
+_MOST_AXES = 32
+
 
 def to_raw(array: NDArray[Any]) -> bytes:
     if not array.dtype.hasobject:
@@ -22,8 +24,15 @@ def raw_view(array: NDArray[Any]) -> bytes | memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def value_count(name: str, shape: tuple[int, ...]) -> int:
+    """Raises InputError for a shape that no array can have."""
+    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**48:
+        raise InputError(f"'{name}' has the shape {list(shape)!s:.80}, which is negative or absurd.")
+    return math.prod(shape)
+
+
 def from_raw(name: str, raw: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    count = math.prod(shape)
+    count = value_count(name, shape)
     if not dtype.hasobject:
         if len(raw) != count * dtype.itemsize:
             raise InputError(

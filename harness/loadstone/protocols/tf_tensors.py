@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone.protocols.raw_tensors import from_raw
+from loadstone.protocols.raw_tensors import from_raw, value_count
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.sdk.signature import Signature, Tensor
 
@@ -62,7 +62,7 @@ def fill_proto(proto: Any, array: NDArray[Any]) -> None:
 
 def from_proto(name: str, proto: Any) -> NDArray[Any]:
     shape = tuple(axis.size for axis in proto.tensor_shape.dim)
-    if proto.dtype not in _BY_NUMBER or min(shape, default=0) < 0 or math.prod(shape) > _MOST_VALUES:
+    if proto.dtype not in _BY_NUMBER or value_count(name, shape) > _MOST_VALUES:
         raise InputError(f"output '{name}' has the type {proto.dtype} and shape {list(shape)}, which cannot be read.")
     (dtype, field), count = _BY_NUMBER[proto.dtype], math.prod(shape)
     if content := proto.tensor_content:
@@ -73,7 +73,10 @@ def from_proto(name: str, proto: Any) -> NDArray[Any]:
     if len(listed) > count or (count and not listed):
         raise InputError(f"output '{name}' has {len(listed):,} values for the shape {list(shape)}.")
     # Halves travel as their bit patterns, and a short list repeats its last value.
-    values = np.array(listed, np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
+    try:
+        values = np.array(listed, np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
+    except OverflowError as error:
+        raise InputError(f"output '{name}' has a value that {dtype} cannot hold ({error}).") from error
     if len(values) < count:
         values = values[np.arange(count).clip(max=len(values) - 1)]
     return values.reshape(shape)

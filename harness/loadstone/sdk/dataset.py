@@ -21,6 +21,8 @@ class Dataset(ABC):
     benchmark: ClassVar[str | None] = None
     # What `loadstone data` fetches.
     download: ClassVar[Download | None] = None
+    # Whether the file at `options.path` is read into memory whole. One that cannot fit is then refused unread.
+    reads_whole: bool = False
     # The keys that `score` returns, which `accuracy` may put floors under. A bare name has no known direction.
     metrics: tuple[Metric | str, ...] = ()
     # The outputs that `reply` reads by name. A model with a single output is passed on whatever it calls it.

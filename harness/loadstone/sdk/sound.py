@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 from loadstone.sdk.errors import InputError
 
 _BLOCK_FRAMES = 1 << 16
+# Silence compresses to almost nothing, so a small file may hold more than either of these.
+_MOST_HOURS, _MOST_VALUES = 24, 1 << 28
+# What libsndfile says of a file that was written as a stream.
+_UNKNOWN_LENGTH = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ class Sound:
         import soxr
 
         with self._opened() as file:
-            frames = round(most_seconds * file.samplerate) if most_seconds else -1
+            frames = min(file.frames, round(most_seconds * file.samplerate)) if most_seconds else file.frames
+            if frames * max(file.channels, rate / file.samplerate) > _MOST_VALUES:
+                raise InputError("the sound is over 1 GiB once it is decoded")
             mono: NDArray[np.float32] = file.read(frames, dtype="float32", always_2d=True).mean(axis=1)
             return mono if file.samplerate == rate else np.asarray(soxr.resample(mono, file.samplerate, rate))
 
@@ -52,6 +58,8 @@ class Sound:
 
         try:
             with soundfile.SoundFile(io.BytesIO(self.encoded)) as file:
+                if file.frames != _UNKNOWN_LENGTH and file.frames > _MOST_HOURS * 3600 * file.samplerate:
+                    raise InputError(f"the sound lasts over {_MOST_HOURS} hours")
                 yield file
         except soundfile.LibsndfileError as error:
             raise InputError(f"the sound cannot be decoded ({error.error_string.rstrip('.')})") from error

@@ -137,6 +137,9 @@ def _result(folder: Path, log: DetailLog, model: str | None) -> Result:
     latency = _milliseconds(log, per_query=scenario.grouped)
     samples = int(log.number("result_query_count") * log.number("effective_samples_per_query"))
     score = _score(scenario, log)
+    if not (score and score.value > 0) and not reasons:
+        message = f"The log calls the run valid, but has no score for {scenario.name}."
+        reasons.append(Reason(code="loadgen_invalid", message=message, fix="Copy it again, as LoadGen wrote it."))
     return Result(
         mode="performance",
         valid=not reasons,

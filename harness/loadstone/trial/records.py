@@ -25,8 +25,9 @@ _AT_END += [("queue", "q"), ("feed", "q"), ("compute", "q"), ("batch", "i")]
 ISSUE_HALF = struct.Struct("<" + "".join(code for _, code in _AT_ISSUE))
 END_HALF = struct.Struct("<" + "".join(code for _, code in _AT_END))
 ROW = np.dtype([(name, f"<i{struct.calcsize(code)}") for name, code in [*_AT_ISSUE, *_AT_END, ("retries", "b")]])
-# The end half where it lies in a row, for writing many at once.
-END_OF_ROW = ROW[[name for name, _ in _AT_END]]
+# For writing many end halves at once: one alone, and its bytes within a row.
+END_OF_ROW = np.dtype([(name, ROW[name]) for name, _ in _AT_END])
+END_BYTES = slice(ISSUE_HALF.size, ISSUE_HALF.size + END_HALF.size)
 
 # The file starts with 64-bit numbers: the five `Counters`, the supervisor's call to issue no more, a schedule's
 # start, and whether samples generate tokens. The rows follow, and then as many token rows, which cost nothing unused.

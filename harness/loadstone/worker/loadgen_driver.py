@@ -5,7 +5,6 @@ import gc
 import itertools
 from array import array
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, NoReturn
@@ -17,7 +16,7 @@ from loadstone.rules.audits import AUDIT_SETTINGS
 from loadstone.sdk.errors import explain
 from loadstone.trial.fault import UNKNOWN, Fault, Status
 from loadstone.trial.loadgen_settings import loadgen_mode, loadgen_settings, times_tokens
-from loadstone.trial.records import CUT, END_OF_ROW, ENDED, HEADER_BYTES, ISSUED, ROW
+from loadstone.trial.records import CUT, END_BYTES, END_OF_ROW, ENDED, HEADER_BYTES, ISSUED, ROW
 from loadstone.trial.spec import TOKEN_COUNT
 from loadstone.trial.target import Answers, WholeBatch
 from loadstone.trial.token_rows import TokenRow
@@ -25,6 +24,7 @@ from loadstone.worker.recorder import END_OFFSET, OK, ROW_BYTES, Recorder, write
 
 _Response = loadgen.QuerySampleResponse
 _complete = loadgen.QuerySamplesComplete
+_id_of, _index_of = loadgen.QuerySample.id.fget, loadgen.QuerySample.index.fget
 # LoadGen wants a reply's address. Adding this to id() is thirty times faster than asking ctypes each time.
 _PROBE = b"reply"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
@@ -121,15 +121,17 @@ class LoadGenDriver(Recorder):
         """Do as `answered` does, with no Python for each sample."""
         count = len(batch)
         parts = [np.frombuffer(array.tobytes(), np.uint8).reshape(count, -1) for array in batch.outputs.values()]
-        replies = np.ascontiguousarray(np.hstack(parts))
+        replies = np.ascontiguousarray(np.concatenate(parts, axis=1))
         size = replies.shape[1]
         addresses = itertools.count(replies.ctypes.data, size)
         responses = list(map(_Response, map(self._ids.__getitem__, batch.tickets), addresses, itertools.repeat(size)))
         done = perf_counter_ns()
         _complete(responses)
         ends = np.array((OK, done, UNKNOWN, UNKNOWN, 0, batch.feed, batch.compute, count), END_OF_ROW).repeat(count)
-        ends["queue"] = batch.started - np.array(batch.arrived)
-        np.frombuffer(self._memory, END_OF_ROW, self._counters[ISSUED], HEADER_BYTES)[list(batch.tickets)] = ends
+        ends["queue"] = batch.started - np.fromiter(batch.arrived, np.int64)
+        # As bytes, since NumPy would copy them field by field.
+        rows = np.ndarray((self._counters[ISSUED], ROW_BYTES), np.uint8, self._memory, HEADER_BYTES)
+        rows[np.fromiter(batch.tickets, np.intp), END_BYTES] = ends.view(np.uint8).reshape(count, -1)
         with self._counting:
             self._counters[ENDED] += count
 
@@ -185,8 +187,8 @@ class LoadGenDriver(Recorder):
             self._abort(error)
 
     def _issue_many(self, query: list[Any], row: int, now: int) -> None:
-        indices = list(map(attrgetter("index"), query))
-        self._ids.fromlist(list(map(attrgetter("id"), query)))
+        indices = list(map(_index_of, query))
+        self._ids.fromlist(list(map(_id_of, query)))
         self._indices.fromlist(indices)
         rows = np.frombuffer(self._memory, ROW, len(query), HEADER_BYTES + row * ROW_BYTES)
         # In Server, overdue queries of one sample each arrive together.
@@ -197,7 +199,11 @@ class LoadGenDriver(Recorder):
         rows["issued"] = now
         self._queries += queries
         self._counters[ISSUED] = row + len(query)
-        self._target.submit(row, list(map(self._library.samples.__getitem__, indices)))
+        samples = list(map(self._library.samples.__getitem__, indices))
+        if self._trial.scenario.all_at_once:
+            # Otherwise each later collection would walk these long lists.
+            gc.freeze()
+        self._target.submit(row, samples)
 
 
 def _audit_file(test: str | None, folder: Path) -> str:

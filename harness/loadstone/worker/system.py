@@ -10,6 +10,7 @@ from typing import Any
 from loadstone.config.enforcement import enforced_benchmark
 from loadstone.config.schema import Config
 from loadstone.engine.host import Host
+from loadstone.machine.resources import reading
 from loadstone.sdk.dataset import Dataset
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.metric import Metric
@@ -46,16 +47,18 @@ class System(ABC):
                 f"'{TOKEN_COUNT}' that counts them. Run it in process or on Loadstone's nodes, or remove `rules`."
             )
         dataset: Dataset = config.dataset.create()
-        dataset.open(description)
-        dataset = self._as_sent(dataset)
-        if config.over_network and config.nodes.batch > 1:
-            dataset = Batched(dataset, config.nodes.batch)
-        self.library = Library(dataset, config.bind, signature, check)
-        self._json_replies = JsonReplies(config, self.library) if needs_json_replies(config, dataset) else None
-        if self._json_replies:
-            self.library.reply = self._json_replies.reply
-        self._resident = min(dataset.resident or len(dataset), len(dataset))
-        self.library.load(range(self._resident))
+        path = getattr(config.dataset.options(), "path", None)
+        with reading(path if isinstance(path, Path) else None, whole=dataset.reads_whole):
+            dataset.open(description)
+            dataset = self._as_sent(dataset)
+            if config.over_network and config.nodes.batch > 1:
+                dataset = Batched(dataset, config.nodes.batch)
+            self.library = Library(dataset, config.bind, signature, check)
+            self._json_replies = JsonReplies(config, self.library) if needs_json_replies(config, dataset) else None
+            if self._json_replies:
+                self.library.reply = self._json_replies.reply
+            self._resident = min(dataset.resident or len(dataset), len(dataset))
+            self.library.load(range(self._resident))
 
     def _as_sent(self, dataset: Dataset) -> Dataset:
         return dataset

@@ -24,6 +24,9 @@ def read_parquet(path: Path) -> pyarrow.Table:
         with parquet.ParquetFile(path) as file:
             table = file.read()
         table.validate(full=True)
+    except MemoryError:
+        # It is an ArrowException too, but no fault of the file's.
+        raise
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or write it again.") from error
     return table
@@ -40,6 +43,8 @@ def read_json_lines(path: Path, content: bytes) -> pyarrow.Table:
         schema = pyarrow.schema(_without_times(pyarrow.struct(table.schema)))
         # pyarrow takes text that looks like a date for one, and would not give the same text back.
         return table if schema == table.schema else _parse(content, schema)
+    except MemoryError:
+        raise
     except pyarrow.ArrowException as error:
         _check_lines(path)
         reason = str(error).removeprefix("JSON parse error: ").partition(" in row ")[0]
