@@ -1,5 +1,6 @@
 """Finds the output that a scorer reads, and reads it as numbers or as text."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,8 +16,14 @@ def pick_output(outputs: Arrays, name: str, *, text: bool = False) -> NDArray[An
         return next(iter(outputs.values()))
     suitable = [array for array in outputs.values() if is_text(array) == text]
     if len(suitable) != 1:
-        raise InputError(f"the outputs are {list(outputs)}. Say which to read with bind.outputs: {{{name}: NAME}}")
+        require_outputs(outputs, [name])
     return suitable[0]
+
+
+def require_outputs(outputs: Arrays, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in outputs:
+            raise InputError(f"the outputs are {list(outputs)}. Say which to read with bind.outputs: {{{name}: NAME}}")
 
 
 def is_text(array: NDArray[Any]) -> bool:

@@ -154,3 +154,14 @@ dataset = config.dataset.create()
 dataset.open(config.model.create().describe())
 print(len(dataset) > 60, "torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
+
+
+def test_list_shows_the_options_of_a_users_own_class():
+    assert "fault" in cli("list", plugin("Faulty")["kind"]).stdout.split()
+
+
+def test_a_csv_that_cannot_be_written_is_no_traceback():
+    cli("run", write_config(synthetic()), "--out", "out")
+    Path("out/Offline/performance/queries.csv").mkdir()
+    done = cli("report", "out", "--csv")
+    assert done.returncode == 3 and "cannot write to out" in done.stderr

@@ -54,7 +54,8 @@ def test_the_examples_run(real_data):
     for command in order:
         if command == "compare":
             shell("cp -r before after")
-        shell(example_of(command))
+        # `check` refuses a rehearsal.
+        shell(example_of(command) + (" || [ $? = 1 ]" if command == "check" else ""))
     shell(f"{example_of('serve')} &\nloadstone sweep --node 127.0.0.1:8000 --qps 50 --duration 1s")
 
 

@@ -81,3 +81,5 @@ def test_a_warning_whose_figures_differ_by_result_is_given_once():
         "Offline performance: local-1 is slow.",
         "Server performance: local-2 is slow.",
     ]
+    repeats = [result("Offline", f"It stalled for {seconds} s.") for seconds in (5, 3)]
+    assert "Likewise" in summary_warnings(Summary(command="run", valid=True, folder=".", results=repeats))[0]

@@ -1,5 +1,7 @@
 """Limits that a control group, or any of its ancestors, puts on this process."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,9 @@ def test_the_tightest_limit_on_the_path_binds(files, monkeypatch):
     monkeypatch.setattr(resources, "_MEMBERSHIPS", Path("own"))
     monkeypatch.setattr(resources, "_allowed_cores", lambda: [frozenset([cpu]) for cpu in range(64)])
     assert (resources.core_count(), resources.available_memory()) == (3, 1000)
+
+
+def test_a_cap_on_each_process_is_not_shared_among_them():
+    program = "from loadstone.machine.resources import available_memory; print(available_memory(2))"
+    capped = subprocess.check_output(["bash", "-c", 'ulimit -d 500000; "$0" -c "$1"', sys.executable, program])
+    assert int(capped) == 500_000 * 1024

@@ -138,3 +138,18 @@ def test_a_bad_matrix_is_refused_before_it_starts(vary, arguments, message):
     with pytest.raises(InputError, match=message) as refusal:
         loadstone.matrix(synthetic(), vary=vary, **arguments)
     assert "SECRET" not in str(refusal.value) and not Path("results").exists()
+
+
+def test_an_error_that_every_cell_has_is_told_in_full_twice_and_leaves_the_folder_usable():
+    Path("rows.csv").write_text("a,b\n1,2\n")
+    command = ["matrix", write_config(synthetic()), "--vary=engine.max_batch=1,2,4", "--out=out"]
+    done = cli(*command, "--set=dataset={kind: table, path: rows.csv, labels: absent}")
+    assert done.returncode == 2 and (done.stdout + done.stderr).count("'absent'") == 2
+    assert cli(*command).returncode == 0
+
+
+def test_the_answer_says_when_one_sample_decided(guessing):
+    models = [variant(0, "8ms"), variant(1, "0ms")]
+    assert (
+        "With only 100 samples" in loadstone.matrix(guessing, vary={"model": models}, max_accuracy_loss=0.5).conclusion
+    )

@@ -37,7 +37,7 @@ ANSWERS = {
     "capacity": "tuned.yaml",
     "regressions": "passed",
     "profiling": "predict",
-    "submission": "TEST01",
+    "submission": "This is a rehearsal.",
     "servers": "grpc://",
     "llm": "TPOT within 50 ms",
     "own-llms": "TTFT",
@@ -121,6 +121,9 @@ class Surroundings:
         Path("test-clean").symlink_to(self.data / "librispeech/test-clean")
         self.head("stsb/sts-test.csv", "sts-test.csv", 50)
         return {"http://localhost:8000": self.start(scripted(answer, route="/")).url}
+
+    def submission(self):
+        return {"loadstone check tree": "loadstone check tree || [ $? = 1 ]"}
 
     def tables(self):
         graph = '<ir_version: 9, opset_import: ["" : 17]> g (float[N,2] x) => (float[N,2] y) { y = Neg(x) }'

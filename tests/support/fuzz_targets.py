@@ -18,10 +18,11 @@ from loadstone import InputError, ServerOptions
 from loadstone.dispatch.http2 import Http2Client, Http2Error, header_block
 from loadstone.dispatch.reply_reader import HeadCache, ReplyReader
 from loadstone.dispatch.stream_reader import StreamReader
-from loadstone.node.decoding import LENGTH_KEY, decode_kserve, decode_mlperf
+from loadstone.node.decoding import decode_kserve, decode_mlperf
 from loadstone.node.request_parser import RefusedError, RequestParser
 from loadstone.protocols import kserve_codec, kserve_grpc, mlperf_json, prometheus, tfserving_grpc
 from loadstone.protocols.http_fields import decompress
+from loadstone.protocols.kserve_codec import LENGTH_KEY
 from loadstone.protocols.openai_replies import Generation
 from loadstone.protocols.server_timing import parse_server_timing
 from loadstone.protocols.tf_tensors import fill_proto

@@ -12,6 +12,7 @@ from loadstone import InputError, Placement
 from loadstone_suts.bert.model import Bert
 from seeded_models import write_vocabulary
 from support.runs import DISTILBERT, SCENARIOS, needs_gpu, read_json
+from support.tiny_checkpoints import text_checkpoint
 
 CASED = "distilbert/distilbert-base-cased-distilled-squad"
 LARGE = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
@@ -162,3 +163,11 @@ def test_a_damaged_tokenizer_is_refused(tiny):
 def test_impossible_combinations_are_refused(options, expected):
     with pytest.raises(InputError, match=expected):
         loaded(DISTILBERT, **options)
+
+
+def test_roberta_is_not_given_the_two_positions_that_it_cannot_use():
+    text_checkpoint("roberta", "Roberta", "ForQuestionAnswering", positions=64)
+    model = Bert(Bert.Options(name=Path("roberta").absolute()))
+    model.check({name: np.ones((1, 64), np.int64) for name in ("input_ids", "attention_mask")})
+    with pytest.raises(InputError, match="65"):
+        model.check({name: np.ones((1, 65), np.int64) for name in ("input_ids", "attention_mask")})

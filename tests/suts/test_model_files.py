@@ -180,3 +180,13 @@ def test_a_provider_failure_is_raised_and_not_retried_on_another_provider(monkey
     monkeypatch.setattr(native.InferenceSession, "run", fail_once)
     with pytest.raises(native.EPFail):
         predict({"x": np.ones((1, 2), "f4")})
+
+
+def test_a_pytorch_file_never_runs_fp32_in_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    torch.jit.save(torch.jit.script(torch.nn.ReLU()), "relu.pt")
+    model = TorchScript(TorchScript.Options(path="relu.pt"))
+    model.resources()
+    model.load()
+    model.instance(Placement("cpu", 1, 1))
+    assert not torch.backends.cudnn.allow_tf32

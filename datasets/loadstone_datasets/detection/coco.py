@@ -24,7 +24,7 @@ from loadstone import (
 from loadstone_datasets.detection.instances import Instances
 from loadstone_datasets.inspection import image_sizes
 from loadstone_datasets.json_documents import read_document
-from loadstone_datasets.outputs import as_numbers, as_texts, is_text
+from loadstone_datasets.outputs import as_numbers, as_texts, is_text, require_outputs
 from loadstone_datasets.spread import spread
 
 # The category of a class that the data does not have. Such boxes are not scored.
@@ -82,15 +82,13 @@ class Coco(Dataset):
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
         """Returns MLPerf's form: a row of float32 for each box, with its corners as fractions."""
-        if missing := [name for name in self.outputs if name not in outputs]:
-            raise InputError(
-                f"the outputs are {list(outputs)}. Say which to read with bind.outputs: {{{missing[0]}: NAME}}"
-            )
+        require_outputs(outputs, self.outputs)
         boxes, scores = (as_numbers(name, outputs[name], "<f8").ravel() for name in ("boxes", "scores"))
         if len(scores) > _MOST_BOXES:
             raise InputError(f"an image has {len(scores):,} boxes, and may have {_MOST_BOXES:,}. Send only the best")
         categories = self._categories_of(outputs)
-        if not len(boxes) / 4 == len(scores) == len(categories) or not np.isfinite([*boxes, *scores]).all():
+        finite = np.isfinite(boxes).all() and np.isfinite(scores).all()
+        if not finite or not len(boxes) / 4 == len(scores) == len(categories):
             raise InputError("each box needs four finite corners, a finite score and a class")
         height, width = self._sizes[index]
         left, top, right, bottom = (boxes.reshape(-1, 4) / [width, height, width, height]).T

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loadstone import Arrays, InputError, Mean, Metric
-from loadstone_datasets.outputs import as_numbers, as_texts, is_text, pick_output
+from loadstone import Arrays, Mean, Metric
+from loadstone_datasets.outputs import as_numbers, as_texts, is_text, pick_output, require_outputs
 
 # For each output, its values for each sample.
 Expected: TypeAlias = Mapping[str, Sequence[NDArray[Any]] | NDArray[Any]]
@@ -43,10 +43,8 @@ class Matcher:
         self._as_json = any(not _fits_floats(array) for part in parts for array in part)
 
     def reply(self, index: int, outputs: Arrays) -> bytes:
-        if len(self._expected) > 1 and (missing := [name for name in self._expected if name not in outputs]):
-            raise InputError(
-                f"the outputs are {list(outputs)}. Say which to read with bind.outputs: {{{missing[0]}: NAME}}"
-            )
+        if len(self._expected) > 1:
+            require_outputs(outputs, self._expected)
         if not self._as_json:
             return b"".join([as_numbers(name, pick_output(outputs, name), "<f8").tobytes() for name in self._expected])
         values = []

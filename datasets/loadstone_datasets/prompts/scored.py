@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from loadstone import InputError, InputPath, Mean, Metric, Options, Prompts, read_lines
+from loadstone_datasets.predictions import write_lines
 from loadstone_datasets.prompts.messages import text_in
 
 _OUTPUTS, _DIFFERENCES = "outputs.jsonl", "differences.jsonl"
@@ -50,7 +51,7 @@ class ScoredPrompts(Prompts):
 
     def score(self, replies: Iterator[tuple[int, bytes]], folder: Path) -> dict[str, float]:
         texts = {index: reply.decode(errors="replace") for index, reply in sorted(replies)}
-        _write_lines(folder / _OUTPUTS, [self._output(index, text) for index, text in texts.items()])
+        write_lines(folder / _OUTPUTS, [self._output(index, text) for index, text in texts.items()])
         if not texts:
             return {}
         scores = self.score_texts(texts)
@@ -102,7 +103,7 @@ class ScoredPrompts(Prompts):
             # Servers differ in whether they trim a reply.
             if text.strip() != earlier[index].strip()
         ]
-        _write_lines(folder / _DIFFERENCES, differences)
+        write_lines(folder / _DIFFERENCES, differences)
         if differences:
             self.warn(
                 f"{len(differences):,} of {len(texts):,} replies differ from the earlier result's, the first at "
@@ -124,9 +125,3 @@ def _outputs_file(path: Path) -> Path:
         if file.is_file():
             return file
     raise InputError(f"dataset.agree_with: {path} holds no {_OUTPUTS}. Name the result of a run with --mode accuracy.")
-
-
-def _write_lines(file: Path, entries: list[dict[str, object]]) -> None:
-    draft = file.with_name(f".{file.name}.partial")
-    draft.write_text("".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries), "utf-8")
-    draft.replace(file)

@@ -132,10 +132,12 @@ def _guess(
         return suitable[0] if len(suitable) == 1 else suitable
     amount = f"{size:,} value(s)" if size else "text" if takes_text else "numbers"
     others = [column for column in spare if column not in suitable]
+    form = "COLUMN" if takes_text else "[COLUMN, ...]"
     raise InputError(
         f"the input '{name}' takes {amount}, but {table.path} has {len(suitable):,} column(s) of "
         f"{'text' if takes_text else 'numbers'} for it, {listed(suitable)}, besides {listed(others)}. Say which to "
-        f"use with dataset.inputs_from: {{{name}: [COLUMN, ...]}}, or name the column of labels in dataset.labels."
+        f"use with dataset.inputs_from, as in --set 'dataset.inputs_from.{name}={form}'. A column of labels goes in "
+        "dataset.labels."
     )
 
 

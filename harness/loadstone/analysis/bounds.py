@@ -13,7 +13,7 @@ from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import rough_duration
 from loadstone.trial.fault import Status
 from loadstone.trial.loadgen_logs import DetailLog
-from loadstone.trial.records import Columns
+from loadstone.trial.records import Columns, answered_rows
 from loadstone.trial.result import Result
 
 _SUFFIX = "_bound_ms"
@@ -34,6 +34,10 @@ def saved_bounds(result: Result) -> tuple[Bound, ...]:
         for key, milliseconds in settings.items()
         if key.endswith(_SUFFIX) and milliseconds
     )
+
+
+def bounds_text(bounds: Sequence[Bound]) -> str:
+    return " and ".join(map(str, bounds))
 
 
 def limits_text(bounds: Sequence[Bound]) -> str:
@@ -60,7 +64,7 @@ def measured_unloaded(bound: Bound, records: Columns, lag: float = 0) -> NDArray
         return measured(bound, records, lag)[alone] if alone.sum() >= _FEWEST_ALONE else np.zeros(1)
     if not figure.includes_waiting:
         return measured(bound, records)
-    answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    answered = answered_rows(records)
     began = np.maximum(answered["issued"], answered["sent"]) + answered["queue"].clip(0)
     seconds = figure.measure(answered, began) / 1e9 + lag
     if (answered["queue"] >= 0).all():

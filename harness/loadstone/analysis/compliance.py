@@ -1,15 +1,14 @@
 """Judges MLPerf's compliance tests by comparing their runs with the plain ones."""
 
 import hashlib
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadstone.rules.audits import refused_speedup, tolerated_change
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.units import figure
-from loadstone.trial.loadgen_logs import ACCURACY_LOG, accuracy_entries
+from loadstone.trial.loadgen_logs import accuracy_entries
 from loadstone.trial.result import Reason
 
 
@@ -35,12 +34,6 @@ def compare_replies(accuracy_run: Path, audit_run: Path) -> ReplyComparison:
         if differs or index not in comparison.replies:
             comparison.replies[index] = reply
     return comparison
-
-
-def write_accuracy_log(folder: Path, replies: Mapping[int, bytes]) -> None:
-    folder.mkdir(exist_ok=True)
-    entries = (json.dumps({"qsl_idx": index, "data": reply.hex()}) for index, reply in replies.items())
-    (folder / ACCURACY_LOG).write_text("[\n" + ",\n".join(entries) + "\n]\n")
 
 
 def speed_reasons(test: str, scenario_name: str, reference: float, audited: float) -> Iterator[Reason]:

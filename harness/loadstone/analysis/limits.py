@@ -15,8 +15,7 @@ from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import figure
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.engine_settings import EngineSettings
-from loadstone.trial.fault import Status
-from loadstone.trial.records import Columns
+from loadstone.trial.records import Columns, answered_rows
 from loadstone.trial.result import Limit
 from loadstone.trial.spec import Trial
 
@@ -240,7 +239,7 @@ class LimitFinder:
         return "harness" if flights.had_room else "unknown"
 
     def _least_network_ms(self) -> float:
-        own = {name: column[self.records["status"] == Status.OK] for name, column in self.records.items()}
+        own = answered_rows(self.records)
         round_trips, reported = own["done"] - own["sent"], own["queue"] + own["compute"]
         # Statistics give only means, which say nothing of any one request.
         return max(0.0, float((round_trips - reported if np.ptp(reported) else round_trips).min())) / 1e6

@@ -12,6 +12,7 @@ from loadstone.analysis import figures
 from loadstone.analysis.token_readings import known_times, streamed_times_ms, written_by
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.bound import Bound, figure_name
+from loadstone.sdk.units import counted
 from loadstone.trial.records import Columns
 from loadstone.trial.result import Result
 
@@ -124,7 +125,7 @@ def bound_names(bounds: Sequence[Bound]) -> dict[Bound, str]:
 
 
 def scaled_measure(measure: Measure, nodes: int) -> Measure:
-    return replace(measure, name=f"{measure.name} on {nodes} {'node' if nodes == 1 else 'nodes'}")
+    return replace(measure, name=f"{measure.name} on {counted(nodes, 'node')}")
 
 
 def spreads(results: Iterable[Result]) -> list[Spread]:

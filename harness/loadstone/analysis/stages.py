@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from loadstone.analysis import figures
 from loadstone.analysis.backlog import find_drain
-from loadstone.analysis.bounds import broken_bounds, shares_of_limit
+from loadstone.analysis.bounds import bounds_text, broken_bounds, shares_of_limit
 from loadstone.analysis.conditions import falling_behind
 from loadstone.analysis.tokens import TokenFigures
 from loadstone.sdk.units import figure
@@ -96,7 +96,7 @@ def stage_reasons(
     """Judge how the trial ends. A stage before that may break the bounds, since a spike is meant to."""
     last = max(number for number, stage in enumerate(stages) if stage.counts.issued)
     ending, qps = _by_stage(trial, records)[last], trial.stages[last].mean_qps
-    bounds = " and ".join(map(str, trial.bounds))
+    bounds = bounds_text(trial.bounds)
     if heaviest_stage(stages) is stages[last]:
         for bound in broken_bounds(trial.bounds, ending):
             message = f"The last stage, at {figure(qps)} requests a second, did not keep {bound}."

@@ -9,7 +9,7 @@ from loadstone.analysis.backlog import find_drain, queries_to_show_overload
 from loadstone.sdk.units import figure, rough_duration
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.fault import Status
-from loadstone.trial.records import Columns
+from loadstone.trial.records import Columns, answered_rows
 from loadstone.trial.spec import Trial
 
 # A stall is a silence of at least this long, this many service times, and this many usual gaps between answers.
@@ -29,7 +29,7 @@ def symptoms(trial: Trial, records: Columns, shapes: int) -> Iterator[str]:
     """Give each warning. `shapes` is how many different layouts the loaded samples have."""
     if (records["status"] == Status.OVERLOADED).any():
         yield LIMITER
-    answered = {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    answered = answered_rows(records)
     if trial.mode != "performance" or not len(answered["status"]):
         return
     if trial.scenario.all_at_once and len(records["status"]) < trial.filling_samples:

@@ -10,8 +10,7 @@ from loadstone.analysis import figures
 from loadstone.analysis.token_phases import least_prefill, others_prefill, streaming_share
 from loadstone.sdk.bound import Bound
 from loadstone.sdk.units import figure, rough_duration
-from loadstone.trial.fault import Status
-from loadstone.trial.records import Columns
+from loadstone.trial.records import Columns, answered_rows
 from loadstone.trial.result import Limit
 
 # An estimated share this near a half does not tell the two phases apart.
@@ -82,6 +81,6 @@ def _cause_of_misses(bound: Bound, parts: dict[str, NDArray[Any]]) -> tuple[str,
 
 
 def _answered(records: Columns) -> Columns:
-    own = {name: column[records["status"] == Status.OK] for name, column in records.items()}
+    own = answered_rows(records)
     # In process nothing is sent, and the time of issue stands in.
     return own | {"sent": np.maximum(own["sent"], own["issued"])}

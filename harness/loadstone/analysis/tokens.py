@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from loadstone.analysis import figures
 from loadstone.config.bounds import BOUNDED_FIGURES, streamed_tokens
 from loadstone.sdk.units import figure
-from loadstone.trial.fault import UNKNOWN, Status
+from loadstone.trial.fault import UNKNOWN
 from loadstone.trial.generation_settings import GenerationSettings
-from loadstone.trial.records import Columns
+from loadstone.trial.records import Columns, answered_rows
 from loadstone.trial.result import ServerMetrics, Tokens
 from loadstone.trial.token_rows import Counter
 
@@ -41,8 +41,7 @@ class TokenFigures:
 
     @cached_property
     def answered(self) -> Columns:
-        chosen = self.records["status"] == Status.OK
-        return {name: column[chosen] for name, column in self.records.items()}
+        return answered_rows(self.records)
 
     def ttft(self) -> NDArray[Any]:
         """Give nanoseconds for each answered sample, or none without a stream."""

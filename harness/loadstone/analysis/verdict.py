@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from loadstone.analysis import figures
-from loadstone.analysis.bounds import bound_settings, broken_bounds, shares_of_limit
+from loadstone.analysis.bounds import bound_settings, bounds_text, broken_bounds, shares_of_limit
 from loadstone.analysis.conditions import Remedies, performance_reasons, point_reasons, retry_reasons
 from loadstone.analysis.cost import cost_per_million
 from loadstone.analysis.drift import drift_warnings, find_drift, without_own_records
@@ -286,7 +286,7 @@ def _stop_reasons(evidence: Evidence, records: Columns) -> list[Reason]:
         and reason.code in [bound.key for bound in bounds]
         and (broken := broken_bounds(bounds, records))
     ):
-        message = f"{reason.message} It broke {' and '.join(map(str, broken))}."
+        message = f"{reason.message} It broke {bounds_text(broken)}."
         keys = " and ".join(f"scenarios.{evidence.trial.scenario}.{bound.key}" for bound in broken)
         return [Reason(code=broken[0].key, message=message, fix=f"Lower the rate, or raise {keys}.")]
     return [reason]

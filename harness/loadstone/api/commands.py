@@ -314,7 +314,9 @@ def init(preset: str, path: str | os.PathLike[str] | None = None, *, overwrite: 
     except FileExistsError:
         raise InputError(f"{file} already exists. Name another file, or add --overwrite.") from None
     except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}. Name another file.") from error
+        raise InputError(
+            f"cannot write {error.filename or file}: {error.strerror}. Name another file or folder."
+        ) from error
     return file
 
 

@@ -1,5 +1,6 @@
 """Lists the presets, plugins and options, from the same schemas that check a config."""
 
+from dataclasses import replace
 from typing import TypedDict, get_args
 
 from pydantic.fields import FieldInfo
@@ -38,6 +39,12 @@ def build_catalog() -> Catalog:
         protocols={name: plugin["summary"] for name, plugin in _plugins(PROTOCOLS).items()},
         config=_config_keys(),
     )
+
+
+def own_options(kind: str) -> dict[str, OptionEntry]:
+    """List the options of a user's own class, such as `my_file.py:MyClass`."""
+    plugin = replace(MODELS, noun="model, data set or protocol", base=object).find(MODELS.absolute(kind))
+    return _options(getattr(plugin, "Options", Options))
 
 
 def _config_keys() -> dict[str, OptionEntry]:

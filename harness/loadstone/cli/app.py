@@ -29,6 +29,7 @@ from loadstone.cli.conventions import (
 from loadstone.cli.help_pages import RESULTS, Commands, command
 from loadstone.cli.measuring import commands
 from loadstone.cli.streams import discard_output, show_log
+from loadstone.rules.rounds import ROUNDS
 from loadstone.toolkit.interrupts import STOP_SIGNALS
 
 app = typer.Typer(
@@ -80,9 +81,7 @@ def serve(
 @command(app, "check tree")
 def check(
     tree: Annotated[Path, argument("TREE", "The folder that holds `open` or `closed`.")],
-    round_: Annotated[
-        str | None, one_of(["v6.1", "v6.0", "v5.1"], "{}. The default is told from the seeds.", "--round")
-    ] = None,
+    round_: Annotated[str | None, one_of(list(ROUNDS), "{}. The default is told from the seeds.", "--round")] = None,
     checker: Annotated[Path | None, flag("PATH", "Also run MLCommons' checker, from this checkout or script.")] = None,
     json: Json = False,
 ) -> None:

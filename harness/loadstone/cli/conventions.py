@@ -13,6 +13,7 @@ import typer
 import loadstone
 from loadstone.cli import completion
 from loadstone.cli.help_pages import OWN, RESULTS, SERVER
+from loadstone.rules.scenarios import LOADGEN_SCENARIOS
 from loadstone.sdk.errors import InputError, RunError
 from loadstone.supervisor.progress import WATCHER
 
@@ -40,7 +41,7 @@ def argument(metavar: str, text: str, words: Callable[..., Any] | None = None) -
     return typer.Argument(metavar=metavar, help=text, autocompletion=words)
 
 
-SCENARIO_NAMES = ("Offline", "SingleStream", "MultiStream", "Server")
+SCENARIO_NAMES = [scenario.name for scenario in LOADGEN_SCENARIOS]
 Settings = Annotated[
     list[str] | None, flag("KEY=VALUE", "Set any config key. Repeatable.", "--set", words=completion.keys)
 ]

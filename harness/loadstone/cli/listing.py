@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.table import Table as Grid
 
-from loadstone.api.inventory import Catalog, OptionEntry, PluginEntry
+from loadstone.api.inventory import Catalog, OptionEntry, PluginEntry, own_options
 from loadstone.cli.layout import show_grid
 from loadstone.sdk.errors import InputError, suggest
 
@@ -36,6 +36,8 @@ def _show_options(console: Console, catalog: Catalog, topic: str) -> None:
     for section, plugins in sections.items():
         if topic in plugins:
             found[f"{section}: {{kind: {topic}}}"] = plugins[topic]["options"]
+    if ":" in topic:
+        found[topic] = own_options(topic)
     if not found:
         known = ["config", *(name for plugins in sections.values() for name in plugins)]
         raise InputError(f"there is no plugin '{topic}'. {suggest(topic, known)}")

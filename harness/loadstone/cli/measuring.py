@@ -1,17 +1,19 @@
 """Declares the flags of the commands that measure. Each goes to the API function's argument of the same name."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from loadstone.cli import completion
 from loadstone.cli.conventions import SCENARIO_NAMES, Scenarios, flag, measuring, one_of, switch
 from loadstone.cli.help_pages import BOUNDS, TOKENS, command
+from loadstone.rules.audits import AuditTest
+from loadstone.sdk.tracing import LEVELS
 
 commands = typer.Typer()
 
-_LEVELS = ("application", "model", "framework", "library", "hardware", "full")
+_LEVELS = [level for level in LEVELS if level != "none"]
 _LatencyBound = Annotated[str | None, flag("TIME", "Server's latency bound, such as 50ms.", group=BOUNDS)]
 _Percentile = Annotated[str | None, flag("NUMBER", "The percentile that must meet it, such as 99.", group=BOUNDS)]
 _TtftBound = Annotated[str | None, flag("TIME", "The bound on the time to the first token.", group=TOKENS)]
@@ -162,7 +164,7 @@ def profile(
 @command(commands, "audit synthetic --scenario Server --qps 200 --duration 1s")
 @measuring
 def audit(
-    tests: Annotated[list[str] | None, one_of(["TEST01", "TEST04", "TEST06"], "{}. Repeatable.", "--test")] = None,
+    tests: Annotated[list[str] | None, one_of(get_args(AuditTest), "{}. Repeatable.", "--test")] = None,
     scenarios: Scenarios = None,
     qps: _Qps = None,
     duration: _Duration = None,

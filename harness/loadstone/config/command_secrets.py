@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from loadstone.config.variables import VARIABLE, free_name
 from loadstone.sdk.errors import InputError
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # These are matched with a flag's or a variable's name, in the form that `_plain` gives. `-hft` is llama.cpp's.
 _SECRET_NAME = re.compile(r"(\w+_)?((api|access|secret|license)_?keys?|secret|password|token|hft)")
 _MODEL_TOKEN = re.compile(r"(\w+_)?(bos|eos|pad|unk|sep|cls|mask|stop|start|end|special|image|first|per|max)_token")
@@ -22,19 +22,14 @@ def find_secrets(words: Sequence[str]) -> dict[str, str]:
     """Gives each secret that is written out in the words, with a variable that can stand for it."""
     secrets: dict[str, str] = {}
     for name, value in _named_values(words):
-        if value not in secrets and not _VARIABLE.fullmatch(value):
-            variable = stem = f"LOADSTONE_{_plain(name).upper()}"
-            number = 1
-            while variable in secrets.values():
-                number += 1
-                variable = f"{stem}_{number}"
-            secrets[value] = variable
+        if value not in secrets and not VARIABLE.fullmatch(value):
+            secrets[value] = free_name(f"LOADSTONE_{_plain(name).upper()}", secrets.values())
     return secrets
 
 
 def secrets_in_variables(words: Sequence[str]) -> list[str]:
     """Gives the values of those variables in the words whose names say that they are secret."""
-    names = [name for word in words for name in _VARIABLE.findall(word)]
+    names = [name for word in words for name in VARIABLE.findall(word)]
     return [_read(name) for name in names if _is_secret(name.rstrip("_0123456789"))]
 
 
@@ -49,7 +44,7 @@ def without_secrets(word: str, secrets: Mapping[str, str]) -> str:
 
 def with_variables(word: str) -> str:
     """Gives the word with each `${NAME}` read from the environment. Never print or save it."""
-    return _VARIABLE.sub(lambda found: _read(found[1]), word)
+    return VARIABLE.sub(lambda found: _read(found[1]), word)
 
 
 def _read(variable: str) -> str:

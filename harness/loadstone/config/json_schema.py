@@ -87,7 +87,7 @@ def _options_of(family: Family) -> dict[str, type[Options]]:
         # `loadstone list` says why one cannot be imported.
         with suppress(InputError):
             found[name] = family.find(name).Options
-    return found
+    return {name: each for name, each in found.items() if isinstance(each, type) and issubclass(each, Options)}
 
 
 def _plugin_section(kinds: dict[str, JsonSchemaValue]) -> JsonSchemaValue:

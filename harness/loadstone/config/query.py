@@ -5,9 +5,9 @@ import re
 import string
 from urllib.parse import quote
 
+from loadstone.config.variables import VARIABLE, free_name
 from loadstone.sdk.errors import InputError
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # A part with no plain name, such as a bare token or padded base64, is all value.
 _PARAMETER = re.compile(r"(?P<name>[\w.%\[\]-]*=(?=[^=]))?(?P<value>.*)")
 _UNQUOTED = string.punctuation.replace("&", "").replace("#", "")
@@ -24,14 +24,10 @@ def parameters(path: str) -> list[tuple[str, str]]:
 
 def without_values(path: str) -> str:
     """Gives the path with a variable in place of each value of its query."""
-    parts, taken = [], set(_VARIABLE.findall(path))
+    parts, taken = [], set(VARIABLE.findall(path))
     for name, value in parameters(path):
-        if value and not _VARIABLE.fullmatch(value):
-            variable = stem = "_".join(["LOADSTONE_QUERY", *re.findall(r"[A-Z0-9]+", name.upper())])
-            number = 1
-            while variable in taken:
-                number += 1
-                variable = f"{stem}_{number}"
+        if value and not VARIABLE.fullmatch(value):
+            variable = free_name("_".join(["LOADSTONE_QUERY", *re.findall(r"[A-Z0-9]+", name.upper())]), taken)
             taken.add(variable)
             value = f"${{{variable}}}"
         parts.append(name + value)
@@ -50,4 +46,4 @@ def with_values(path: str) -> str:
         return quote(value, _UNQUOTED, errors="surrogateescape")
 
     route, mark, query = path.partition("?")
-    return route + mark + _VARIABLE.sub(read, query)
+    return route + mark + VARIABLE.sub(read, query)

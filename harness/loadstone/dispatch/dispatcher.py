@@ -18,12 +18,11 @@ from loadstone.dispatch.inline_dispatcher import InlineDispatcher
 from loadstone.dispatch.node_queue import Backlog, NodeQueue
 from loadstone.dispatch.remote_node import RemoteNode
 from loadstone.dispatch.reply_check import ReplyCheck
+from loadstone.dispatch.transport import WARM_SECONDS
 from loadstone.dispatch.windows import TimeoutGuard
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.dispatch_settings import DispatchSettings
 from loadstone.trial.target import Answer, Sink, Target
-
-_WARM_SECONDS = 2.0
 
 
 class Dispatcher:
@@ -182,4 +181,4 @@ def _accept(sample: Arrays, outputs: Arrays) -> None:
 
 
 async def _open_connections(queue: NodeQueue) -> None:
-    await queue.transport.warm(queue.connections, _WARM_SECONDS)
+    await queue.transport.warm(queue.connections, WARM_SECONDS)

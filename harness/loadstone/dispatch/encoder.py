@@ -62,7 +62,7 @@ class Encoder:
         path, headers, body = request
         self._check_size(len(body))
         if self._given_metadata:
-            headers = tuple(header for header in headers if header[0] not in self._given_metadata)
+            headers = tuple(header for header in headers if header[0].lower() not in self._given_metadata)
         if self._compression and body:
             headers = (*headers, ("Content-Encoding", self._compression))
             body = zlib.compress(body, FASTEST_LEVEL, WINDOW_BITS[self._compression])

@@ -11,10 +11,9 @@ from loadstone.dispatch.blocking_http import BlockingHttp
 from loadstone.dispatch.http import HttpTransport
 from loadstone.dispatch.node_queue import NodeQueue
 from loadstone.dispatch.remote_node import RemoteNode
+from loadstone.dispatch.transport import WARM_SECONDS
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.target import Answer, Sink
-
-_WARM_SECONDS = 2.0
 
 
 class InlineDispatcher:
@@ -50,7 +49,7 @@ class InlineDispatcher:
             elif pool.keeps_alive:
                 # If it fails here, it will fail a request later, and be reported then.
                 with suppress(OSError):
-                    transport.open(_WARM_SECONDS)
+                    transport.open(WARM_SECONDS)
 
     def submit(self, first_ticket: int, samples: Sequence[Arrays]) -> None:
         self._waiting += enumerate(samples, first_ticket)

@@ -88,7 +88,7 @@ def connect(
     """
     protocol_class: type[Protocol] = PROTOCOLS.find(options.protocol)
     with naming_node_in_errors(url):
-        endpoint = _endpoint(url, options, protocol_class.transport)
+        endpoint = endpoint_for(url, options, protocol_class.transport)
     with naming_node_in_errors(endpoint.url):
         endpoint.await_open()
         info = _ask_info(endpoint) if protocol_class.transport == "http" else None
@@ -202,7 +202,7 @@ def _await_ready(endpoint: Endpoint, protocol: Protocol, info: NodeInfo | None) 
     return info
 
 
-def _endpoint(url: str, options: Nodes, transport: str) -> Endpoint:
+def endpoint_for(url: str, options: Nodes, transport: str) -> Endpoint:
     if transport == "http":
         return Endpoint(url, options)
     from loadstone.dispatch.grpc import GrpcEndpoint

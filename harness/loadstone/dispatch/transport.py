@@ -7,6 +7,9 @@ from loadstone.protocols.pieces import Outbound
 from loadstone.sdk.signature import Arrays
 from loadstone.trial.fault import UNKNOWN, Fault
 
+# How long a connection that is opened ahead of need may take.
+WARM_SECONDS = 2.0
+
 # A request as it is written: whole or, if it is large, in parts.
 Payload: TypeAlias = bytes | list[bytes | memoryview]
 

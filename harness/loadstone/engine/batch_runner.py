@@ -13,7 +13,6 @@ from loadstone.engine.batcher import Piece
 from loadstone.engine.instance import Predict, checked_outputs, overrides
 from loadstone.engine.padding import Padding, Shapes
 from loadstone.sdk import tracing
-from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.model import Model, Resources
 from loadstone.sdk.signature import Arrays, Signature
 from loadstone.trial.fault import UNKNOWN, Fault, Status
@@ -78,7 +77,7 @@ class BatchRunner:
                 if self._isolate_failures and len(batch) > 1:
                     self.run(predict, [piece], sink)
                 else:
-                    _fail(piece, _fault_of(error), sink)
+                    _fail(piece, Fault.of(error), sink)
             return
         feed, compute = fed - started, perf_counter_ns() - fed
 
@@ -150,7 +149,7 @@ def _assemble(piece: Piece, part: Part, answer: Answer, sink: Sink) -> Answer | 
     try:
         return assembly.add(number, (ticket, kept, node, sent, queue, feed, compute, items))
     except (KeyError, ValueError) as error:
-        _fail(piece, _fault_of(error), sink)
+        _fail(piece, Fault.of(error), sink)
         return None
 
 
@@ -162,10 +161,6 @@ def _fail(piece: Piece, fault: Fault, sink: Sink) -> None:
         if not assembly.fail():
             return
     sink.failed(ticket, fault)
-
-
-def _fault_of(error: BaseException) -> Fault:
-    return Fault(Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR, explain(error))
 
 
 def _trace(started: int, merged: int, fed: int, computed: int, items: int) -> None:

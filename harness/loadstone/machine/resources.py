@@ -37,7 +37,8 @@ def core_groups(groups: int) -> list[Cpus] | None:
     return [frozenset().union(*cores[bounds[group] : bounds[group + 1]]) for group in range(groups)]
 
 
-def available_memory() -> int:
+def available_memory(sharers: int = 1) -> int:
+    """Give what each of this many processes may take."""
     available = int(psutil.virtual_memory().available)
     for controller, limit_file, key in [("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")]:
         for group in _groups(controller):
@@ -46,7 +47,7 @@ def available_memory() -> int:
                 available = min(available, int(limit[0]) - int(stat[stat.index(key) + 1]))
     # As `ulimit -d` and `ulimit -v` set them, for each process.
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
-    return min([available, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    return min([available // sharers, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
 
 
 @contextmanager

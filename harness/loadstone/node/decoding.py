@@ -10,11 +10,11 @@ from pydantic import JsonValue
 from loadstone.node.large_json import LargeJson, check_object_count
 from loadstone.protocols import kserve_codec, mlperf_json
 from loadstone.protocols.json_values import MAX_RANK
+from loadstone.protocols.kserve_codec import LENGTH_KEY
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.signature import Arrays
 
 MAX_TENSORS = 4096
-LENGTH_KEY = b"inference-header-content-length"
 # About what Python spends on a string beyond its text, and on an array beyond its values.
 _STRING_BYTES = 48
 ARRAY_BYTES = 256

@@ -8,11 +8,10 @@ import orjson
 
 from loadstone.node.buffers import Uploads
 from loadstone.node.request_parser import ReplyHeaders, RequestHeaders
+from loadstone.sdk.protocol import JSON_HEADERS
 
 if TYPE_CHECKING:
     from loadstone.node.connection import Connection
-
-_JSON = (("Content-Type", "application/json"),)
 
 
 class Exchange:
@@ -99,7 +98,7 @@ class Exchange:
     def refuse(self, status: int, message: str, headers: ReplyHeaders = ()) -> None:
         self.drop_body()
         self.connection.handler.count_refusal(status)
-        self.respond(status, _JSON + headers, orjson.dumps({"error": message.encode(errors="replace").decode()}))
+        self.respond(status, JSON_HEADERS + headers, orjson.dumps({"error": message.encode(errors="replace").decode()}))
 
 
 @lru_cache(1024)

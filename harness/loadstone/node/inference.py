@@ -8,13 +8,12 @@ from typing import TypeAlias
 import orjson
 from pydantic import JsonValue
 
-from loadstone.node.decoding import ARRAY_BYTES, LENGTH_KEY, bytes_held, decode_kserve, decode_mlperf, json_part
+from loadstone.node.decoding import ARRAY_BYTES, bytes_held, decode_kserve, decode_mlperf, json_part
 from loadstone.node.large_json import SLICE_BYTES, is_cheap
 from loadstone.protocols import kserve_codec, mlperf_json
-from loadstone.protocols.raw_tensors import to_raw
-from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
+from loadstone.protocols.kserve_codec import LENGTH_KEY
 from loadstone.sdk.binding import Bind, Binding
-from loadstone.sdk.errors import InputError, explain
+from loadstone.sdk.errors import InputError
 from loadstone.sdk.model import Model
 from loadstone.sdk.protocol import JSON_HEADERS
 from loadstone.sdk.signature import Arrays, Signature
@@ -36,6 +35,7 @@ _MOST_REMEMBERED_TENSORS = 32
 _ONLY_BINARY = {"binary_data_output": True}
 _BAD_OUTPUTS = "`outputs` must be a list of objects, each with a `name`."
 _encode_whole = partial(kserve_codec.encode_mixed, "outputs")
+_encode_large = partial(kserve_codec.encode_large, "outputs")
 
 
 class Inference:
@@ -123,7 +123,7 @@ class Inference:
 
 def encoding_fault(error: Exception) -> Fault:
     """Blame the request if it asked for outputs that cannot be given."""
-    return Fault(Status.BAD_REQUEST if isinstance(error, InputError) else Status.BAD_REPLY, explain(error))
+    return Fault.of(error, otherwise=Status.BAD_REPLY)
 
 
 def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes | memoryview) -> int | None:
@@ -135,29 +135,6 @@ def _held_if_cheap(headers: Mapping[bytes, bytes], body: bytes | memoryview) -> 
     if LENGTH_KEY in headers and b"BYTES" not in head and b"\\" not in head:
         return len(body) + len(head) * _EXPANSION
     return len(body) * _EXPANSION if len(body) <= SLICE_BYTES else None
-
-
-def _encode_large(outputs: Arrays, fields: Mapping[str, str], binary: list[str]) -> tuple[kserve_codec.Headers, bytes]:
-    """Encode as the codec would, but with long runs of JSON numbers written in slices."""
-    numbers = [array for name, array in outputs.items() if name not in binary and not array.dtype.hasobject]
-    if sum(array.size for array in numbers) <= SLICE_VALUES:
-        return _encode_whole(outputs, fields, binary)
-    tails = {name: to_raw(outputs[name]) for name in binary}
-    tensors = []
-    for name, array in outputs.items():
-        declared = {"name": name, "datatype": kserve_codec.datatype_of(name, array.dtype), "shape": array.shape}
-        if name in tails:
-            tensors.append({**declared, "parameters": {"binary_data_size": len(tails[name])}})
-        elif array.dtype.hasobject:
-            _, alone = _encode_whole({name: array}, {})
-            tensors += orjson.loads(alone)["outputs"]
-        else:
-            tensors.append({**declared, "data": sliced_json(array.ravel())})
-    head = orjson.dumps({**fields, "outputs": tensors})
-    if not tails:
-        return JSON_HEADERS, head
-    headers = ("Content-Type", "application/octet-stream"), ("Inference-Header-Content-Length", str(len(head)))
-    return headers, b"".join([head, *tails.values()])
 
 
 def _encode_mlperf(outputs: Arrays) -> tuple[kserve_codec.Headers, bytes]:

@@ -8,7 +8,7 @@ import httptools
 
 from loadstone.node.body_memory import BodyMemory
 from loadstone.node.buffers import SMALL_READ
-from loadstone.node.decoding import LENGTH_KEY
+from loadstone.protocols.kserve_codec import LENGTH_KEY
 
 MAX_HEAD_BYTES = 32 << 10
 MAX_HEADERS = 100

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from loadstone.analysis.compliance import compare_replies, speed_reasons, write_accuracy_log
+from loadstone.analysis.compliance import compare_replies, speed_reasons
 from loadstone.analysis.token_consistency import check_tokens
 from loadstone.procedures.command import Command
 from loadstone.procedures.plans import AuditPlan
@@ -13,7 +13,7 @@ from loadstone.rules.audits import AUDIT_SETTINGS, TEST06_SAMPLES, AuditTest
 from loadstone.rules.scenarios import scenario_named
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.units import rough_duration
-from loadstone.trial.loadgen_logs import accuracy_replies
+from loadstone.trial.loadgen_logs import accuracy_replies, write_accuracy_log
 from loadstone.trial.messages import Workload
 from loadstone.trial.result import Reason, Result, Summary
 

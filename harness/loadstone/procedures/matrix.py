@@ -62,6 +62,9 @@ def _stopped_matrix(digest: str) -> Path | None:
 
 def _check_resumable(out: Path, digest: str, cells: list[MatrixCell]) -> None:
     written = written_summary(out)
+    if written.get("conclusion") and not written.get("results"):
+        # No cell could be measured, so there is nothing to mix up.
+        return
     if written.get("plan") != digest:
         raise InputError(
             f"{out} holds a matrix of other cells, settings or files. Choose another --out, or add --overwrite."
@@ -79,6 +82,7 @@ def _run_rounds(cells: list[MatrixCell], folder: Path, searches: bool, progress:
         if cell.error:
             progress.warn(f"The cell {cell.name} cannot run: {cell.error}")
     relay = _Relay(progress)
+    first_with_error: dict[str, MatrixCell] = {}
     steps = dict.fromkeys(step for cell in cells for step in cell.steps())
     # Accuracy comes first. Every other round goes backwards, so that a steady drift falls on all cells alike.
     for turn, step in enumerate(sorted(steps, key=lambda step: step != ACCURACY)):
@@ -87,7 +91,9 @@ def _run_rounds(cells: list[MatrixCell], folder: Path, searches: bool, progress:
                 progress.note(f"Cell {cell.number} of {len(cells)}, {step.replace('-', ' ')}: {cell.name}")
                 cell.run(step, folder, searches, relay)
                 if cell.error:
-                    progress.warn(f"The cell {cell.name} failed: {cell.error}")
+                    first = first_with_error.setdefault(str(cell.error), cell)
+                    why = f": {cell.error}" if first is cell else f", as {first.name} did."
+                    progress.warn(f"The cell {cell.name} failed{why}")
 
 
 def _finish(
@@ -115,7 +121,9 @@ def _finish(
         whole=finished and any(pooled),
         report=partial(try_report, warn=progress.warn),
     )
-    progress.summary(summary)
+    # Otherwise the first cell's error is the whole answer.
+    if any(pooled) or not finished:
+        progress.summary(summary)
     return summary
 
 

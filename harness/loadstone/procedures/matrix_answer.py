@@ -1,11 +1,11 @@
 """Puts a matrix's cells into rows, and its choice into words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
 from loadstone.analysis.accuracy_changes import direction_of
-from loadstone.analysis.bounds import saved_bounds
+from loadstone.analysis.bounds import bounds_text, saved_bounds
 from loadstone.analysis.cost import peak_memory_bytes
 from loadstone.analysis.estimates import Estimate
 from loadstone.analysis.measures import SCORE, Measure
@@ -154,7 +154,7 @@ def _conclusion(
     if best.measure.percentile:
         text += f" at p{best.measure.percentile:g}"
     if bounds := saved_bounds(best.timed[0]):
-        text += f" with {' and '.join(map(str, bounds))}"
+        text += f" with {bounds_text(bounds)}"
     if row["accuracy"] and metric:
         text += f" and {metric} {row['accuracy'][metric]:.4g}"
     sentences = [f"{text}."]
@@ -167,8 +167,23 @@ def _conclusion(
         sentences.append(f"{invalid} failed, or missed a floor or a bound.")
     if len({each.measure.percentile for each in readings if each.speed and each.measure}) > 1:
         sentences.append("The cells' scores are not all of one percentile, so the ranking favours the lower ones.")
+    sentences += _cautions(readings, ranking, max_loss)
     if not metric:
         sentences.append("Accuracy was not measured.")
     elif max_loss is None and not (best.cell.scored and best.cell.scored.config.accuracy):
         sentences.append("No floor was set, so accuracy played no part in the choice.")
     return " ".join(sentences)
+
+
+def _cautions(readings: Sequence[_Reading], ranking: Ranking, max_loss: float | None) -> Iterator[str]:
+    answers = [each.scored.counts.ok for each in readings if each.scored and each.scored.counts]
+    if ranking.too_inaccurate and max_loss and answers and min(answers) * max_loss < 100:
+        yield f"With only {counted(min(answers), 'sample')}, a single answer can rule a cell out."
+    runtimes = {each.cell.name: runtime for each in readings if (runtime := _runtime(each))}
+    if len(set(runtimes.values())) > 1 and not {"model", "model.runtime"} & readings[0].cell.variant.typed.keys():
+        chosen = "; ".join(f"{name} ran on {runtime}" for name, runtime in runtimes.items())
+        yield f"The runtime differs too, unless model.runtime is set: {chosen}."
+
+
+def _runtime(reading: _Reading) -> object:
+    return (reading.timed[0].settings.get("model") or {}).get("runtime") if reading.timed else None

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from loadstone.analysis.bounds import bounds_text
 from loadstone.analysis.cost import cost_per_million
 from loadstone.analysis.demand import Need, find_need, next_count
 from loadstone.analysis.token_readings import mean_lengths
@@ -28,7 +29,7 @@ class _Scaling:
         self._session, self._plan = session, plan
         self._rows: list[ScalingRow] = []
         bounds = session.outline(plan.scenario).bounds
-        self._within = f" with {' and '.join(map(str, bounds))}" if bounds else ""
+        self._within = f" with {bounds_text(bounds)}" if bounds else ""
 
     def run(self) -> None:
         draft, demand, rows = self._session.draft, self._plan.demand, self._rows

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadstone.analysis import figures
+from loadstone.analysis.bounds import bounds_text
 from loadstone.analysis.symptoms import LIMITER
 from loadstone.analysis.tokens import TokenFigures
 from loadstone.config.procedures import Search
@@ -56,7 +57,7 @@ class PeakSearch:
     def __init__(self, session: Session, plan: SearchPlan) -> None:
         self._session, self._options = session, plan.options
         self._outline = session.outline(plan.server)
-        self._bounds = " and ".join(map(str, self._outline.bounds))
+        self._bounds = bounds_text(self._outline.bounds)
         self._path: list[SearchStep] = []
         self._latest: dict[float, tuple[Result, Path]] = {}
         self._figures = session.draft.figures
@@ -164,6 +165,8 @@ class PeakSearch:
         ]
         if peak.high < math.inf:
             clauses.append(f"the trials put the peak between that and {figure(peak.high)}")
+            if peak.lowest_failure < peak.high:
+                clauses[-1] += f", since the failure at {figure(peak.lowest_failure)} may be chance"
         if peak.high == math.inf and qps >= 0.99 * goal.max_qps:
             clauses.append("search.max_qps set the limit, so the peak may be higher")
         elif peak.high > qps * (1 + 2 * goal.precision):

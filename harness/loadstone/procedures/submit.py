@@ -15,7 +15,7 @@ from loadstone.procedures.search import PeakSearch
 from loadstone.procedures.session import Basis, Session
 from loadstone.rules.audits import TEST06_SAMPLES
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.units import byte_size, rough_duration
+from loadstone.sdk.units import byte_size, counted, rough_duration
 from loadstone.store.folder import free_bytes
 from loadstone.submission.adoption import Earlier, earlier_runs
 from loadstone.submission.checker import check_tree
@@ -200,7 +200,7 @@ class _Submission:
             verdict = f"It has {len(findings)} findings"
         else:
             verdict = "It passes `loadstone check`"
-        held = "1 result" if count == 1 else f"{count} results"
+        held = counted(count, "result")
         draft.conclusion = f"The tree {entry.tree} now holds {held}. {verdict}."
 
 

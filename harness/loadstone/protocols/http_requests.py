@@ -47,10 +47,7 @@ class HttpOptions(ServerOptions):
     @field_validator("body")
     @classmethod
     def _usable_template(cls, body: JsonValue) -> JsonValue:
-        if isinstance(body, str):
-            # A template may be pasted as the text of its JSON.
-            with suppress(ValueError):
-                body = json.loads(body)
+        body = from_pasted_json(body)
         if not BodyTemplate(body).inputs and not isinstance(body, dict | None):
             raise ValueError('names no input. Write "{name}", in quotes, where an input goes.')
         if key := next(literal_secrets(body), None):
@@ -67,9 +64,7 @@ class HttpOptions(ServerOptions):
 
     @field_serializer("body")
     def _with_its_nulls(self, body: JsonValue) -> JsonValue:
-        # A saved config leaves out nulls, and those of a template are sent.
-        text = json.dumps(body, ensure_ascii=False)
-        return text if isinstance(body, dict) and "null" in text else body
+        return with_its_nulls(body)
 
     @property
     def in_query(self) -> bool:
@@ -165,6 +160,20 @@ class HttpRequests:
             raise InputError(f"the URL names the input '{name}', which it lacks. {suggest(name, sample)}")
 
         return _PATH_PLACEHOLDER.sub(value_of, self._path) if self._path_inputs else self._path
+
+
+def from_pasted_json(body: JsonValue) -> JsonValue:
+    """A body may be written as the text of its JSON."""
+    if isinstance(body, str):
+        with suppress(ValueError):
+            body = json.loads(body)
+    return body
+
+
+def with_its_nulls(body: JsonValue) -> JsonValue:
+    """Gives a body in a form for a saved config, which leaves out nulls, whereas a body's are sent."""
+    text = json.dumps(body, ensure_ascii=False)
+    return text if isinstance(body, dict) and "null" in text else body
 
 
 def literal_secrets(body: JsonValue) -> Iterator[str]:

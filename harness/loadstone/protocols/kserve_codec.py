@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from loadstone.protocols.json_values import MAX_RANK, parse_object, parse_reply, to_array, to_json
 from loadstone.protocols.pieces import LARGE_BODY_BYTES
 from loadstone.protocols.raw_tensors import from_raw, raw_view, to_raw
+from loadstone.protocols.sliced_json import SLICE_VALUES, sliced_json
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import JSON_HEADERS
 from loadstone.sdk.signature import Arrays, Tensor
@@ -40,7 +41,7 @@ NUMPY_TYPES = {datatype: Tensor(dtype=dtype).numpy_dtype for datatype, dtype in 
 _DATATYPES = {dtype: datatype for datatype, dtype in NUMPY_TYPES.items()}
 _STRUCT_CODES = {"FP32": "f", "FP64": "d", "INT32": "i", "INT64": "q"}
 _LENGTH_HEADER = "Inference-Header-Content-Length"
-_LENGTH_KEY = _LENGTH_HEADER.lower().encode()
+LENGTH_KEY = _LENGTH_HEADER.lower().encode()
 # A binary body's JSON part repeats from one request to the next, so small ones are parsed once.
 _REMEMBERED_BYTES = 4096
 
@@ -86,9 +87,27 @@ def encode_mixed(
     return (_binary_headers(head) if tails else JSON_HEADERS), b"".join([head, *tails.values()])
 
 
+def encode_large(
+    side: Side, arrays: Arrays, fields: Mapping[str, object], binary: Collection[str] = ()
+) -> tuple[Headers, bytes]:
+    """Writes the same as `encode_mixed`, but long runs of JSON numbers in slices, so that other threads can run."""
+    numbers = {name: array for name, array in arrays.items() if name not in binary and not array.dtype.hasobject}
+    if sum(array.size for array in numbers.values()) <= SLICE_VALUES:
+        return encode_mixed(side, arrays, fields, binary)
+    tails = {name: to_raw(array) for name, array in arrays.items() if name in binary}
+    contents: dict[str, object] = {name: len(tail) for name, tail in tails.items()}
+    contents |= {name: sliced_json(array.ravel()) for name, array in numbers.items()}
+    tensors = [
+        _entry(name, array.dtype, array.shape, contents[name] if name in contents else _listed(name, array))
+        for name, array in arrays.items()
+    ]
+    head = orjson.dumps({**fields, side: tensors})
+    return (_binary_headers(head) if tails else JSON_HEADERS), b"".join([head, *tails.values()])
+
+
 def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes | memoryview) -> tuple[Arrays, Mapping[str, Any]]:
     """Gives the tensors, and the JSON document that described them. Raises InputError naming any fault."""
-    declared = headers.get(_LENGTH_KEY)
+    declared = headers.get(LENGTH_KEY)
     if declared is not None and not (declared.isdigit() and len(declared) < 20 and int(declared) <= len(body)):
         raise InputError(f"{_LENGTH_HEADER} is {declared[:20]!r}, but the body has {len(body):,} bytes.")
     head = bytes(body[: int(declared)] if declared else body)
@@ -109,7 +128,7 @@ def decode(side: Side, headers: Mapping[bytes, bytes], body: bytes | memoryview)
 
 def decode_reply(headers: Mapping[bytes, bytes], body: bytes) -> Arrays:
     """Reads a reply of plain JSON numbers five times as fast as `decode`, and leaves any other reply to that."""
-    if _LENGTH_KEY not in headers:
+    if LENGTH_KEY not in headers:
         try:
             reply = orjson.loads(body)
             tensors, outputs = reply["outputs"], {}

@@ -1,12 +1,11 @@
 """Holds what OpenAI's routes share: their options, and finding the model."""
 
-import json
 from contextlib import suppress
 from typing import ClassVar
 
 from pydantic import Field, JsonValue, field_serializer, field_validator
 
-from loadstone.protocols.http_requests import literal_secrets
+from loadstone.protocols.http_requests import from_pasted_json, literal_secrets, with_its_nulls
 from loadstone.protocols.json_values import parse_object
 from loadstone.sdk.errors import InputError
 from loadstone.sdk.protocol import Ask, Protocol, ServerOptions
@@ -26,11 +25,8 @@ class OpenAiOptions(ServerOptions):
 
     @field_validator("body", mode="before")
     @classmethod
-    def _pasted_json(cls, body: object) -> object:
-        if isinstance(body, str):
-            with suppress(ValueError):
-                return json.loads(body)
-        return body
+    def _pasted_json(cls, body: JsonValue) -> JsonValue:
+        return from_pasted_json(body)
 
     @field_validator("body")
     @classmethod
@@ -43,9 +39,7 @@ class OpenAiOptions(ServerOptions):
 
     @field_serializer("body")
     def _with_its_nulls(self, body: dict[str, JsonValue]) -> JsonValue:
-        # A saved config leaves out nulls, and these are sent.
-        text = json.dumps(body, ensure_ascii=False)
-        return text if "null" in text else body
+        return with_its_nulls(body)
 
 
 class OpenAiServer(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from loadstone.analysis.bounds import saved_bounds
+from loadstone.analysis.bounds import bounds_text, saved_bounds
 from loadstone.analysis.conditions import is_past_knee
 from loadstone.analysis.stages import heaviest_stage
 from loadstone.reports.featured import featured_results
@@ -63,7 +63,7 @@ def _sentences(summary: Summary, model: str) -> Iterator[str]:
     if summary.command == "profile":
         yield from _of_profile(summary, model)
     elif results and results[0].stages and all(result.score for result in results):
-        yield from _of_stages(max(results, key=_slowness_to_recover), model)
+        yield from _of_stages(max(results, key=slowness_to_recover), model)
     elif not summary.valid:
         failed = failed or next((result for result in results if not result.valid), None)
         why = failed.reasons[0].message if failed and failed.reasons else "It did not run to its end."
@@ -130,7 +130,7 @@ def _p99(point: Result) -> str:
     return rough_duration((point.latency_ms or {})["p99"] / 1000)
 
 
-def _slowness_to_recover(result: Result) -> tuple[bool, float]:
+def slowness_to_recover(result: Result) -> tuple[bool, float]:
     return not result.valid, result.recovery_s or 0
 
 
@@ -166,4 +166,4 @@ def _of_profile(summary: Summary, model: str) -> Iterator[str]:
 
 
 def _joined(bounds: Sequence[Bound]) -> str:
-    return " and ".join(map(str, bounds)) or "no bound"
+    return bounds_text(bounds) or "no bound"

@@ -7,7 +7,7 @@ import numpy as np
 
 from loadstone.analysis.measures import bound_names
 from loadstone.reports.curves import Curve
-from loadstone.reports.table import printable
+from loadstone.reports.table import printable, shortened
 from loadstone.sdk.bound import Bound, figure_name
 from loadstone.sdk.units import figure as figure_text
 from loadstone.trial.result import Result
@@ -67,8 +67,7 @@ def legend_label(text: str) -> str:
 
 
 def short_label(text: str, most: int = 40) -> str:
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+    return shortened(printable(text), most)
 
 
 def bars(title: str, across: str, values: Sequence[tuple[str, float]], colours: Sequence[str] | str = BLUE) -> Axes:

@@ -47,6 +47,6 @@ def _warnings_of(results: Sequence[Result], without: Collection[str]) -> Iterato
         # In a sweep, the last has the most load.
         _, quoted = found[-1]
         same = [title for title, warning in found if warning == quoted]
-        others = [title for title, _ in found if title not in same]
+        others = [title for title, warning in found if warning != quoted]
         text = quoted if len(same) == len(results) else f"{', '.join(dict.fromkeys(same))}: {quoted}"
         yield f"{text} Likewise, with other figures: {', '.join(dict.fromkeys(others))}." if others else text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loadstone.analysis.bounds import saved_bounds
-from loadstone.reports.answer import answer_of, leading_result
+from loadstone.reports.answer import answer_of, leading_result, slowness_to_recover
 from loadstone.reports.exports import write_matrix_csv, write_records_csv, write_sweep_csv
 from loadstone.reports.featured import featured_results, summary_warnings
 from loadstone.reports.subject import subject_of
@@ -64,9 +64,16 @@ def try_report(folder: Path, warn: Callable[[str], None]) -> None:
 
 
 def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None] = _log.warning) -> Path:
+    try:
+        _write_files(read_saved(folder), folder, csv, warn)
+    except OSError as error:
+        raise RunError(f"cannot write to {folder}: {error.strerror}. Free some space, or copy it elsewhere.") from error
+    return folder / "report.html"
+
+
+def _write_files(saved: Saved, folder: Path, csv: bool, warn: Callable[[str], None]) -> None:
     from loadstone.reports import charts
 
-    saved = read_saved(folder)
     summary = saved.summary
     sections = _sections(saved, export_records=csv)
     has_sweep_files = summary.command == "sweep" and bool(summary.results)
@@ -76,18 +83,14 @@ def write_report(folder: Path, *, csv: bool = False, warn: Callable[[str], None]
         warn(warning)
     plots = _overview(saved)
     page = _render(saved, list(map(_image, plots)), sections, font_warnings)
-    try:
-        if has_sweep_files:
-            write_sweep_csv(summary)
-            staged = bool(summary.results[0].stages and plots)
-            picture = charts.titled(plots[0] if staged else charts.of_sweep_together(summary.results), title)
-            write_whole(folder / "sweep.png", charts.render(picture, "png"))
-        if summary.answer.get("cells"):
-            write_matrix_csv(summary)
-        write_whole(folder / "report.html", page.encode(errors="replace"))
-    except OSError as error:
-        raise RunError(f"cannot write to {folder}: {error.strerror}. Free some space, or copy it elsewhere.") from error
-    return folder / "report.html"
+    if has_sweep_files:
+        write_sweep_csv(summary)
+        staged = bool(summary.results[0].stages and plots)
+        picture = charts.titled(plots[0] if staged else charts.of_sweep_together(summary.results), title)
+        write_whole(folder / "sweep.png", charts.render(picture, "png"))
+    if summary.answer.get("cells"):
+        write_matrix_csv(summary)
+    write_whole(folder / "report.html", page.encode(errors="replace"))
 
 
 def _sections(saved: Saved, *, export_records: bool) -> list[_Section]:
@@ -165,7 +168,7 @@ def _overview(saved: Saved) -> list["Figure"]:
 
     summary, answer = saved.summary, saved.summary.answer
     if summary.command == "sweep" and summary.results:
-        result, folder = max(saved.each(), key=lambda pair: (not pair[0].valid, pair[0].recovery_s or 0))
+        result, folder = max(saved.each(), key=lambda pair: slowness_to_recover(pair[0]))
         if result.stages and (records := read_records(folder)):
             return [decision_charts.of_stages(result, records)]
         return charts.of_sweep(summary.results)

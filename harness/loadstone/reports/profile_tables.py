@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from loadstone.profiling.totals import CounterMean
-from loadstone.reports.table import ReportTable, cell
+from loadstone.reports.table import ReportTable, cell, shortened
 from loadstone.trial.result import Summary
 from loadstone.trial.summary_rows import LevelRow, ProfileRow, StepRow
 from loadstone.trial.timings import StandaloneTimes
@@ -100,4 +100,4 @@ def _shapes(row: ProfileRow) -> str:
 
 
 def _shortened(text: str, most: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+    return shortened(text, most)

@@ -29,6 +29,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(" ", text)
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
 def cell(value: float | None, unit: str = "", *, divisor: float = 1) -> str:
     return "-" if value is None else figure(value / divisor) + unit
 

@@ -37,6 +37,7 @@ class Sound:
                 if not np.isfinite(block).all():
                     raise InputError("the sound holds values that are not numbers")
                 frames += len(block)
+                _check_length(frames, file.samplerate)
             if not frames:
                 raise InputError("the sound is empty")
             return float(frames / file.samplerate)
@@ -47,6 +48,8 @@ class Sound:
 
         with self._opened() as file:
             frames = min(file.frames, round(most_seconds * file.samplerate)) if most_seconds else file.frames
+            if frames == _UNKNOWN_LENGTH:
+                raise InputError("the sound was written as a stream, and does not state its length")
             if frames * max(file.channels, rate / file.samplerate) > _MOST_VALUES:
                 raise InputError("the sound is over 1 GiB once it is decoded")
             mono: NDArray[np.float32] = file.read(frames, dtype="float32", always_2d=True).mean(axis=1)
@@ -58,8 +61,13 @@ class Sound:
 
         try:
             with soundfile.SoundFile(io.BytesIO(self.encoded)) as file:
-                if file.frames != _UNKNOWN_LENGTH and file.frames > _MOST_HOURS * 3600 * file.samplerate:
-                    raise InputError(f"the sound lasts over {_MOST_HOURS} hours")
+                if file.frames != _UNKNOWN_LENGTH:
+                    _check_length(file.frames, file.samplerate)
                 yield file
         except soundfile.LibsndfileError as error:
             raise InputError(f"the sound cannot be decoded ({error.error_string.rstrip('.')})") from error
+
+
+def _check_length(frames: int, rate: int) -> None:
+    if frames > _MOST_HOURS * 3600 * rate:
+        raise InputError(f"the sound lasts over {_MOST_HOURS} hours")

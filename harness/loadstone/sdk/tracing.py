@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 Level: TypeAlias = Literal["none", "application", "model", "framework", "library", "hardware", "full"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-APPLICATION, MODEL, FRAMEWORK, LIBRARY, HARDWARE = range(1, 6)
+MODEL, FRAMEWORK, LIBRARY, HARDWARE = range(2, 6)
 MOST_SPANS = 1_000_000
 
 

@@ -14,6 +14,7 @@ from loadstone.sdk.errors import InputError, RunError
 from loadstone.store.claim import LOCK, claimed
 from loadstone.store.layout import SUMMARY, final_name, own_files, written_summary
 from loadstone.store.replacement import Note, recover
+from loadstone.toolkit.files import nearest_existing
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def held(path: Path, note: Note, *, overwrite: bool, resume: str | None = None) 
     """Check the folder and hold it. `resume` names the command whose own earlier folder may be added to."""
     with ExitStack() as stack:
         try:
-            nearest = next(place for place in (path, *path.parents) if place.exists())
+            nearest = nearest_existing(path)
             if not nearest.is_dir():
                 raise InputError(f"{nearest} is a file, so results cannot go in {path}. Choose another --out.")
             stack.enter_context(claimed(path))

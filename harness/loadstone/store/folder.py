@@ -26,7 +26,7 @@ from loadstone.store.layout import (
     written_summary,
 )
 from loadstone.store.replacement import Note, discard, partial_folder, replace_result, whole_copy
-from loadstone.toolkit.files import link_whole, write_json, write_whole
+from loadstone.toolkit.files import link_whole, nearest_existing, write_json, write_whole
 from loadstone.toolkit.interrupts import uninterrupted
 from loadstone.trial.records import Columns
 from loadstone.trial.result import FORMAT_VERSION, Origin, Reason, Result, Summary
@@ -42,7 +42,7 @@ def is_full(folder: Path) -> bool:
 
 
 def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    return shutil.disk_usage(nearest_existing(folder)).free
 
 
 def disk_full_reason(folder: Path) -> Reason:

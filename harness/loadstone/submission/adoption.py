@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loadstone.analysis.verdict import trial_settings
+from loadstone.config.bounds import BOUNDED_FIGURES
 from loadstone.machine.system import describe_system
 from loadstone.sdk.errors import InputError
 from loadstone.store.replacement import whole_copy
@@ -23,9 +24,7 @@ _SAME_IN_TIMED_RUN = (
     "seeds",
     "performance_samples",
     "percentile",
-    "latency_bound_ms",
-    "ttft_bound_ms",
-    "tpot_bound_ms",
+    *(f"{figure}_bound_ms" for figure in BOUNDED_FIGURES),
 )
 # A timed run may be longer than the one that is planned.
 _AT_LEAST_IN_TIMED_RUN = ("min_duration_s", "min_queries")

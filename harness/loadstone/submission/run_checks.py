@@ -122,7 +122,7 @@ def _check_mode(result: SubmittedResult, folder: Path, log: DetailLog, wanted: s
 def _check_size(result: SubmittedResult, benchmark: Benchmark, folder: Path, log: DetailLog) -> None:
     seconds = min(log.number("effective_min_duration_ms"), log.last_ms) / 1000
     if seconds < benchmark.min_duration:
-        message = f"It needs {benchmark.min_duration:g} s, and has {seconds:.4g}."
+        message = f"It needs {benchmark.min_duration:g} s, and has {seconds:.4g} of min_duration."
         result.findings.add("too_short", folder, message, result.rerun_advice)
     counts = {"effective_performance_sample_count": benchmark.performance_samples}
     if result.strict:

@@ -15,7 +15,7 @@ from loadstone.submission.descriptions import SOFTWARE_FIELDS
 from loadstone.submission.entry import Entry
 from loadstone.submission.layout import MODEL_MAPPING, REHEARSAL_MARK, performance_logs, round_of
 from loadstone.submission.scenario_files import WRITTEN_FILE, fingerprints_text, write_scenario
-from loadstone.toolkit.files import files_under, link_whole, write_json, write_whole
+from loadstone.toolkit.files import files_under, link_whole, nearest_existing, write_json, write_whole
 from loadstone.toolkit.interrupts import uninterrupted
 from loadstone.trial.loadgen_logs import read_detail_log
 from loadstone.trial.result import Result
@@ -29,8 +29,8 @@ _LOCK_WAIT_SECONDS = 60
 def check_room(entry: Entry, fingerprints: Mapping[str, str | None], *, overwrite: bool) -> None:
     """Refuse, before any run, a tree that this entry could not join."""
     tree, remedy = entry.tree, "Choose another --tree."
-    nearest_existing = next(place for place in (tree, *tree.parents) if place.exists())
-    if not nearest_existing.is_dir():
+    nearest = nearest_existing(tree)
+    if not nearest.is_dir():
         raise InputError(f"{tree} is not a folder. {remedy}")
     if _staging_folder(entry).exists():
         with _locked(tree):

@@ -10,6 +10,7 @@ from loadstone.config.schema import Config
 from loadstone.machine.resources import available_memory, core_count, core_groups
 from loadstone.machine.system import describe_gpus
 from loadstone.node.launch import Launch
+from loadstone.sdk.units import counted
 from loadstone.supervisor.managed.discreet_worker import DiscreetWorker
 from loadstone.supervisor.managed.server import ServerProcess
 from loadstone.supervisor.node_process import NodeProcess, node_config
@@ -52,9 +53,9 @@ def placed(config: Config, progress: Progress, *, sweeping: bool) -> Iterator[Pl
 
 
 def _start_local_nodes(config: Config, count: int, progress: Progress, stack: ExitStack) -> list[str]:
-    progress.note(f"Starting {count} local nodes." if count > 1 else "Starting 1 local node.")
+    progress.note(f"Starting {counted(count, 'local node')}.")
     groups, gpus, nodes = core_groups(count), _gpus_to_deal(config.model), []
-    cores, memory = max(1, core_count() // count), available_memory() // count
+    cores, memory = max(1, core_count() // count), available_memory(count)
     for number in range(count):
         environment = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
         own = node_config(config, f"local-{number + 1}", "127.0.0.1", config.nodes.token)

@@ -51,3 +51,7 @@ def files_under(folder: Path) -> list[Path]:
         links = [name for name in folders if Path(parent, name).is_symlink()]
         found += [Path(parent, name).relative_to(folder) for name in (*files, *links)]
     return sorted(found)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if place.exists())

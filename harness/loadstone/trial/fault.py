@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from loadstone.sdk.errors import InputError, explain
+
 UNKNOWN = -1
 
 
@@ -33,6 +35,11 @@ class Fault:
     node: int = UNKNOWN
     # The server's own word for it, if it gave one: an HTTP status such as "404", or a gRPC code such as "NOT_FOUND".
     code: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException, otherwise: Status = Status.MODEL_ERROR) -> "Fault":
+        """An InputError blames the request."""
+        return cls(Status.BAD_REQUEST if isinstance(error, InputError) else otherwise, explain(error))
 
     @property
     def kind(self) -> tuple[Status, int]:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,3 +75,9 @@ def accuracy_replies(folder: Path, seen: set[int]) -> Iterator[tuple[int, bytes]
         if index not in seen:
             seen.add(index)
             yield index, reply
+
+
+def write_accuracy_log(folder: Path, replies: Mapping[int, bytes]) -> None:
+    folder.mkdir(exist_ok=True)
+    entries = (json.dumps({"qsl_idx": index, "data": reply.hex()}) for index, reply in replies.items())
+    (folder / ACCURACY_LOG).write_text("[\n" + ",\n".join(entries) + "\n]\n")

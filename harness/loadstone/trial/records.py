@@ -35,6 +35,11 @@ ISSUED, ENDED, FAILED, BEGAN, HEARTBEATS, CUT, ORIGIN, GENERATES = range(8)
 HEADER_BYTES = 64
 
 
+def answered_rows(records: Columns) -> Columns:
+    chosen = records["status"] == Status.OK
+    return {name: column[chosen] for name, column in records.items()}
+
+
 def token_rows_start(file_size: int) -> int:
     rows = (file_size - HEADER_BYTES) // (ROW.itemsize + TOKEN_ROW.itemsize)
     return HEADER_BYTES + rows * ROW.itemsize

@@ -13,10 +13,9 @@ from loadstone.dispatch.conversations import PROMPT_INDEX, Conversations
 from loadstone.engine.generation import Reply, check_fit
 from loadstone.engine.slots import Slots
 from loadstone.protocols.openai_requests import read_body, text_messages
-from loadstone.sdk.errors import InputError, explain
 from loadstone.sdk.language_model import GenerationRequest, LanguageModel
 from loadstone.sdk.signature import Arrays
-from loadstone.trial.fault import UNKNOWN, Fault, Status
+from loadstone.trial.fault import UNKNOWN, Fault
 from loadstone.trial.target import Sink, TokenSink
 from loadstone.trial.token_rows import Counter
 
@@ -46,8 +45,7 @@ class LocalGeneration:
         try:
             self._generate(ticket, index, submitted)
         except BaseException as error:
-            cause = Status.BAD_REQUEST if isinstance(error, InputError) else Status.MODEL_ERROR
-            self._sink.failed(ticket, Fault(cause, explain(error)))
+            self._sink.failed(ticket, Fault.of(error))
 
     def _generate(self, ticket: int, index: int, submitted: int) -> None:
         started, conversations, sink = perf_counter_ns(), self._conversations, self._sink

@@ -26,7 +26,6 @@ _PROBE_QUESTIONS = ["When does the ferry leave?", "Why does the captain stop at 
 class _Config(TypedDict, total=False):
     vocab_size: int
     type_vocab_size: int
-    max_position_embeddings: int
 
 
 class Bert(Task):
@@ -118,7 +117,7 @@ class Bert(Task):
 
     @property
     def _longest(self) -> int:
-        return self._config.get("max_position_embeddings", 512)
+        return self.positions or 512
 
     @cached_property
     def _config(self) -> _Config:

@@ -25,6 +25,7 @@ from loadstone import (
     Tensor,
     fingerprint,
 )
+from loadstone_suts.errors import first_line
 from loadstone_suts.files.batch_check import BatchCheck, NoBatch, Unchecked, runs, with_rows_checked
 from loadstone_suts.files.interface import Interface, Tensors
 from loadstone_suts.ranking import rank
@@ -148,7 +149,7 @@ class FileModel(Model, ABC):
         return ranked
 
     def not_a_model(self, kind: str, error: BaseException) -> InputError:
-        reason = str(error).strip().split("\n")[0][:200]
+        reason = first_line(error)[:200]
         return InputError(
             f"{self.options.path} is not a usable {kind} ({reason}). "
             "Check model.kind and model.path, or export it again."
@@ -167,8 +168,7 @@ class FileModel(Model, ABC):
     def _least_batch(self) -> int:
         if isinstance(self._batch_axis, int):
             return self._batch_axis
-        least, _ = self._interface.first_axis_range() or (1, None)
-        return least
+        return self._interface.least_batch()
 
     def _describe_axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, tuple[int, int]]]:
         """Returns the names of an item's axes and their ranges, which keep a generated sample to one item."""

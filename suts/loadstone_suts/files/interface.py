@@ -69,9 +69,9 @@ class Interface:
             return "it is the inputs' only axis, and has a fixed length"
         return None
 
-    def first_axis_range(self) -> tuple[int, int] | None:
+    def least_batch(self) -> int:
         ranges = [self.axis_ranges[names[0]] for names in self._needed_names() if names[0] in self.axis_ranges]
-        return (max(least for least, _ in ranges), min(most for _, most in ranges)) if ranges else None
+        return max((least for least, _ in ranges), default=1)
 
     def unnamed_batch_axes(self, *, certain: bool) -> list[str]:
         """Lists the inputs with an open, unnamed first axis. Unless `certain`, only where it looks like a batch."""

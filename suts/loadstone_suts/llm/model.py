@@ -20,6 +20,7 @@ from loadstone import (
     fingerprint,
     require,
 )
+from loadstone_suts.errors import first_line
 from loadstone_suts.llm.streams import Streams
 from loadstone_suts.runtimes.devices import CPU, Device, find_devices
 from loadstone_suts.runtimes.network import Head
@@ -150,7 +151,7 @@ class Llm(LanguageModel):
                 self.options.name, revision=self.options.revision, trust_remote_code=False
             )
         except Exception as error:
-            raise InputError(f"the tokenizer of {self.options.name} cannot be loaded: {_first_line(error)}") from error
+            raise InputError(f"the tokenizer of {self.options.name} cannot be loaded: {first_line(error)}") from error
 
     def _architecture(self) -> tuple[Any, Any]:
         """Returns transformers' config, and its class for the network."""
@@ -163,7 +164,7 @@ class Llm(LanguageModel):
                 self._checkpoint.file("config.json"), trust_remote_code=False
             )
         except Exception as error:
-            raise InputError(f"{name} cannot be loaded: {_first_line(error)} Serve it under nodes.command.") from error
+            raise InputError(f"{name} cannot be loaded: {first_line(error)} Serve it under nodes.command.") from error
         network_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
         # BERT and BART have such a class too, which their checkpoints were not trained as.
         trained_as = (config.architectures or [""])[0]
@@ -182,13 +183,9 @@ class Llm(LanguageModel):
             error = batch_error(network, *map(self.encode, _PROBES))
             problem = None if error <= _BATCH_TOLERANCE[self.options.precision] else "its answers change"
         except Exception as failure:
-            problem = _first_line(failure)
+            problem = first_line(failure)
         if problem:
             raise InputError(
                 f"Loadstone took {self.options.name} for a model that can share a batch, but it cannot "
                 f"({problem}). Set model.slots: 1."
             )
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

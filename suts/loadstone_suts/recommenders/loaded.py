@@ -27,8 +27,6 @@ class LoadedRecommender:
                     f"the tables need {needed / 1e9:.3g} GB, but {device} has {free / 1e9:.3g} GB free. "
                     f"Set model.table_scale: {options.table_scale * free / needed / 2:.1g}."
                 )
-        # cuDNN would otherwise run an fp32 GRU in TF32, which is a lower precision than was asked for.
-        torch.backends.cudnn.allow_tf32 = False
         network = build_network(options)
         self._networks = {device: copy.deepcopy(network).to(device, self._dtype) for device in devices[1:]}
         self._networks[devices[0]] = network.to(devices[0], self._dtype)

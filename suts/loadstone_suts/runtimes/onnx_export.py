@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from loadstone import InputError
+from loadstone_suts.errors import first_line
 from loadstone_suts.runtimes import pytorch
 from loadstone_suts.runtimes.network import Forward, Network, Probes
 
@@ -49,6 +50,6 @@ def export(network: Network, probes: Probes, file: Path) -> Forward:
                 dynamo=False,
             )
     except Exception as error:
-        reason = str(error).strip().split("\n")[0]
+        reason = first_line(error)
         raise InputError(f"this model cannot be exported to ONNX ({reason}). Set model.runtime: torch.") from error
     return lambda batch: pytorch.run(network, module, batch, "cpu")

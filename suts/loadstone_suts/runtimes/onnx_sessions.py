@@ -15,8 +15,8 @@ from loadstone_suts.runtimes.onnx_values import converting_predictor, is_plain
 _CUDA = "CUDAExecutionProvider"
 
 
-def open_session(path: Path, outputs: Sequence[str] = ()) -> Forward:
-    return _predictor(_session(path, 0, "cpu", None), outputs)
+def open_session(path: Path) -> Forward:
+    return _predictor(_session(path, 0, "cpu", None), ())
 
 
 def full_provider_name(written: str) -> str:

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from loadstone import Arrays, Checkpoint, InputError, Placement
+from loadstone_suts.errors import first_line
 from loadstone_suts.runtimes.buckets import Bucketed, Buckets
 from loadstone_suts.runtimes.cuda_graphs import GraphRecorder
 from loadstone_suts.runtimes.network import Forward, Head, Network, PixelScaling, Settings, StartInstance
@@ -20,8 +21,6 @@ _log = logging.getLogger("loadstone")
 
 def load(network: Network, settings: Settings) -> StartInstance:
     module = read_network(network, settings.precision)
-    # PyTorch's default lets cuDNN run fp32 convolutions in TF32, which is a lower precision than was asked for.
-    torch.backends.cudnn.allow_tf32 = False
     if network.image_inputs:
         module = module.to(memory_format=torch.channels_last)
     modules = copies_on(module, settings.devices)
@@ -59,7 +58,7 @@ def _compiled(network: Network, module: Any, device: str, precision: str) -> Any
     try:
         outputs = [run(network, compiled, batch, device) for batch in batches]
     except Exception as error:
-        reason = str(error).strip().split("\n")[0]
+        reason = first_line(error)
         raise InputError(f"torch.compile failed ({reason}). It needs a C++ compiler. Remove model.compile.") from error
     torch.compiler.set_stance("eager_on_recompile")
     network.require_agreement("torch.compile", precision, run(network, module, probes.to_check, device), outputs[1])
@@ -71,7 +70,7 @@ def _graphed(network: Network, buckets: Buckets, module: Any, device: str, preci
     try:
         graphed = Bucketed(buckets, GraphRecorder(partial(on_device, network, module), device).record)
     except RuntimeError as error:
-        reason = str(error).strip().split("\n")[0]
+        reason = first_line(error)
         raise InputError(
             f"this model cannot be recorded as CUDA graphs ({reason}). Remove model.cuda_graphs."
         ) from error
@@ -96,7 +95,7 @@ def read_pretrained(checkpoint: Checkpoint, head: Head, **options: Any) -> Any:
         # Its message holds the command that installs what is missing.
         raise InputError(f"{checkpoint.name} cannot be loaded: {' '.join(str(error).split())}") from error
     except Exception as error:
-        reason = str(error).strip().split("\n")[0]
+        reason = first_line(error)
         raise InputError(f"{checkpoint.name} cannot be loaded: {reason} Save or download it again.") from error
     if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in head.unused)):
         raise InputError(

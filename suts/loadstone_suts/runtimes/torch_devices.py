@@ -14,6 +14,8 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 def set_up_thread(placement: Placement) -> None:
     """Sets the thread count and, on a GPU, gives the calling thread its own stream. Call it in each instance."""
     torch.set_num_threads(placement.threads)
+    # By default cuDNN runs fp32 convolutions and GRUs in TF32, which is a lower precision than was asked for.
+    torch.backends.cudnn.allow_tf32 = False
     if placement.device != "cpu":
         torch.cuda.set_stream(torch.cuda.Stream(placement.device))
 

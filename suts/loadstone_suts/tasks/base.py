@@ -109,6 +109,13 @@ class Task(Model, ABC):
         """Returns the task on the original checkpoint in fp32, for `reference`."""
         return self.predictor(plain_pass(self._network))
 
+    @property
+    def positions(self) -> int | None:
+        """Gives the most tokens that the network takes, if its config says."""
+        stated: int | None = self.config.get("max_position_embeddings") or self.config.get("n_positions")
+        # RoBERTa's family has two positions more than it can use: 514 for 512.
+        return stated - 2 if stated and stated % 8 == 2 else stated
+
     def labels(self) -> dict[int, str]:
         return {int(number): str(name) for number, name in (self.config.get("id2label") or {}).items()}
 

@@ -63,7 +63,10 @@ class Embedder(TextTask):
         self._embed: Step = (self._pooling or Pooling(("mean",))).load(self.checkpoint)
 
     def output_settings(self) -> list[object]:
-        return [*super().output_settings(), repr(self._pooling), self._prompt]
+        later = self._pooling.later if self._pooling else ()
+        weights = [self.checkpoint.file(f"{folder}/model.safetensors") for kind, folder in later if kind == "Dense"]
+        casing = ["lower case"] if self._settings.get("do_lower_case") else []
+        return [*super().output_settings(), repr(self._pooling), self._prompt, *weights, *casing]
 
     def finish(self, outputs: Sequence[NDArray[Any]], encoded: Any, batch: Arrays) -> Arrays:
         return {"embedding": np.stack([self._embed(states) for states in outputs])}

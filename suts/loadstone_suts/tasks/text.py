@@ -186,10 +186,7 @@ class TextTask(Task):
 
     @cached_property
     def longest(self) -> int:
-        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions")
-        # RoBERTa's family has two positions more than it can use: 514 for 512.
-        if positions and positions % 8 == 2:
-            positions -= 2
+        positions = self.positions
         stated = self.checkpoint.json("tokenizer_config.json").get("model_max_length")
         if asked := self.options.max_tokens:
             if positions and asked > positions:

@@ -17,6 +17,7 @@ from loadstone.config.network import Secret
 from loadstone.config.schema import Config
 from loadstone.node.launch import Launch
 from loadstone.sdk.errors import InputError, RunError
+from loadstone.sdk.units import counted
 from loadstone.supervisor.node_process import node_config
 from loadstone.toolkit.extras import require
 
@@ -101,7 +102,7 @@ class RayCluster:
 
     def _place(self, role: str, count: int, cpus: float, gpus: float, *, spread: bool) -> list[RemoteAgent]:
         bundle = {"CPU": cpus} | ({"GPU": gpus} if gpus else {})
-        wanted = f"{count} {role}s" if count > 1 else f"1 {role}"
+        wanted = counted(count, role)
         _check_capacity(wanted, count, bundle)
         group = ray.util.placement_group([bundle] * count, "SPREAD" if spread else "PACK")
         self._groups.append(group)

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from pydantic import ValidationError
 
 from loadstone.config.network import Nodes
-from loadstone.dispatch.endpoint import Endpoint
+from loadstone.dispatch.remote_node import endpoint_for
 from loadstone.protocols.node_info import INFO_PATH, NodeInfo
 from loadstone.protocols.openai_server import OpenAiServer
 from loadstone.sdk.errors import RunError
@@ -27,12 +27,7 @@ class Readiness:
         # Its list of models lies beside that path.
         path = [options.request_path()] if issubclass(kind, OpenAiServer) else []
         self._protocol: Protocol = kind(options.protocol_options(), *path)
-        if self._protocol.transport == "http":
-            self._endpoint = Endpoint(url, options)
-        else:
-            from loadstone.dispatch.grpc import GrpcEndpoint
-
-            self._endpoint = GrpcEndpoint(url, options)
+        self._endpoint = endpoint_for(url, options, self._protocol.transport)
 
     def ready(self) -> bool:
         if self._protocol.transport == "http":
