@@ -44,14 +44,15 @@ class MovieLens(ClickDataset):
     def open(self, model: Description) -> None:
         options = self.options
         tables = needed_tables(model, "MovieLens", {"user", "item"}, "ncf")
-        file = _find_ratings(options.path)
-        ratings = _read_ratings(file, self.warn)
+        # `scripts/train` marks a checkpoint with its digest.
+        self.file = _find_ratings(options.path)
+        ratings = _read_ratings(self.file, self.warn)
         # Numbered from 0 in the order of their ids, which have gaps.
         users, films = (np.unique(ratings[:, column], return_inverse=True)[1] for column in (0, 1))
         for name, ids in (("user", users), ("item", films)):
             if ids.max() >= tables[name][0].rows:
                 raise InputError(
-                    f"{file} has {ids.max() + 1:,} {name}s, but the model's table has "
+                    f"{self.file} has {ids.max() + 1:,} {name}s, but the model's table has "
                     f"{tables[name][0].rows:,} rows. Raise model.{name}s or model.table_scale."
                 )
         order = np.lexsort((films, ratings[:, 2], users))
@@ -59,7 +60,7 @@ class MovieLens(ClickDataset):
         self._catalogue = list(range(films.max() + 1))
         usable = [user for user, rated in enumerate(self._rated) if options.split == "test" or len(rated) > 1]
         self._users = spread(usable, options.limit, "users", self.warn)
-        self._digest = fingerprint(file)
+        self._digest = fingerprint(self.file)
         self._labels: dict[int, NDArray[Any]] = {}
         self.warn_if_trained_on(model, self._digest, options.split)
         self.choose_metrics(model, labelled=True)

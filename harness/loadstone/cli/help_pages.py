@@ -18,7 +18,7 @@ OWN, BOUNDS, TOKENS, SERVER, RESULTS = _GROUPS = ("Options", "Bounds", "Language
 _Function = TypeVar("_Function", bound=Callable[..., None])
 
 
-# A context's and a formatter's classes are Click's in some versions of Typer, and its own in others. Hence `Any`.
+# Typer keeps the classes of a context and a formatter private. Hence `Any`.
 class Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
