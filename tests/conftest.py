@@ -1,5 +1,6 @@
 import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,14 @@ def real_data(request):
     if not path or not path.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("LOADSTONE_TEST_DATA does not name the real data")
     return path
+
+
+@pytest.fixture(scope="module")
+def published(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    with tarfile.open(real_data / "published/hpe-v6.0.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -12,14 +11,6 @@ from loadstone import InputError
 from support.runs import synthetic
 
 DL145 = Path("closed/HPE/results/HPE_PROLIANT_DL145_RTX_PRO_4500_PCIE_32GBx1_TRT_TRT/resnet")
-
-
-@pytest.fixture(scope="module")
-def published(real_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("published")
-    with tarfile.open(real_data / "published/hpe-v6.0.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
 
 
 def test_published_results_open_with_their_own_scores(published):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -17,14 +16,6 @@ RESNET = HOME / "results" / SYSTEM / "resnet"
 RUN, ACCURACY = "performance/run_1/mlperf_log_detail.txt", "accuracy/mlperf_log_detail.txt"
 FIRST_TOKEN = "result_first_token_99.00_percentile_latency_ns"
 PER_TOKEN = "result_time_per_output_token_99.00_percentile_ns"
-
-
-@pytest.fixture(scope="module")
-def published(real_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("published")
-    with tarfile.open(real_data / "published/hpe-v6.0.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
 
 
 @pytest.fixture
