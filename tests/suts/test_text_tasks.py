@@ -168,10 +168,11 @@ numpy.save("expected.npy", model.encode({TEXTS!r}))
     subprocess.run([sys.executable, "-c", code], check=True)
     embeddings = opened(Embedder, "model", runtime="onnx")({"text": column(TEXTS)})["embedding"]
     np.testing.assert_allclose(embeddings, np.load("expected.npy"), atol=1e-4)
-    options = Embedder.Options(name=Path("model").absolute(), runtime="onnx")
-    before = Embedder(options).fingerprint()
+    model = Embedder(Embedder.Options(name=Path("model").absolute(), runtime="onnx"))
+    model.resources()
+    before = model.fingerprint()
     Path("model/2_Dense/model.safetensors").write_bytes(b"other weights")
-    assert Embedder(options).fingerprint() != before
+    assert model.fingerprint() != before
 
 
 def test_a_folder_and_a_table_give_speed_and_quality_and_count_what_was_cut():
