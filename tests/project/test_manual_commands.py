@@ -23,6 +23,7 @@ BRIEFLY = """
 loadstone() {
   case "$*" in
     *--duration* | serve* | tune* | profile* | compare* | trend* | check*) command loadstone "$@" ;;
+    search*) command loadstone "$@" --duration 5s ;;
     *) command loadstone "$@" --duration 1s ;;
   esac
 }
@@ -35,7 +36,7 @@ ANSWERS = {
     "README": "TTFT",
     "tutorial": "The best of 2 cells",
     "capacity": "tuned.yaml",
-    "regressions": "passed",
+    "regressions": "Passed",
     "profiling": "predict",
     "submission": "This is a rehearsal.",
     "servers": "grpc://",
