@@ -62,7 +62,8 @@ def prompts(count: int, folder: Path, setup: Setup) -> Config:
     roles = ("user", "assistant", "user")
     with (folder / "chats.jsonl").open("w") as file:
         for number in range(count):
-            print(json.dumps({"messages": [{"role": role, "content": f"{number} " * 80} for role in roles]}), file=file)
+            messages = [{"role": role, "content": f"{number:06}" + " word" * 80} for role in roles]
+            print(json.dumps({"messages": messages}), file=file)
     return FREE_LLM | BRIEF | {"dataset": {"kind": "prompts", "path": "chats.jsonl", "output_tokens": 8}}
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import loadstone
 from loadstone.engine.generation import TextStream
 from loadstone_suts.llm.synthetic import SyntheticLlm, SyntheticLlmOptions
+from support.plugins import Counting
 from support.runs import cli, codes, plugin, saved_records
 
 ECHO = SyntheticLlm(SyntheticLlmOptions())
@@ -86,6 +87,22 @@ def test_what_the_model_cannot_take_is_refused_before_timing(sections, words):
     with pytest.raises(loadstone.InputError, match=words):
         loadstone.run({"model": plugin("Counting"), "dataset": prompts("one")} | sections, out="out")
     assert not Path("out").exists()
+
+
+def test_of_a_trace_only_the_requests_that_are_the_longest_so_far_are_tokenized_beforehand():
+    class Tallied(Counting):
+        def encode_chat(self, messages):
+            with Path("tally.txt").open("a") as tally:
+                print(len(messages[0]["content"].split()), file=tally)
+            return super().encode_chat(messages)
+
+    lengths = [(10, 8), (9, 8), (20, 8), (10, 8), (20, 8), (5, 40), (30, 8), (9, 56)]
+    rows = [json.dumps({"input_length": prompt, "output_length": reply}) for prompt, reply in lengths]
+    Path("trace.jsonl").write_text("\n".join(rows))
+    with pytest.raises(loadstone.InputError, match=r"trace.jsonl:8 does not fit: 9 input"):
+        loadstone.run({"model": Tallied, "dataset": {"kind": "prompts", "path": "trace.jsonl"}})
+    # The first is the word that measures the chat template.
+    assert Path("tally.txt").read_text().split() == ["1", "10", "20", "5", "9"]
 
 
 def test_the_accuracy_log_holds_ids_and_no_length_is_forced():

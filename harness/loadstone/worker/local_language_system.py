@@ -1,5 +1,6 @@
 """Sets a worker up to run a language model itself."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from loadstone.config.enforcement import under_token_rules
@@ -9,7 +10,7 @@ from loadstone.engine.language_host import LanguageHost
 from loadstone.machine.resources import core_count
 from loadstone.protocols.openai_requests import read_body, text_messages
 from loadstone.sdk.errors import InputError
-from loadstone.sdk.prompts import Message
+from loadstone.sdk.prompts import Message, Turn
 from loadstone.sdk.signature import Signature
 from loadstone.trial.engine_settings import EngineSettings
 from loadstone.trial.generation_settings import GenerationSettings
@@ -39,7 +40,7 @@ class LocalLanguageSystem(PromptSystem):
             counted=True,
             # The word is one token.
             template_tokens=len(model.encode_chat([{"role": "user", "content": "the"}])) - len(model.encode("the")),
-            most_output_tokens=max(map(self._check_conversation, range(len(self._indices)))),
+            most_output_tokens=self._check_conversations(),
             token_ids=True,
             under_rules=under_token_rules(config),
         )
@@ -59,9 +60,23 @@ class LocalLanguageSystem(PromptSystem):
     def target(self, settings: EngineSettings) -> Target:
         return self._target
 
-    def _check_conversation(self, index: int) -> int:
-        """Refuse a conversation that the model cannot take to its end, and give its longest reply's tokens."""
-        model, turns = self._host.model, self._indices.prompts.conversation(index)
+    def _check_conversations(self) -> int:
+        """Refuse any conversation that the model cannot take to its end, and give the longest reply's tokens."""
+        longest_reply = longest_generated = 0
+        for index in range(len(self._indices)):
+            turns = self._indices.prompts.conversation(index)
+            longest_reply = max(longest_reply, *(turn.output_tokens for turn in turns))
+            # To tokenize a whole trace takes minutes, and generated prompts differ only in their lengths.
+            if all(turn.input_tokens for turn in turns):
+                tokens = sum((turn.input_tokens or 0) + turn.output_tokens for turn in turns)
+                if tokens <= longest_generated:
+                    continue
+                longest_generated = tokens
+            self._check_conversation(index, turns)
+        return longest_reply
+
+    def _check_conversation(self, index: int, turns: Sequence[Turn]) -> None:
+        model = self._host.model
         messages: list[Message] = []
         replied = 0
         for turn in turns:
@@ -82,4 +97,3 @@ class LocalLanguageSystem(PromptSystem):
                 ) from error
             messages.append({"role": "assistant", "content": ""})
             replied += turn.output_tokens
-        return max(turn.output_tokens for turn in turns)
