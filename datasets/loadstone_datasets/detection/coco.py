@@ -29,7 +29,7 @@ from loadstone_datasets.spread import spread
 
 # The category of a class that the data does not have. Such boxes are not scored.
 _UNKNOWN = -1
-# Scoring holds about a kilobyte for each box. This is over what YOLO gives before it drops any.
+# Scoring holds kilobytes for each box of a category. This is over what YOLO gives before it drops any.
 _MOST_BOXES = 30_000
 
 
