@@ -58,7 +58,7 @@ def main() -> None:
         model = {"kind": "image", "name": resnet, "device": "cuda:0", "preprocess": "mlperf-pytorch"}
         variants = {"fp16": HALF, "fp16 as graphs, from bytes": GRAPHED | {"pixel_bytes": True}}
         compare("ResNet-50", "imagenet", model, eager, variants)
-    rmc1 = load_run_config("dlrm-rmc1", Flags({"model.device": "cuda:0"})).config.document() | OFFLINE
+    rmc1 = load_run_config("dlrm-rmc1", Flags(overrides={"model.device": "cuda:0"})).config.document() | OFFLINE
     print(f"RMC1, fp32: {measure(rmc1).items.per_second:,.0f} items/s")
 
 

@@ -23,7 +23,8 @@ def run(setup: Setup) -> list[bool]:
 
 
 def _flags(**overrides: object) -> Flags:
-    return Flags({"model.device": "cpu", **overrides}, ["Offline"], "performance", duration=f"{SECONDS}s")
+    overrides = {"model.device": "cpu", **overrides}
+    return Flags(overrides=overrides, scenarios=["Offline"], mode="performance", duration=f"{SECONDS}s")
 
 
 def _config(**overrides: object) -> dict[str, object]:
