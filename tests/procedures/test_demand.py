@@ -70,3 +70,12 @@ def test_repeated_searches_quote_the_lowest_peak():
 def test_a_scenario_that_cannot_scale_is_refused():
     with pytest.raises(InputError, match="one query at a time"):
         loadstone.scale(synthetic(nodes={"local": 2}), scenario="SingleStream")
+
+
+def test_a_count_with_no_confirmed_rate_says_why():
+    config = synthetic("20ms", nodes={"local": 1}, scenarios={"Server": {"latency_bound": "5ms"}})
+    summary = loadstone.scale(config, scenario="Server", demand=10, duration="1s")
+    (slowest,) = summary.results
+    assert (summary.valid, summary.nodes_needed) == (False, None)
+    assert summary.conclusion.startswith("No rate was confirmed on 1 of the nodes")
+    assert "in 2 trials down to" in summary.conclusion and summary.conclusion.endswith(str(slowest.reasons[0]))

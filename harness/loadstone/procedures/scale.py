@@ -11,7 +11,7 @@ from loadstone.procedures.command import Command
 from loadstone.procedures.plans import ScalePlan
 from loadstone.procedures.rate_trials import RateTrials
 from loadstone.procedures.scenario_run import ScenarioRun
-from loadstone.procedures.search import probe_seconds
+from loadstone.procedures.search import probe_seconds, why_unconfirmed
 from loadstone.procedures.session import Session
 from loadstone.sdk.units import counted, figure
 from loadstone.supervisor.runner import Outcome
@@ -95,7 +95,8 @@ class _Scaling:
         session.file(outcome.result, outcome.folder)
         if peak.confirmed is None:
             session.draft.valid = False
-            session.draft.conclusion = f"No rate was confirmed on {count} of the nodes{self._within}."
+            cause = why_unconfirmed(trials.attempts, outcome.result)
+            session.draft.conclusion = f"No rate was confirmed on {count} of the nodes{self._within}, {cause}"
             return None
         too_high = peak.high if peak.high < math.inf else None
         return ScalingRow(nodes=count, throughput=peak.confirmed.qps, efficiency_percent=100, too_high_qps=too_high)

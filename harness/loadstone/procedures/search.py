@@ -42,6 +42,14 @@ def probe_seconds(options: Search, outline: Trial) -> float:
     return options.probe_duration or min(outline.min_duration, max(10.0, outline.min_duration / 10))
 
 
+def why_unconfirmed(attempts: list[Attempt], slowest: Result) -> str:
+    """End the sentence that says that no rate was confirmed, and give the cause."""
+    lowest = min(attempt.qps for attempt in attempts)
+    too_few = "The trials are too few or too short to support one. Raise --duration or search.max_trials."
+    cause = slowest.reasons[0] if slowest.reasons else too_few
+    return f"in {len(attempts)} trials down to {figure(lowest)} queries a second. {cause}"
+
+
 @dataclass(frozen=True)
 class _Finding:
     """Holds the peak that one search confirmed, with the run that confirmed it."""
@@ -149,12 +157,8 @@ class PeakSearch:
 
     def _why_none(self, attempts: list[Attempt]) -> str:
         lowest = min(attempt.qps for attempt in attempts)
-        reasons = self._latest[lowest][0].reasons
-        cause = reasons[0] if reasons else "The trials are too short to support one. Raise --duration or --max-trials."
-        return (
-            f"No rate was confirmed for {self._name()} with {self._bounds} on {self._inputs()}, in "
-            f"{len(attempts)} trials down to {figure(lowest)} queries a second. {cause}"
-        )
+        cause = why_unconfirmed(attempts, self._latest[lowest][0])
+        return f"No rate was confirmed for {self._name()} with {self._bounds} on {self._inputs()}, {cause}"
 
     def _conclusion(self, peak: Peak, goal: Goal, trials: int) -> str:
         assert peak.confirmed
