@@ -136,6 +136,40 @@ def test_neither_a_long_generation_nor_the_wait_behind_it_is_a_timeout():
 
 
 @full
+def test_the_wait_behind_a_request_sent_just_after_is_no_timeout():
+    numbers, second_ended = count(), threading.Event()
+
+    def second_goes_first(body):
+        if next(numbers) == 0:
+            second_ended.wait(20)
+            yield from paced()(body)
+        else:
+            yield from paced(0, 0.1)(body)
+            second_ended.set()
+
+    load = {"qps": 20, "arrivals": "uniform", "requests": 2}
+    with llm_server(after(2, second_goes_first)) as server:
+        point, records = sweep(server, output_tokens=45, overrides={"nodes.timeout": "2s"}, **load)
+    assert point.counts.ok == 2 and records["first_token"][0] - records["sent"][0] > 4e9
+
+
+@full
+def test_later_streams_do_not_keep_a_lost_request_alive():
+    numbers, over = count(), threading.Event()
+
+    def loses_the_first(body):
+        if next(numbers) == 0:
+            over.wait(30)
+        yield from paced(0, 0.05)(body)
+
+    load = {"qps": 10, "arrivals": "uniform", "requests": 60}
+    with llm_server(after(2, loses_the_first)) as server:
+        point, records = sweep(server, overrides={"nodes.timeout": "1s"}, **load)
+        over.set()
+    assert point.errors == {"timeout": 1} and records["done"][0] < records["sent"].max()
+
+
+@full
 def test_no_stream_of_a_stated_rate_is_held_back():
     together = threading.Barrier(300)
 

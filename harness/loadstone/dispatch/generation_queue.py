@@ -58,14 +58,18 @@ class GenerationQueue(NodeQueue):
             return
         if self.in_flight:
             self._sink.still_streaming()
-        silent, latest_token = [], UNKNOWN
-        for call in cast(dict[_TurnCall, None], self.in_flight):
+        calls = cast(list[_TurnCall], list(self.in_flight))
+        silent, latest_token, ahead = [], UNKNOWN, 0
+        for call in calls:
             # The later ones were sent too recently to need a look.
             if call.sent > now - self._timeout // 2:
                 break
+            # Each has its own connection, so one that was sent a little later may have reached the server first.
+            while ahead < len(calls) and calls[ahead].sent <= call.sent + self._timeout // 4:
+                latest_token = max(latest_token, calls[ahead].generation.last)
+                ahead += 1
             own_token = call.generation.last
-            latest_token = max(latest_token, own_token)
-            # One that has yet to begin may be queued behind older ones, so it is as alive as they are.
+            # One that has yet to begin may be queued behind those, so it is as alive as they are.
             heard = latest_token if own_token == UNKNOWN else own_token
             call.deadline = max(call.deadline, heard + self._timeout)
             if call.deadline <= now:
