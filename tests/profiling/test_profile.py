@@ -47,6 +47,7 @@ def assert_nested(path):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("name", "runtime"), [("resnet", "torch"), ("resnet", "onnx"), ("bert", "torch"), ("bert", "onnx"), ("dlrm", None)]
 )

@@ -47,15 +47,25 @@ def trace_torch(spans: list[Span], metrics: Sequence[str]) -> Iterator[None]:
         spans += _counters(profiler, metrics)
 
 
+class _HookState(threading.local):
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        # Time in our hooks that no span reports yet. A span cannot hold the time that recording it takes.
+        self.tracing_ns = 0
+
+
 @contextmanager
 def _layers(*, synchronise: bool) -> Iterator[None]:
     names: dict[int, str] = {}
-    open_layers = threading.local()
+    state = _HookState()
 
     def enter(layer: torch.nn.Module, inputs: Any) -> None:
+        called = time.perf_counter_ns()
         if id(layer) not in names:
             names.update({id(inner): name or type(inner).__name__ for name, inner in layer.named_modules()})
-        open_layers.__dict__.setdefault("starts", []).append(time.perf_counter_ns())
+        started = time.perf_counter_ns()
+        state.starts.append(started)
+        state.tracing_ns += started - called
 
     def leave(layer: torch.nn.Module, inputs: Any, output: Any) -> None:
         if synchronise:
@@ -64,14 +74,15 @@ def _layers(*, synchronise: bool) -> Iterator[None]:
         outputs = [output] if isinstance(output, torch.Tensor) else tree_leaves(output)
         tracing.record(
             names[id(layer)],
-            open_layers.starts.pop(),
+            state.starts.pop(),
             ended,
             "layer",
             type=type(layer).__name__,
             shapes=[list(tensor.shape) for tensor in inputs if isinstance(tensor, torch.Tensor)],
             bytes=sum(tensor.nbytes for tensor in outputs if isinstance(tensor, torch.Tensor)),
-            tracing_ns=time.perf_counter_ns() - ended,
+            tracing_ns=state.tracing_ns,
         )
+        state.tracing_ns = time.perf_counter_ns() - ended
 
     with modules.register_module_forward_pre_hook(enter), modules.register_module_forward_hook(leave, always_call=True):
         yield
